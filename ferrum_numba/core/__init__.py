@@ -1,0 +1,1 @@
+"""What every operation shares: array kinds, devices, the back-end registry and the plan cache."""

@@ -1,0 +1,195 @@
+"""The kinds of NumPy, PyTorch, CuPy and Numba arrays.
+
+A library is looked up in `sys.modules` once one of its arrays has been seen, never imported.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from ferrum_numba.core.device import Device
+from ferrum_numba.core.dtypes import dtype_named, is_numeric
+from ferrum_numba.core.kinds import Allocator, Kind
+from ferrum_numba.core.layout import WIDEST_ACCESS, Layout, alignment_of
+from ferrum_numba.core.registry import find_device
+
+_CACHE_LINE = 64
+_WORTH_ALIGNING = 1 << 15  # bytes; below this, aligning a result costs more than it gains
+_word_at = ctypes.c_size_t.from_address
+_DATA_FIELD = object.__basicsize__
+
+
+def numpy_address(array: np.ndarray[Any, Any]) -> int:
+    """NumPy's PyArray_DATA, part of its stable ABI, at a fifth of the cost of `.ctypes.data`."""
+    return _word_at(id(array) + _DATA_FIELD).value
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any], nbytes: int) -> tuple[Any, int]:
+    """An array that starts on a cache line, and its address."""
+    raw = np.empty(nbytes + _CACHE_LINE, np.uint8)
+    address = numpy_address(raw)
+    skip = -address % _CACHE_LINE
+    return np.ndarray(shape, dtype, raw, skip), address + skip
+
+
+class NumpyKind(Kind):
+    """Also lists, scalars and whatever else `np.asarray` takes."""
+
+    def describe(self, array: Any) -> tuple[Any, int, Hashable]:
+        if type(array) is not np.ndarray:
+            array = np.asarray(array)
+        dtype = array.dtype
+        if not dtype.isnative:
+            return self.describe(array.astype(dtype.newbyteorder("=")))
+        pointer = _word_at(id(array) + _DATA_FIELD).value
+        return array, pointer, (self, array.shape, array.strides, dtype, pointer % WIDEST_ACCESS)
+
+    def interpret(self, key: Any) -> tuple[Layout, Device]:
+        _, shape, strides, dtype, offset = key
+        if not is_numeric(dtype):
+            raise TypeError(f"expected an array of numbers, got one of dtype {dtype}")
+        return Layout(shape, strides, dtype, alignment_of(offset)), find_device("cpu")
+
+    def allocator(self, layout: Layout, device: Device) -> Allocator:
+        shape, dtype, nbytes = layout.shape, layout.dtype, layout.nbytes
+        if nbytes >= _WORTH_ALIGNING:
+            return lambda _: aligned_empty(shape, dtype, nbytes)
+
+        def allocate(_: Any) -> tuple[Any, int]:
+            array = np.empty(shape, dtype)
+            return array, _word_at(id(array) + _DATA_FIELD).value
+
+        return allocate
+
+    def prepare_output(self, array: Any) -> None:
+        if not isinstance(array, np.ndarray):
+            raise TypeError(f"out must be an array, got {type(array).__name__}")
+        if not array.flags.writeable:
+            raise ValueError("out is read-only; pass a writable array")
+
+    def write_back(self, array: Any, described: Any) -> None:
+        if not array.dtype.isnative:
+            np.copyto(array, described)
+
+
+class TorchKind(Kind):
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+
+    def describe(self, array: Any) -> tuple[Any, int, Hashable]:
+        if array.requires_grad and self._torch.is_grad_enabled():
+            raise ValueError(
+                "this tensor's gradient is being recorded, and ferrum_numba has no autograd; "
+                "pass tensor.detach() or call under torch.no_grad()"
+            )
+        if array.is_conj() or array.is_neg():
+            array = array.resolve_conj().resolve_neg()
+        pointer = array.data_ptr()
+        key = self, array.shape, array.stride(), array.dtype, array.device, pointer % WIDEST_ACCESS
+        return array, pointer, key
+
+    def interpret(self, key: Any) -> tuple[Layout, Device]:
+        _, shape, steps, torch_dtype, device, offset = key
+        dtype = dtype_named(str(torch_dtype).removeprefix("torch."))
+        strides = tuple(step * dtype.itemsize for step in steps)
+        layout = Layout(tuple(shape), strides, dtype, alignment_of(offset))
+        return layout, find_device(device.type, device.index or 0)
+
+    def allocator(self, layout: Layout, device: Device) -> Allocator:
+        empty, shape = self._torch.empty_strided, layout.shape
+        steps = tuple(stride // layout.dtype.itemsize for stride in layout.strides)
+        dtype, place = getattr(self._torch, layout.dtype.name), self._torch.device(str(device))
+
+        def allocate(_: Any) -> tuple[Any, int]:
+            array = empty(shape, steps, dtype=dtype, device=place)
+            return array, array.data_ptr()
+
+        return allocate
+
+    def stream(self, array: Any, device: Device) -> int:
+        # The public current_stream() builds an object, which takes longer than our launch.
+        return self._torch._C._cuda_getCurrentRawStream(device.index) if array.is_cuda else 0
+
+    def prepare_output(self, array: Any) -> None:
+        # So that autograd notices if a tensor that it saved is overwritten.
+        self._torch.autograd.graph.increment_version(array)
+
+    def write_back(self, array: Any, described: Any) -> None:
+        array.copy_(described)
+
+
+class CupyKind(Kind):
+    def __init__(self, cupy: Any) -> None:
+        self._cupy = cupy
+
+    def describe(self, array: Any) -> tuple[Any, int, Hashable]:
+        data = array.data
+        pointer = data.ptr
+        key = self, array.shape, array.strides, array.dtype, data.device_id, pointer % WIDEST_ACCESS
+        return array, pointer, key
+
+    def interpret(self, key: Any) -> tuple[Layout, Device]:
+        _, shape, strides, dtype, index, offset = key
+        return Layout(shape, strides, dtype, alignment_of(offset)), find_device("cuda", index)
+
+    def allocator(self, layout: Layout, device: Device) -> Allocator:
+        cupy, shape, dtype, index = self._cupy, layout.shape, layout.dtype, device.index
+        current_device = cupy.cuda.runtime.getDevice
+
+        def allocate(like: Any) -> tuple[Any, int]:
+            if current_device() != index:
+                with cupy.cuda.Device(index):
+                    return allocate(like)
+            array = cupy.ndarray(shape, dtype)
+            return array, array.data.ptr
+
+        return allocate
+
+    def stream(self, array: Any, device: Device) -> int:
+        return self._cupy.cuda.get_current_stream(device.index).ptr
+
+
+class NumbaKind(Kind):
+    """Numba has no current stream: an array carries its own."""
+
+    def __init__(self, cuda: Any) -> None:
+        self._cuda = cuda
+
+    def describe(self, array: Any) -> tuple[Any, int, Hashable]:
+        pointer = array.__cuda_array_interface__["data"][0] or 0
+        index = self._cuda.current_context().device.id
+        key = self, array.shape, array.strides, array.dtype, index, pointer % WIDEST_ACCESS
+        return array, pointer, key
+
+    interpret = CupyKind.interpret
+
+    def allocator(self, layout: Layout, device: Device) -> Allocator:
+        def allocate(like: Any) -> tuple[Any, int]:
+            array = self._cuda.device_array(layout.shape, layout.dtype, stream=like.stream)
+            return array, self.describe(array)[1]
+
+        return allocate
+
+    def stream(self, array: Any, device: Device) -> int:
+        return array.__cuda_array_interface__.get("stream") or 0
+
+
+NUMPY = NumpyKind()
+
+_LIBRARIES = (("torch", "Tensor", TorchKind), ("cupy", "ndarray", CupyKind))
+
+
+def library_kind(cls: type) -> Kind | None:
+    if issubclass(cls, np.ndarray | np.generic):
+        return NUMPY
+    for name, array_class, kind in _LIBRARIES:
+        if issubclass(cls, getattr(sys.modules.get(name), array_class, ())):
+            return kind(sys.modules[name])
+    if getattr(cls, "__cuda_ndarray__", False):
+        return NumbaKind(sys.modules["numba.cuda"])
+    return None

@@ -1,0 +1,21 @@
+"""Dtypes by name, including those that NumPy lacks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+DType = np.dtype[Any]
+
+
+def dtype_named(name: str) -> DType:
+    if name == "bfloat16" or name.startswith("float8"):
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, name))
+    return np.dtype(name)
+
+
+def is_numeric(dtype: DType) -> bool:
+    return dtype.kind in "biufc" or dtype.type.__module__ == "ml_dtypes"

@@ -1,0 +1,57 @@
+"""Asking what a call would do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ferrum_numba.core import dispatch
+from ferrum_numba.core.dispatch import Operand, Options
+from ferrum_numba.core.plans import Operation, Plan
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """`launches` counts kernels; `scratch_bytes` is the most held at once besides the result."""
+
+    backend: str
+    algorithm: str
+    launches: int
+    scratch_bytes: int
+    plans: tuple[Plan, ...] = field(repr=False)
+
+
+def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Explanation:
+    """Describe the plan for `function(*args, **kwargs)` without compiling or running it.
+
+    >>> explain(fn.fft.fft, np.zeros(1024, np.complex64)).backend
+    'cpu'
+    """
+    chosen: list[tuple[str, Plan]] = []
+
+    def record(operation: Operation, options: Options, arrays: Sequence[Any], out: Any) -> Any:
+        inputs = dispatch.describe_inputs(operation, arrays)
+        target = None if out is None else Operand.of(out)
+        same_address = target is not None and target.pointer == inputs[0].pointer
+        task = dispatch.make_task(operation, options, inputs, target, same_address)
+        chosen.append(dispatch.plan_task(operation, task))
+        if out is not None:
+            return out
+        return inputs[0].kind.allocator(task.result, task.device)(inputs[0].array)[0]
+
+    token = dispatch.interceptor.set(record)
+    try:
+        function(*args, **kwargs)
+    finally:
+        dispatch.interceptor.reset(token)
+    if not chosen:
+        raise ValueError(f"{function!r} called no ferrum_numba operation, so there is no plan")
+    backends, plans = zip(*chosen, strict=True)
+    return Explanation(
+        backend=", ".join(dict.fromkeys(backends)),
+        algorithm="; ".join(plan.algorithm for plan in plans),
+        launches=sum(len(plan.launches) for plan in plans),
+        scratch_bytes=max(plan.scratch_bytes for plan in plans),
+        plans=plans,
+    )

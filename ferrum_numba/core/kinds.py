@@ -1,0 +1,68 @@
+"""Array kinds: how to read, allocate and order the arrays of one library."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from ferrum_numba.core.device import Device
+from ferrum_numba.core.layout import Layout
+
+Allocator = Callable[[Any], tuple[Any, int]]
+
+
+class Kind(ABC):
+    """`describe`, `stream` and the allocators run on every call; the rest only on a plan miss."""
+
+    # Turns a result into what the caller expects, given the caller's original array.
+    convert: Callable[[Any, Any], Any] | None = None
+
+    @abstractmethod
+    def describe(self, array: Any) -> tuple[Any, int, Hashable]:
+        """The array that kernels can read, its address, and a cheap key for its layout.
+
+        The array is a copy only if its bytes do not hold its values (swapped, or lazily negated).
+        """
+
+    @abstractmethod
+    def interpret(self, key: Any) -> tuple[Layout, Device]:
+        """Expand a key from `describe`."""
+
+    @abstractmethod
+    def allocator(self, layout: Layout, device: Device) -> Allocator:
+        """A function from a described array to a new contiguous array and its address."""
+
+    def stream(self, array: Any, device: Device) -> int:
+        """The handle of the stream on which work on a described array belongs."""
+        return 0
+
+    def prepare_output(self, array: Any) -> None:  # noqa: B027
+        """Raise ValueError if the caller's `array` must not be written."""
+
+    def write_back(self, array: Any, described: Any) -> None:  # noqa: B027
+        """Finish writing to `array`, for which `describe` returned the other object."""
+
+
+Recognizer = Callable[[type], Kind | None]
+
+KINDS: dict[type, Kind] = {}
+_recognizers: list[Recognizer] = []
+
+
+def recognize(recognizer: Recognizer) -> None:
+    """Add a way to find the kind of a type. Earlier ones have precedence."""
+    _recognizers.append(recognizer)
+
+
+class Transfer:
+    """Copies an array to a device. The tensor layer, which owns device arrays, fills this in."""
+
+    to_device: Callable[[Any, Device], Any]
+
+
+def kind_of(array: Any) -> Kind:
+    cls = type(array)
+    if cls not in KINDS:
+        KINDS[cls] = next(kind for find in _recognizers if (kind := find(cls)) is not None)
+    return KINDS[cls]

@@ -1,0 +1,112 @@
+"""How an array lies in memory, whatever library it belongs to."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ferrum_numba.core.dtypes import DType
+
+WIDEST_ACCESS = 16  # bytes; plans may rely on alignment up to this
+
+
+def alignment_of(*byte_offsets: int) -> int:
+    return math.gcd(WIDEST_ACCESS, *byte_offsets)
+
+
+def contiguous_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Strides are in bytes. `alignment` is that of the first element's address."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: DType
+    alignment: int = WIDEST_ACCESS
+
+    @staticmethod
+    def contiguous(shape: Sequence[int], dtype: DType) -> Layout:
+        return Layout(tuple(shape), contiguous_strides(shape, dtype.itemsize), dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def is_contiguous(self) -> bool:
+        dense = contiguous_strides(self.shape, self.dtype.itemsize)
+        axes = zip(self.shape, self.strides, dense, strict=True)
+        return self.size == 0 or all(n == 1 or stride == wanted for n, stride, wanted in axes)
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """The half-open range of bytes it spans, relative to its first element."""
+        if self.size == 0:
+            return 0, 0
+        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        low, high = sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches)
+        return low, high + self.dtype.itemsize
+
+    @property
+    def may_overlap_itself(self) -> bool:
+        spanned = self.dtype.itemsize
+        for stride, n in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if n > 1 and stride < spanned:
+                return self.size > 0
+            spanned += stride * (n - 1)
+        return False
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """An axis that several arrays walk together, each with its own stride in bytes."""
+
+    size: int
+    strides: tuple[int, ...]
+
+
+def merge_dimensions(dimensions: Iterable[Dimension]) -> tuple[Dimension, ...]:
+    """Drop axes of size one and join neighbours that walk as one. Innermost comes first."""
+    merged: list[Dimension] = []
+    for dimension in dimensions:
+        if dimension.size == 1:
+            continue
+        if merged and dimension.strides == tuple(s * merged[-1].size for s in merged[-1].strides):
+            merged[-1] = Dimension(merged[-1].size * dimension.size, merged[-1].strides)
+        else:
+            merged.append(dimension)
+    return tuple(merged)
+
+
+def numpy_view(
+    pointer: int, layout: Layout, owner: object = None, writable: bool = True
+) -> np.ndarray[Any, Any]:
+    """A NumPy array over memory that `owner` keeps alive."""
+    if layout.size == 0:
+        return np.empty(layout.shape, layout.dtype)
+    interface = {
+        "version": 3,
+        "shape": layout.shape,
+        "strides": layout.strides,
+        "typestr": f"|V{layout.dtype.itemsize}",  # bfloat16 and its kin have no type string
+        "data": (pointer, not writable),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(
+        layout.dtype
+    )

@@ -1,0 +1,92 @@
+"""Operations, the tasks they hand to back ends, and the plans that come back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+
+from ferrum_numba.core.device import Device
+from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.layout import Layout
+
+
+class Problem(Protocol):
+    """A call whose arguments have been checked."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The result's."""
+
+    @property
+    def dtype(self) -> DType:
+        """The result's."""
+
+    @property
+    def batch_axes(self) -> tuple[int, ...]:
+        """Axes along which the first input and the result can be cut into independent parts."""
+
+
+P = TypeVar("P", bound=Problem)
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """`check(*layouts, *options)` raises for bad arguments and returns the Problem.
+
+    `inputs` names the array arguments. Those in `design_inputs` may be host arrays when the data
+    is on a GPU. With `in_place`, planners accept a result that is exactly the first input; any
+    other overlap goes through a temporary.
+    """
+
+    name: str
+    check: Callable[..., Problem]
+    inputs: tuple[str, ...] = ("x",)
+    design_inputs: tuple[str, ...] = ()
+    in_place: bool = False
+
+
+@dataclass(frozen=True)
+class Task(Generic[P]):
+    """What a back end plans for. The result has at least one element."""
+
+    problem: P
+    inputs: tuple[Layout, ...]
+    result: Layout
+    device: Device
+    in_place: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    """Read-only data that a plan needs, named by how to compute it so that plans can share it."""
+
+    compute: Callable[..., np.ndarray[Any, Any]]
+    arguments: tuple[Hashable, ...]
+
+
+@dataclass(frozen=True)
+class Runner:
+    """`run(stream, *inputs, result[, scratch])` takes raw addresses and queues the work.
+
+    The scratch address is passed only if the plan asked for scratch. `table_bytes` is the memory
+    that stays held for as long as the runner lives.
+    """
+
+    run: Callable[..., None]
+    table_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A back end's decision. Making one compiles nothing; `load()` does."""
+
+    algorithm: str
+    launches: tuple[Any, ...]
+    scratch_bytes: int
+    load: Callable[[], Runner]
+
+
+NOTHING_TO_DO = Plan("empty", (), 0, lambda: Runner(lambda *_: None))
