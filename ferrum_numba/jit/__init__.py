@@ -1,0 +1,1 @@
+"""Staging and compilation: the only package that knows llvmlite and Numba's extension API."""

@@ -1,0 +1,91 @@
+"""Choices, branches and loops over staged values.
+
+A condition is a staged bool or, where it is known while compiling, a Python bool, which costs
+nothing at run time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ferrum_numba.jit.complex import Complex
+from ferrum_numba.jit.indices import staged
+from ferrum_numba.jit.trace import builder, nested_scope
+from ferrum_numba.jit.values import Value, constant, llvm_type, select, unify
+
+Condition = bool | Value
+
+
+def both(a: Condition, b: Condition) -> Condition:
+    if not isinstance(a, Value):
+        return b if a else False
+    return a & b if isinstance(b, Value) else both(b, a)
+
+
+def either(a: Condition, b: Condition) -> Condition:
+    if not isinstance(a, Value):
+        return True if a else b
+    return a | b if isinstance(b, Value) else either(b, a)
+
+
+def where(condition: Condition, if_true: Any, if_false: Any) -> Any:
+    """Choose between two reals, Complex values or indices without branching."""
+    if not isinstance(condition, Value):
+        return if_true if condition else if_false
+    if isinstance(if_true, Complex):
+        return Complex(
+            where(condition, if_true.real, if_false.real),
+            where(condition, if_true.imag, if_false.imag),
+        )
+    a, b = staged(if_true), staged(if_false)
+    if isinstance(a, Value) or isinstance(b, Value):
+        return select(condition, a, b)
+    if a == b:
+        return a
+    if isinstance(a, float) or isinstance(b, float):
+        raise TypeError("where() cannot tell the precision of two Python floats; stage one")
+    return select(condition, constant(a, np.int32), b)
+
+
+def minimum(a: Any, b: Any) -> Any:
+    return where(a < b, a, b)
+
+
+@contextmanager
+def _branch(condition: Value) -> Iterator[None]:
+    with builder().if_then(condition.ir), nested_scope():
+        yield
+
+
+def when(condition: Condition, body: Callable[[], None]) -> None:
+    """Run `body` at run time only if the scalar `condition` holds."""
+    if isinstance(condition, Value):
+        with _branch(condition):
+            body()
+    elif condition:
+        body()
+
+
+def loop(start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
+    """`for i in loop(a, b)` is a run-time loop whose body is traced once; `step` is positive."""
+    if not isinstance(start, Value) and not isinstance(stop, Value):
+        start = constant(start, np.int64)
+    first, last = unify(start, stop)
+    emit = builder()
+    before = emit.block
+    test, body, after = (emit.append_basic_block(name) for name in ("test", "body", "after"))
+    emit.branch(test)
+    emit.position_at_end(test)
+    counter = Value(emit.phi(llvm_type(first.dtype)), first.dtype)
+    counter.ir.add_incoming(first.ir, before)
+    emit.cbranch((counter < last).ir, body, after)
+    emit.position_at_end(body)
+    with nested_scope():
+        yield counter
+    counter.ir.add_incoming((counter + step).ir, emit.block)
+    emit.branch(test)
+    emit.position_at_end(after)
