@@ -1,0 +1,1 @@
+"""The CPU back end: its device, kernel loading and thread pool."""

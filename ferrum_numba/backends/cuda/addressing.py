@@ -1,0 +1,26 @@
+"""From a flat position to byte offsets in strided arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ferrum_numba.jit.values import Value
+
+
+def strided_offsets(
+    position: Value, sizes: Sequence[Value], *strides: Sequence[Value]
+) -> list[Value]:
+    """An offset for each array's strides. `position` is unsigned; the innermost size is first."""
+    coordinates = []
+    for size in sizes[:-1]:
+        outer = position // size.astype(position.dtype)
+        coordinates.append(position - outer * size.astype(position.dtype))
+        position = outer
+    coordinates.append(position)
+    products = [
+        [c.astype(np.int64) * stride for c, stride in zip(coordinates, steps, strict=True)]
+        for steps in strides
+    ]
+    return [sum(terms[1:], terms[0]) for terms in products]

@@ -1,0 +1,141 @@
+"""GPUs."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from ferrum_numba.backends.cuda import diagnosis, session
+from ferrum_numba.backends.cuda.limits import Limits
+from ferrum_numba.backends.cuda.memory import Memory
+from ferrum_numba.backends.cuda.streams import Stream
+from ferrum_numba.core import device as core
+from ferrum_numba.core.registry import find_device
+
+if TYPE_CHECKING:
+    from ferrum_numba.backends.cuda.driver import Driver
+
+_DEFAULT_STREAMS = {0, 1}  # the null handle and CU_STREAM_LEGACY name the same stream
+
+
+class _EnteredStreams(threading.local):
+    def __init__(self) -> None:
+        self.stack: list[Stream] = []
+
+
+class Device(core.Device):
+    """A GPU: `Device(0)` is the first, and always the same object."""
+
+    type = "cuda"
+    driver: Driver
+    limits: Limits
+    memory: Memory
+    default_stream: Stream
+    entered_streams: _EnteredStreams
+
+    def __new__(cls, index: int = 0) -> Device:
+        return find_device("cuda", index)  # type: ignore[return-value]
+
+    @classmethod
+    def open(cls, driver: Driver, index: int) -> Device:
+        device = object.__new__(cls)
+        device.driver, device.index = driver, index
+        device.limits = driver.limits(index).capped()
+        device.entered_streams = _EnteredStreams()
+        device.default_stream = Stream(device, handle=0)
+        device.memory = Memory(device)
+        return device
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Device, (self.index,)
+
+    @property
+    def name(self) -> str:
+        return self.limits.name
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.limits.memory_bytes
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[Driver]:
+        """The driver, with this device's primary context current."""
+        pushed = self.driver.enter(self.index)
+        try:
+            yield self.driver
+        finally:
+            if pushed:
+                self.driver.leave()
+
+    def do(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        """One call made as under `entered()`, at a third of its cost."""
+        if not self.driver.enter(self.index):
+            return action(*arguments)
+        try:
+            return action(*arguments)
+        finally:
+            self.driver.leave()
+
+    def release_with(self, owner: object, action: Callable[..., Any], *arguments: Any) -> None:
+        """Call `action` on this device when `owner` goes, unless the process is ending anyway."""
+        process = os.getpid()
+
+        def release() -> None:
+            if os.getpid() == process:
+                self.do(action, *arguments)
+
+        weakref.finalize(owner, release).atexit = False
+
+    def sync(self) -> None:
+        self.memory.sync_and_release()
+
+    def current_stream(self) -> Stream:
+        """The innermost stream entered by this thread with `with`, else the default stream."""
+        stack = self.entered_streams.stack
+        return stack[-1] if stack else self.default_stream
+
+    def stream_handle(self) -> int:
+        return self.current_stream().handle
+
+    def order(self, first: int, then: int) -> None:
+        if first == then or {first, then} <= _DEFAULT_STREAMS:
+            return
+        with self.entered() as driver:
+            event = driver.create_event(timing=False)
+            driver.record_event(event, first)
+            driver.wait_event(then, event)
+            driver.destroy_event(event)
+
+    def allocate(self, nbytes: int) -> core.Storage:
+        return self.memory.allocate(nbytes)
+
+    def borrow(self, pointer: int, owner: object) -> core.Storage:
+        return self.memory.borrow(pointer, owner)
+
+    def copy_bytes(self, target: int, source: int, nbytes: int) -> None:
+        stream = self.stream_handle()
+        with self.entered() as driver:
+            driver.copy(target, source, nbytes, stream)
+            driver.synchronize_stream(stream)
+
+
+@functools.cache
+def _open_devices() -> tuple[Device, ...]:
+    diagnosis.check_usable()
+    driver = session.driver()
+    return tuple(Device.open(driver, index) for index in range(driver.device_count()))
+
+
+_opening = threading.Lock()
+
+
+def all_devices() -> tuple[Device, ...]:
+    if _open_devices.cache_info().currsize:
+        return _open_devices()
+    with _opening:  # two threads must not each make an object for the same GPU
+        return _open_devices()

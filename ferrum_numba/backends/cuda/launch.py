@@ -1,0 +1,180 @@
+"""From a planner's list of launches to a function that queues them."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from ferrum_numba.backends.cuda.device import Device
+from ferrum_numba.backends.cuda.limits import Limits
+from ferrum_numba.core import device as core
+from ferrum_numba.core.errors import Unsupported
+from ferrum_numba.core.plans import Plan, Runner, Table
+from ferrum_numba.jit import cache
+
+_MAX_BLOCKS = 2**31 - 1
+_INT64 = np.dtype(np.int64)
+
+
+class Resources(NamedTuple):
+    """What a block needs. `blocks_per_sm` caps its registers so that this many fit together."""
+
+    threads: int
+    shared_bytes: int = 0
+    blocks_per_sm: int = 1
+    cluster: int = 1
+
+
+class GpuKernel(Protocol):
+    """A frozen record whose repr names everything that the kernel is specialised on."""
+
+    @property
+    def resources(self) -> Resources: ...
+
+    def build(self) -> Any:
+        """The `@cuda.jit` function."""
+
+
+class Buffer(NamedTuple):
+    """An address that changes from call to call: one of the runner's pointers, plus bytes."""
+
+    slot: int
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Launch:
+    """The kernel's parameters are the `buffers`, then `constants` as one named tuple.
+
+    Constants are ints (int64), NumPy scalars, Tables (their addresses) and tuples of these.
+    """
+
+    kernel: GpuKernel
+    blocks: int
+    buffers: tuple[Buffer, ...]
+    constants: tuple[Any, ...]
+
+    @property
+    def signature(self) -> tuple[Any, ...]:
+        return (*[_INT64] * len(self.buffers), _dtypes(self.constants))
+
+
+def _dtypes(constant: Any) -> Any:
+    if not isinstance(constant, tuple):
+        return constant.dtype if isinstance(constant, np.generic) else _INT64
+    return getattr(constant, "_make", tuple)([_dtypes(item) for item in constant])
+
+
+def _flatten(constant: Any) -> Iterator[Any]:
+    if isinstance(constant, tuple):
+        for item in constant:
+            yield from _flatten(item)
+    else:
+        yield constant
+
+
+def compile_ptx(launch: Launch, architecture: int) -> str:
+    from ferrum_numba.jit import gpu
+
+    threads, _, blocks_per_sm, _ = launch.kernel.resources
+    return gpu.compile_ptx(
+        launch.kernel.build(), launch.signature, architecture, threads, blocks_per_sm
+    )
+
+
+def _assemble(ptx: str, capability: int) -> bytes:
+    from ferrum_numba.jit import gpu
+
+    return gpu.assemble(ptx, capability)
+
+
+def compile_kernel(launch: Launch, limits: Limits, image_format: str = "cubin") -> cache.Binary:
+    """The launch's kernel, from the disk cache if it is there. No GPU is needed."""
+
+    def build() -> cache.Binary:
+        ptx = compile_ptx(launch, limits.architecture)
+        (entry,) = re.findall(r"\.entry\s+([^\s(]+)", ptx)
+        image = ptx.encode() if image_format == "ptx" else _assemble(ptx, limits.capability)
+        return cache.Binary(entry, image)
+
+    kernel, target = launch.kernel, (limits.architecture, limits.capability, image_format)
+    return cache.cached(f"{type(kernel).__module__}.{kernel!r} {launch.signature} {target}", build)
+
+
+class _LoadedKernel:
+    def __init__(self, device: Device, launch: Launch) -> None:
+        entry, image = compile_kernel(launch, device.limits, device.driver.image_format)
+        shared_bytes = launch.kernel.resources.shared_bytes
+        module, self.function = device.do(device.driver.load, image, entry, shared_bytes)
+        device.release_with(self, device.driver.unload, module)
+
+
+class _LoadedTable:
+    def __init__(self, device: Device, table: Table) -> None:
+        data = np.ascontiguousarray(table.compute(*table.arguments))
+        self.nbytes = data.nbytes
+        self.pointer = 0
+        if data.nbytes:
+            self.pointer = device.do(device.driver.upload_table, data.ctypes.data, data.nbytes)
+            device.release_with(self, device.driver.free_table, self.pointer)
+
+
+# Plans share kernels and tables, which go when the last plan that holds them does.
+_loaded: WeakValueDictionary[Any, Any] = WeakValueDictionary()
+# A graph can be replayed at any time, so what a captured launch uses is never released.
+_captured: set[Any] = set()
+
+
+def _load(device: Device, launches: Sequence[Launch]) -> Runner:
+    driver, index = device.driver, device.index
+    held: set[Any] = set()
+
+    def shared(key: Any, load: Callable[[], Any]) -> Any:
+        resource = _loaded.get((device, key)) or _loaded.setdefault((device, key), load())
+        held.add(resource)
+        return resource
+
+    def number(constant: Any) -> Any:
+        if isinstance(constant, Table):
+            return shared(constant, partial(_LoadedTable, device, constant)).pointer
+        return constant
+
+    def bind(launch: Launch) -> tuple[Any, ...]:
+        kernel = shared((launch.kernel, launch.signature), partial(_LoadedKernel, device, launch))
+        threads, shared_bytes, _, cluster = launch.kernel.resources
+        codes = "".join(dtype.char for dtype in _flatten(_dtypes(launch.constants)))
+        constants = struct.pack(codes, *map(number, _flatten(launch.constants)))
+        pack = struct.Struct(f"{len(launch.buffers)}Q{len(constants)}s").pack
+        start = driver.launcher(kernel.function, launch.blocks, threads, shared_bytes, cluster)
+        return start, pack, launch.buffers, constants
+
+    bound = [bind(launch) for launch in launches]
+
+    def run(stream: int, *pointers: int) -> None:
+        pushed = driver.enter(index)
+        try:
+            if stream and driver.is_capturing(stream):
+                _captured.update(held)
+            for start, pack, buffers, constants in bound:
+                start(stream, pack(*[pointers[slot] + skip for slot, skip in buffers], constants))
+        finally:
+            if pushed:
+                driver.leave()
+
+    return Runner(run, sum(item.nbytes for item in held if isinstance(item, _LoadedTable)))
+
+
+def gpu_plan(
+    device: core.Device, algorithm: str, launches: Sequence[Launch], scratch_bytes: int = 0
+) -> Plan:
+    assert isinstance(device, Device)
+    if any(launch.blocks > _MAX_BLOCKS for launch in launches):
+        raise Unsupported(f"the problem needs more than {_MAX_BLOCKS} blocks in one launch")
+    return Plan(algorithm, tuple(launches), scratch_bytes, partial(_load, device, launches))

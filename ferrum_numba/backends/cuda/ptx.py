@@ -1,0 +1,152 @@
+"""The PTX vocabulary: one function an instruction, for use in `@unrolled` code.
+
+This is the only place where PTX text appears. An access takes a register address and a constant
+byte `offset`. `where` predicates it; a load that does not happen gives zeros.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ferrum_numba.jit.assembly import inline_ptx
+from ferrum_numba.jit.control import Condition
+from ferrum_numba.jit.values import Value, constant
+
+_I16, _I32 = np.dtype(np.int16), np.dtype(np.int32)
+
+
+def _special_register(name: str) -> Value:
+    return inline_ptx(f"mov.u32 $0, %{name};", [_I32], pure=True)[0]
+
+
+def thread_index() -> Value:
+    """`%tid.x`."""
+    return _special_register("tid.x")
+
+
+def block_index() -> Value:
+    """`%ctaid.x`."""
+    return _special_register("ctaid.x")
+
+
+def rank_in_cluster() -> Value:
+    """`%cluster_ctarank` (sm_90)."""
+    return _special_register("cluster_ctarank")
+
+
+def barrier() -> None:
+    """`bar.sync`: all the block's threads arrive, and their shared accesses are ordered."""
+    inline_ptx("bar.sync 0;", [])
+
+
+def warp_barrier() -> None:
+    """`bar.warp.sync`: as `barrier`, for the 32 threads of a warp."""
+    inline_ptx("bar.warp.sync 0xffffffff;", [])
+
+
+def cluster_arrive(release: bool = True) -> None:
+    """`barrier.cluster.arrive` (sm_90); with `release`, this thread's accesses are ordered."""
+    inline_ptx(f"barrier.cluster.arrive{'' if release else '.relaxed'}.aligned;", [])
+
+
+def cluster_wait() -> None:
+    """`barrier.cluster.wait` (sm_90): every thread of the cluster has arrived."""
+    inline_ptx("barrier.cluster.wait.aligned;", [])
+
+
+def shared_address(generic: Value) -> Value:
+    """`cvta.to.shared`: the 32-bit address of a shared array, as shared accesses take it."""
+    text = "{.reg .u64 wide; cvta.to.shared.u64 wide, $1; cvt.u32.u64 $0, wide;}"
+    return inline_ptx(text, [_I32], generic, pure=True)[0]
+
+
+def address_in_block(address: Value, rank: Value) -> Value:
+    """`mapa` (sm_90): the same shared address in another block of the cluster."""
+    return inline_ptx("mapa.shared::cluster.u32 $0, $1, $2;", [_I32], address, rank, pure=True)[0]
+
+
+def _operands(first: int, count: int) -> str:
+    names = ", ".join(f"${first + i}" for i in range(count))
+    return names if count == 1 else f"{{{names}}}"
+
+
+def _suffix(dtype: np.dtype[Any], count: int) -> str:
+    vector = f".v{count}" if count > 1 else ""
+    return f"{vector}.{'f' if dtype.kind == 'f' else 'u'}{8 * dtype.itemsize}"
+
+
+def _emit(
+    text: str, outputs: list[np.dtype[Any]], inputs: list[Value], where: Condition
+) -> list[Value]:
+    if where is False:
+        return [constant(0, dtype) for dtype in outputs]
+    if where is not True:
+        zeros = "".join(f"mov.b{8 * dtype.itemsize} ${i}, 0; " for i, dtype in enumerate(outputs))
+        flag = f"${len(outputs) + len(inputs)}"
+        text = f"{{.reg .pred p; setp.ne.s32 p, {flag}, 0; {zeros}@p {text}}}"
+        inputs = [*inputs, where.astype(_I32)]
+    return inline_ptx(text, outputs, *inputs)
+
+
+def _load(
+    opcode: str, address: Value, offset: int, dtype: DTypeLike, count: int, where: Condition
+) -> list[Value]:
+    dtype = np.dtype(dtype)
+    register = _I16 if dtype.itemsize == 1 else dtype  # PTX has no 8-bit registers
+    text = f"{opcode}{_suffix(dtype, count)} {_operands(0, count)}, [${count}+{offset}];"
+    return [part.astype(dtype) for part in _emit(text, [register] * count, [address], where)]
+
+
+def _store(
+    opcode: str, address: Value, offset: int, parts: Sequence[Value], where: Condition
+) -> None:
+    dtype, count = parts[0].dtype, len(parts)
+    registers = [part.astype(_I16) if dtype.itemsize == 1 else part for part in parts]
+    text = f"{opcode}{_suffix(dtype, count)} [$0+{offset}], {_operands(1, count)};"
+    _emit(text, [], [address, *registers], where)
+
+
+def load_global(
+    address: Value, offset: int, dtype: DTypeLike, count: int = 1, where: Condition = True
+) -> list[Value]:
+    """`ld.global`: 1, 2 or 4 consecutive elements, aligned to their total size."""
+    return _load("ld.global", address, offset, dtype, count, where)
+
+
+def load_table(
+    address: Value, offset: int, dtype: DTypeLike, count: int = 1, where: Condition = True
+) -> list[Value]:
+    """`ld.global.nc`: as `load_global`, for memory that nothing writes during the launch."""
+    return _load("ld.global.nc", address, offset, dtype, count, where)
+
+
+def load_shared(
+    address: Value, offset: int, dtype: DTypeLike, count: int = 1, where: Condition = True
+) -> list[Value]:
+    """`ld.shared`."""
+    return _load("ld.shared", address, offset, dtype, count, where)
+
+
+def store_global(
+    address: Value, offset: int, parts: Sequence[Value], where: Condition = True
+) -> None:
+    """`st.global`: 1, 2 or 4 consecutive elements, aligned to their total size."""
+    _store("st.global", address, offset, parts, where)
+
+
+def store_shared(
+    address: Value, offset: int, parts: Sequence[Value], where: Condition = True
+) -> None:
+    """`st.shared`."""
+    _store("st.shared", address, offset, parts, where)
+
+
+def store_cluster(
+    address: Value, offset: int, parts: Sequence[Value], where: Condition = True
+) -> None:
+    """`st.shared::cluster` (sm_90), at an address from `address_in_block`."""
+    _store("st.shared::cluster", address, offset, parts, where)

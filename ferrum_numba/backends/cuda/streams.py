@@ -1,0 +1,80 @@
+"""Streams and events."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ferrum_numba.core.registry import as_device
+
+if TYPE_CHECKING:
+    from ferrum_numba.backends.cuda.device import Device
+
+
+def _gpu(device: Device | str) -> Device:
+    found: Any = as_device(device)
+    if found.type != "cuda":
+        raise ValueError(f"device is {found}; streams and events need 'cuda' or 'cuda:N'")
+    return found
+
+
+class Stream:
+    """A queue of GPU work. Inside `with stream:`, this thread's calls on Tensors go to it.
+
+    `handle` wraps a stream that another library owns and keeps alive. Tensors keep alive the
+    streams that have used them.
+    """
+
+    def __init__(self, device: Device | str = "cuda", *, handle: int | None = None) -> None:
+        self.device = gpu = _gpu(device)
+        if handle is None:
+            handle = gpu.do(gpu.driver.create_stream)
+            gpu.release_with(self, gpu.driver.destroy_stream, handle)
+        self.handle: int = handle
+
+    def __enter__(self) -> Stream:
+        self.device.entered_streams.stack.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.device.entered_streams.stack.pop()
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+    def sync(self) -> None:
+        """Wait for the work queued on this stream."""
+        self.device.do(self.device.driver.synchronize_stream, self.handle)
+
+    def wait(self, other: Event | Stream) -> None:
+        """Hold back later work until an event, or all that is queued on a stream, is done."""
+        event = (
+            other if isinstance(other, Event) else Event(other.device, timing=False).record(other)
+        )
+        self.device.do(self.device.driver.wait_event, self.handle, event.handle)
+
+
+class Event:
+    """A mark in a stream, to wait for or to time from."""
+
+    def __init__(self, device: Device | str = "cuda", *, timing: bool = True) -> None:
+        self.device = gpu = _gpu(device)
+        self.handle: int = gpu.do(gpu.driver.create_event, timing)
+        gpu.release_with(self, gpu.driver.destroy_event, self.handle)
+
+    def record(self, stream: Stream | None = None) -> Event:
+        """Mark the end of the work queued so far on `stream`, by default the current one."""
+        stream = stream or self.device.current_stream()
+        self.device.do(self.device.driver.record_event, self.handle, stream.handle)
+        return self
+
+    def sync(self) -> None:
+        self.device.do(self.device.driver.synchronize_event, self.handle)
+
+    @property
+    def done(self) -> bool:
+        return self.device.do(self.device.driver.event_is_done, self.handle)
+
+    def seconds_since(self, start: Event) -> float:
+        """The GPU's time from `start` to this event, waiting for it if need be."""
+        self.sync()
+        return self.device.do(self.device.driver.elapsed_ms, start.handle, self.handle) / 1e3
