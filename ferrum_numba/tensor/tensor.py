@@ -1,0 +1,188 @@
+"""`Tensor`: a strided array on any device."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from ferrum_numba.core import dispatch
+from ferrum_numba.core.device import Device, Storage
+from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.kinds import Allocator, Kind
+from ferrum_numba.core.layout import WIDEST_ACCESS, Layout, alignment_of, numpy_view
+from ferrum_numba.tensor import dlpack
+
+_LEGACY_DEFAULT_STREAM = 1  # how the array protocols spell stream 0
+
+
+class Tensor:
+    """An array that stays on its device. Make one with `asarray` or `empty`.
+
+    Strides are in bytes. Other libraries read and write it without a copy through DLPack, the
+    CUDA Array Interface (on a GPU) and NumPy's array protocol (on the CPU).
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_pointer",
+        "_storage",
+        "_writable",
+        "device",
+        "dtype",
+        "shape",
+        "strides",
+    )
+
+    def __init__(
+        self,
+        storage: Storage,
+        layout: Layout,
+        device: Device,
+        offset: int = 0,
+        writable: bool = True,
+    ) -> None:
+        self._storage, self._pointer, self._writable = storage, storage.pointer + offset, writable
+        self.shape: tuple[int, ...] = layout.shape
+        self.strides: tuple[int, ...] = layout.strides
+        self.dtype: DType = layout.dtype
+        self.device: Device = device
+
+    @property
+    def _layout(self) -> Layout:
+        return Layout(self.shape, self.strides, self.dtype, alignment_of(self._pointer))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self._layout.size
+
+    @property
+    def nbytes(self) -> int:
+        return self._layout.nbytes
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a 0-d Tensor has no len()")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """A view of a CPU Tensor, or a copy of a GPU Tensor, which waits for its work."""
+        if self.device.type == "cpu":
+            return numpy_view(self._pointer, self._layout, self._storage, self._writable)
+        if not self._layout.is_contiguous:
+            self._storage.settle(self.device.stream_handle())
+            return dispatch.execute(dispatch.COPY, (), [self], None).numpy()
+        host = np.empty(self.shape, self.dtype)
+        if host.size:
+            self._storage.settle(self.device.stream_handle())
+            self.device.copy_bytes(host.ctypes.data, self._pointer, host.nbytes)
+        return host
+
+    def __repr__(self) -> str:
+        values = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")
+        return f"Tensor({values}, dtype={self.dtype}, device='{self.device}')"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return from_host, (self.numpy().copy(), self.device)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if self.device.type != "cpu":
+            raise TypeError(f"this Tensor is on {self.device}; copy it to the host with .numpy()")
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        if self.device.type != "cpu" or self.dtype.isbuiltin != 1 or self.size == 0:
+            raise AttributeError("__array_interface__ describes only NumPy's dtypes on the CPU")
+        return self.numpy().__array_interface__
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self.device.type != "cuda" or self.dtype.type.__module__ != "numpy":
+            raise AttributeError("__cuda_array_interface__ describes only NumPy's dtypes on a GPU")
+        stream = self.device.stream_handle()
+        self._storage.use()
+        self._storage.export(stream)
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "strides": None if self._layout.is_contiguous else self.strides,
+            "typestr": self.dtype.str,
+            "data": (self._pointer if self.size else 0, not self._writable),
+            "stream": stream or _LEGACY_DEFAULT_STREAM,
+        }
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.device_code(self.device)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            if dl_device[0] != dlpack.CPU or copy is False:
+                raise BufferError(f"a Tensor on {self.device} cannot be exported to {dl_device}")
+            return self.numpy().__dlpack__(max_version=max_version)
+        if copy:
+            duplicate = dispatch.execute(dispatch.COPY, (), [self], None)
+            return duplicate.__dlpack__(stream=stream, max_version=max_version)
+        no_ordering = stream == -1
+        self._storage.export(self.device.stream_handle() if no_ordering else stream or 0)
+        view = numpy_view(self._pointer, self._layout, self._storage, self._writable)
+        return dlpack.export(view, self.device, max_version)
+
+
+def allocate(layout: Layout, device: Device) -> Tensor:
+    return Tensor(device.allocate(layout.nbytes), layout, device)
+
+
+def from_host(array: np.ndarray[Any, Any], device: Device) -> Tensor:
+    """A copy of a NumPy array of native byte order."""
+    tensor = allocate(Layout.contiguous(array.shape, array.dtype), device)
+    if array.size:
+        dense = np.ascontiguousarray(array)
+        device.copy_bytes(tensor._pointer, dense.ctypes.data, dense.nbytes)
+    return tensor
+
+
+class TensorKind(Kind):
+    def describe(self, array: Any) -> tuple[Any, int, Hashable]:
+        array._storage.use()
+        pointer = array._pointer
+        key = self, array.shape, array.strides, array.dtype, array.device, pointer % WIDEST_ACCESS
+        return array, pointer, key
+
+    def interpret(self, key: Any) -> tuple[Layout, Device]:
+        _, shape, strides, dtype, device, offset = key
+        return Layout(shape, strides, dtype, alignment_of(offset)), device
+
+    def allocator(self, layout: Layout, device: Device) -> Allocator:
+        nbytes = layout.nbytes
+
+        def new(_: Any) -> tuple[Any, int]:
+            storage = device.allocate(nbytes)
+            return Tensor(storage, layout, device), storage.pointer
+
+        return new
+
+    def stream(self, array: Any, device: Device) -> int:
+        return device.stream_handle()
+
+    def prepare_output(self, array: Any) -> None:
+        if not array._writable:
+            raise ValueError("out is read-only; pass a writable array")
+
+
+TENSOR = TensorKind()
