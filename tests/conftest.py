@@ -1,0 +1,77 @@
+"""Tests run on the real GPU if one is usable, and otherwise on the PTX interpreter."""
+
+import os
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import ferrum_numba as fn
+from ferrum_numba.backends.cuda import diagnosis
+from tests import interpreter
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+# Left alone, JAX takes three quarters of the GPU in every worker.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def _interpreter_unless_gpu():
+    try:
+        diagnosis.check_usable()
+    except fn.DeviceError:
+        return interpreter.install()
+    return None
+
+
+_INTERPRETER = _interpreter_unless_gpu()
+_GPUS = {f"sm_{each}": index for index, each in enumerate(interpreter.ARCHITECTURES)}
+
+
+def pytest_configure(config):
+    if not os.environ.get("FERRUM_CACHE_DIR"):  # xdist's workers start later, and inherit it
+        folder = tempfile.TemporaryDirectory(prefix="ferrum-cache-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["FERRUM_CACHE_DIR"] = folder.name
+
+
+def pytest_report_header():
+    return f"GPU: {'the PTX interpreter' if _INTERPRETER else fn.cuda.Device(0).name}"
+
+
+def pytest_runtest_setup(item):
+    if _INTERPRETER and item.get_closest_marker("gpu"):
+        pytest.skip("needs a real GPU")
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """cuda:0: the real card, or the interpreter's sm_90."""
+    return fn.cuda.Device(0)
+
+
+@pytest.fixture(params=list(_GPUS) if _INTERPRETER else ["card"])
+def any_gpu(request):
+    """Each architecture that the interpreter poses as, or the real card."""
+    return fn.cuda.Device(_GPUS.get(request.param, 0))
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    """The CPU and cuda:0, as Devices."""
+    return next(each for each in fn.devices() if each.type == request.param)
+
+
+@pytest.fixture(scope="session")
+def interpreted():
+    """The stand-in driver, for tests that plant faults or look inside it."""
+    if not _INTERPRETER:
+        pytest.skip("needs the interpreter, which a real GPU displaces")
+    return _INTERPRETER

@@ -1,0 +1,14 @@
+"""A PTX interpreter that stands in for the CUDA driver. See docs/testing.md."""
+
+from ferrum_numba.backends.cuda import session
+from ferrum_numba.backends.cuda.limits import Limits
+from tests.interpreter.driver import InterpretedDriver
+
+ARCHITECTURES = (90, 80, 75)
+
+
+def install(sm_count=2, architectures=ARCHITECTURES):
+    """Pose as one GPU of each architecture, from cuda:0 on, and return the stand-in driver."""
+    driver = InterpretedDriver([Limits.typical(each, sm_count) for each in architectures])
+    session.install(driver)
+    return driver

@@ -1,0 +1,106 @@
+"""The state of some whole clusters that run together, one NumPy lane a thread."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tests.interpreter.barriers import Barriers
+from tests.interpreter.faults import UnknownInstruction
+from tests.interpreter.operands import U8, unsigned
+from tests.interpreter.ordering import WARP, Ordering
+from tests.interpreter.spaces import LocalMemory, SharedMemory
+
+
+class Grid(NamedTuple):
+    blocks: int
+    threads: int
+    shared_bytes: int
+    cluster: int
+
+    @property
+    def warps(self):
+        return -(-self.threads // WARP)
+
+
+class _Registers(dict):
+    def __missing__(self, register):
+        """Compilers do read registers that hold nothing yet, and discard the result."""
+        return np.full(register.size, 1 if register.size == 1 else 0xFF, U8).view(
+            unsigned(register.size)
+        )
+
+
+class Batch:
+    """Blocks are padded to whole warps with lanes that are never alive."""
+
+    def __init__(self, program, grid, blocks, arguments, global_memory, traffic):
+        self.grid, self.first_block, self.blocks = grid, blocks.start, len(blocks)
+        self.size = self.blocks * grid.warps * WARP
+        self.lanes = np.arange(self.size)
+        self.block, self.thread = np.divmod(self.lanes, grid.warps * WARP)
+        self.alive = self.thread < grid.threads
+        self.active = None  # the lanes that run this instruction; None stands for all
+        self.registers = _Registers()
+        self.carry = np.zeros(1, bool)
+        self.stores = 0
+        self.arguments, self.traffic = arguments, traffic
+        self.ordering = Ordering(self)
+        self.barriers = Barriers(self)
+        self.global_memory = global_memory
+        self.shared_memory = SharedMemory(self, program)
+        self.local_memory = LocalMemory(self, program.local_bytes)
+
+    @property
+    def mask(self):
+        return np.ones(self.size, bool) if self.active is None else self.active
+
+    def spread(self, value):
+        return value if len(value) == self.size else value.repeat(self.size)
+
+    def of_active(self, value):
+        value = self.spread(value)
+        return value if self.active is None else value[self.active]
+
+    def from_active(self, value):
+        if self.active is None:
+            return value
+        spread = np.zeros((self.size, *value.shape[1:]), value.dtype)
+        spread[self.active] = value
+        return spread
+
+    def name(self, lane):
+        return f"thread {self.thread[lane]} of block {self.first_block + self.block[lane]}"
+
+    def retire(self, lanes):
+        self.alive = self.alive & ~lanes
+        self.shared_memory.note_exits()
+
+    def special_register(self, name):
+        grid, block, lane = self.grid, self.first_block + self.block, self.thread % WARP
+        match name:
+            case "tid.x":
+                return self.thread
+            case "ctaid.x":
+                return block
+            case "laneid":
+                return lane
+            case "warpid":
+                return self.thread // WARP
+            case "lanemask_lt":
+                return (1 << lane) - 1
+            case "cluster_ctarank" | "cluster_ctaid.x":
+                return block % grid.cluster
+            case "clusterid.x":
+                return block // grid.cluster
+        uniform = {
+            "ntid.x": grid.threads,
+            "nctaid.x": grid.blocks,
+            "cluster_nctarank": grid.cluster,
+            "nclusterid.x": grid.blocks // grid.cluster,
+            "dynamic_smem_size": grid.shared_bytes,
+            **dict.fromkeys(("tid.y", "tid.z", "ctaid.y", "ctaid.z"), 0),
+            **dict.fromkeys(("ntid.y", "ntid.z", "nctaid.y", "nctaid.z"), 1),
+        }
+        if name not in uniform:
+            raise UnknownInstruction(f"the register %{name} is not supported")
+        return np.array([uniform[name]])
