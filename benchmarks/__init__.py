@@ -1,0 +1,1 @@
+"""`python -m benchmarks` measures; `python -m benchmarks.report` puts the results in the docs."""

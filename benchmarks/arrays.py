@@ -1,0 +1,91 @@
+"""A row's data in each library's own array. On a GPU, PyTorch owns it and the others borrow it."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+import ferrum_numba as fn
+from benchmarks.rows import ArrayKind, Input, Row
+
+
+def _host_noise(spec: Input) -> Any:
+    array = fn.empty(spec.shape, dtype=spec.dtype, device="cpu").numpy()  # aligned, as FFTW likes
+    parts = array.view(array.real.dtype)
+    np.random.default_rng().standard_normal(dtype=parts.dtype, out=parts)
+    return array
+
+
+def _gpu_noise(spec: Input) -> Any:
+    import torch
+
+    return torch.randn(spec.shape, dtype=getattr(torch, spec.dtype), device="cuda")
+
+
+def make_inputs(row: Row) -> list[Any]:
+    noise = _host_noise if row.ours.arrays == "numpy" else _gpu_noise
+    inputs = [noise(spec) for spec in row.inputs]
+    for spec, array in zip(row.inputs, inputs, strict=True):
+        if spec.adjust is not None:
+            spec.adjust(array)
+    return inputs
+
+
+def lend(inputs: list[Any], kind: ArrayKind) -> list[Any]:
+    """The same memory as arrays of `kind`."""
+    if kind == "tensor":
+        return [fn.asarray(array) for array in inputs]
+    if kind == "cupy":
+        import cupy
+
+        return [cupy.from_dlpack(array) for array in inputs]
+    if kind == "jax":
+        import jax
+
+        double = any(str(array.dtype).endswith(("float64", "complex128")) for array in inputs)
+        jax.config.update("jax_enable_x64", double)
+        return [jax.numpy.from_dlpack(array) for array in inputs]
+    return inputs
+
+
+def take_back(result: Any, kind: ArrayKind) -> Any:
+    """A finished result as an array of the library that owns the inputs."""
+    return result if kind in ("numpy", "torch") else sys.modules["torch"].from_dlpack(result)
+
+
+def wait_for(result: Any, kind: ArrayKind) -> None:
+    if kind == "jax":
+        result.block_until_ready()
+    elif kind != "numpy":
+        sys.modules["torch"].cuda.synchronize()
+
+
+def in_double(array: Any) -> Any:
+    """A float64 or complex128 copy on the host."""
+    host = array if isinstance(array, np.ndarray) else array.cpu().numpy()
+    return host.astype(np.result_type(host.dtype, np.float64))
+
+
+def relative_error(result: Any, expected: Any) -> float:
+    if tuple(result.shape) != tuple(expected.shape):
+        raise ValueError(f"the result has shape {result.shape}, not {expected.shape}")
+    norm = (np if isinstance(result, np.ndarray) else sys.modules["torch"]).linalg.vector_norm
+    return float(norm(result - expected) / norm(expected))
+
+
+def release_memory(device: str) -> None:
+    """Drop every library's plans and idle memory, which would otherwise pile up over the rows."""
+    fn.plan_cache.clear()
+    if device != "cuda":
+        return
+    if jax := sys.modules.get("jax"):
+        jax.clear_caches()
+    if cupy := sys.modules.get("cupy"):
+        cupy.fft.config.get_plan_cache().clear()
+        cupy.get_default_memory_pool().free_all_blocks()
+    if torch := sys.modules.get("torch"):
+        torch.backends.cuda.cufft_plan_cache.clear()
+        torch.cuda.empty_cache()
+    fn.cuda.Device(0).sync()

@@ -1,0 +1,46 @@
+"""Where and when a run was made."""
+
+from __future__ import annotations
+
+import datetime
+import platform
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import ferrum_numba as fn
+from ferrum_numba.backends.cpu.pool import thread_count
+from ferrum_numba.jit.cache import installed_version
+
+_DISTRIBUTIONS = (
+    "numpy", "scipy", "numba", "numba-cuda", "torch", "cupy-cuda12x", "cupy-cuda13x", "jax",
+    "pyfftw", "nvidia-cufft",
+)  # fmt: skip
+
+
+def _commit() -> str | None:
+    if shutil.which("git") is None:
+        return None
+    command = ["git", "-C", Path(__file__).parent, "describe", "--always", "--dirty"]
+    return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
+
+
+def _processor() -> str:
+    listing = Path("/proc/cpuinfo")
+    models = re.findall(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else []
+    return f"{(models or [platform.processor()])[0]}, {thread_count()} cores"
+
+
+def describe_run(uses_gpu: bool) -> dict[str, Any]:
+    versions = {"python": platform.python_version(), "ferrum-numba": fn.__version__}
+    versions |= {name: found for name in _DISTRIBUTIONS if (found := installed_version(name))}
+    hardware = {"cpu": _processor()}
+    if uses_gpu:
+        gpu = fn.cuda.Device(0)
+        capped = gpu.limits.architecture < gpu.limits.capability
+        hardware["cuda"] = gpu.name + (f" as sm_{gpu.limits.architecture}" if capped else "")
+        versions["CUDA driver"] = "{}.{}".format(*gpu.driver.version())
+    date = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+    return {"date": date, "commit": _commit(), "hardware": hardware, "versions": versions}

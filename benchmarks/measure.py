@@ -1,0 +1,113 @@
+"""Checking one row, then timing its contenders in turn."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from benchmarks import arrays, clocks
+from benchmarks.rows import Call, Form, Row
+
+OURS = "ferrum"
+
+# Short, so that a card that throttles or a busy host slows every contender alike.
+_BURST_SECONDS = {"cuda": 0.004, "cpu": 0.02}
+_SAMPLED_ELEMENTS, _SAMPLED_ITEMS = 1 << 17, 64
+_OUR_ERROR_IN_EPSILONS = 16
+_PEER_ERROR_IN_EPSILONS = 128
+
+
+class WrongResult(Exception):
+    pass
+
+
+def describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def _first_call(form: Form, inputs: list[Any]) -> tuple[Call, Any]:
+    call = form.bind(*arrays.lend(inputs, form.arrays))
+    result = call()
+    arrays.wait_for(result, form.arrays)
+    return call, arrays.take_back(result, form.arrays)
+
+
+def _check(result: Any, expected: Any, limit: float) -> float:
+    error = arrays.relative_error(result, expected)
+    if not error <= limit:
+        raise WrongResult(f"relative error {error:.1e} against float64; at most {limit:.1e} passes")
+    return error
+
+
+def _sample(row: Row, array: Any) -> Any:
+    """Items spread over the batch, the last among them, in double precision on the host."""
+    if row.batched:
+        batch, *item = row.inputs[0].shape
+        count = min(max(1, _SAMPLED_ELEMENTS // math.prod(item)), _SAMPLED_ITEMS, batch)
+        array = array[np.linspace(batch - 1, 0, count).astype(int).tolist()]
+    return arrays.in_double(array)
+
+
+def _time_in_turn(row: Row, calls: dict[str, Call], rounds: int) -> dict[str, dict[str, float]]:
+    kinds = {name: form.arrays for name, form in {OURS: row.ours, **row.peers}.items()}
+    watches = {name: clocks.stopwatch(call, kinds[name], row.clock) for name, call in calls.items()}
+    burst, whole = {}, {}
+    for name, call in calls.items():
+        whole[name] = statistics.median(clocks.wall_seconds(call, kinds[name], 1) for _ in range(3))
+        burst[name] = math.ceil(_BURST_SECONDS[row.device] / whole[name])
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(rounds):
+        for name, watch in watches.items():
+            samples[name].append(watch(burst[name]))
+    timings = {}
+    for name, seconds in samples.items():
+        low, median, high = np.percentile(seconds, [25, 50, 75]).tolist()
+        timings[name] = {
+            "seconds": median,
+            "spread": (high - low) / median,
+            "whole_call_seconds": median if row.clock == "wall" else whole[name],
+        }
+    return timings
+
+
+def measure(row: Row, peers: Collection[str], rounds: int) -> dict[str, Any]:
+    """Our result is checked against float64 on a sample, and each peer's against all of ours.
+
+    A peer that cannot run, or that is wrong, is noted and left out. If we are wrong, this raises.
+    """
+    inputs = arrays.make_inputs(row)
+    epsilon = float(np.finfo(row.inputs[0].dtype).eps)
+    our_call, ours = _first_call(row.ours, inputs)
+    expected = row.reference(_sample(row, inputs[0]), *map(arrays.in_double, inputs[1:]))
+    error = _check(_sample(row, ours), expected, _OUR_ERROR_IN_EPSILONS * epsilon)
+    moved_bytes = sum(spec.nbytes for spec in row.inputs) + ours.nbytes
+
+    calls, failed_peers, limit = {OURS: our_call}, {}, _PEER_ERROR_IN_EPSILONS * epsilon
+    for name in filter(peers.__contains__, row.peers):
+        try:
+            call, theirs = _first_call(row.peers[name], inputs)
+            difference = arrays.relative_error(theirs, ours)
+            if not difference <= limit:  # the sample says whose fault it is
+                _check(_sample(row, theirs), expected, limit)
+        except Exception as failure:
+            failed_peers[name] = describe(failure)
+            continue
+        if not difference <= limit:
+            raise WrongResult(f"differs from {name} by {difference:.1e} outside the sample")
+        calls[name] = call
+        del theirs
+    del ours
+
+    timings = _time_in_turn(row, calls, rounds)
+    record = {**timings.pop(OURS), "error": error, "peers": timings, "failed_peers": failed_peers}
+    if timings:
+        record["peer"] = fastest = min(timings, key=lambda name: timings[name]["seconds"])
+        record["ratio"] = timings[fastest]["seconds"] / record["seconds"]
+    if row.streams_memory:
+        record["copy_bytes_per_second"] = speed = clocks.copy_speed(row.device, row.threads)
+        record["floor_ratio"] = record["seconds"] * speed / moved_bytes
+    return record
