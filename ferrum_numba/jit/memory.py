@@ -8,8 +8,8 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import DTypeLike
 
-from ferrum_numba.jit.trace import builder
-from ferrum_numba.jit.values import Value, llvm_type, select
+from ferrum_numba.jit.trace import builder, on_gpu
+from ferrum_numba.jit.values import Value, llvm_type, select, vector
 
 
 def _pointer(address: Value, pointee: Any) -> Any:
@@ -26,13 +26,30 @@ def store(address: Value, value: Value, alignment: int = 1) -> None:
     builder().store(value.ir, _pointer(address, value.ir.type), align=alignment)
 
 
+def _global_table(table: np.ndarray[Any, Any], name: str) -> Any:
+    module = builder().module
+    if name not in module.globals:
+        data = ir.Constant(ir.ArrayType(ir.IntType(8), table.nbytes), bytearray(table.tobytes()))
+        variable = ir.GlobalVariable(module, data.type, name, addrspace=1 if on_gpu() else 0)
+        variable.initializer, variable.linkage, variable.align = data, "internal", 16
+    return module.globals[name]
+
+
 def embed(table: np.ndarray[Any, Any]) -> Value:
     """Put a read-only table in the compiled GPU module and give its global address."""
-    module = builder().module
-    data = ir.Constant(ir.ArrayType(ir.IntType(8), table.nbytes), bytearray(table.tobytes()))
-    variable = ir.GlobalVariable(module, data.type, module.get_unique_name("table"), addrspace=1)
-    variable.initializer, variable.linkage, variable.align = data, "internal", 16
+    variable = _global_table(table, builder().module.get_unique_name("table"))
     return Value(builder().ptrtoint(variable, ir.IntType(64)), np.dtype(np.int64))
+
+
+def gather(table: np.ndarray[Any, Any], digest: str, position: Value) -> Value:
+    """`table[position]`, lane by lane, from a copy that the module holds once for each digest."""
+    variable = _global_table(table, f"table_{digest}")
+    first = builder().bitcast(variable, llvm_type(table.dtype).as_pointer(variable.addrspace))
+    elements = [
+        Value(builder().load(builder().gep(first, [position.lane(lane).ir])), table.dtype)
+        for lane in range(position.lanes)
+    ]
+    return elements[0] if position.lanes == 1 else vector(elements)
 
 
 def stored_as(dtype: np.dtype[Any]) -> np.dtype[Any]:

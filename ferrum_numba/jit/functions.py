@@ -1,0 +1,159 @@
+"""The mathematical functions of staged values, under the names of NumPy's and SciPy's ufuncs.
+
+Each takes scalars or vectors of one dtype and keeps their precision. None traps or is undefined
+for any argument, so it is safe to compute a value and then select it away.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from llvmlite import ir
+
+from ferrum_numba.jit.trace import builder, on_gpu
+from ferrum_numba.jit.values import Value, constant, select, vector
+
+_SAME_NAME_IN_C = (
+    "sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "exp2", "expm1", "log", "log2", "log10",
+    "log1p", "cbrt", "erf", "erfc", "fmod", "nextafter",
+)  # fmt: skip
+_C_NAMES = {name: name for name in _SAME_NAME_IN_C} | {
+    "arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2", "arcsinh": "asinh",
+    "arccosh": "acosh", "arctanh": "atanh", "power": "pow", "gamma": "tgamma", "gammaln": "lgamma",
+}  # fmt: skip
+
+
+def _call(symbol: str, *arguments: Value) -> Value:
+    module, kind = builder().module, arguments[0].ir.type
+    function = module.globals.get(symbol)
+    if function is None:
+        function = ir.Function(module, ir.FunctionType(kind, [kind] * len(arguments)), symbol)
+        function.attributes.add("readnone")
+    return Value(builder().call(function, [value.ir for value in arguments]), arguments[0].dtype)
+
+
+def _from_library(name: str, *arguments: Value) -> Value:
+    """From libdevice on the GPU, and from the C library, a lane at a time, on the CPU."""
+    symbol = (
+        ("__nv_" if on_gpu() else "") + name + ("f" if arguments[0].dtype.itemsize == 4 else "")
+    )
+    lanes = max(value.lanes for value in arguments)
+    results = [_call(symbol, *(value.lane(i) for value in arguments)) for i in range(lanes)]
+    return results[0] if lanes == 1 else vector(results)
+
+
+def _instruction(name: str, x: Value) -> Value:
+    """A function that CPUs have a vector instruction for."""
+    if on_gpu():
+        return _from_library(name, x)
+    shape = f"v{x.lanes}" if x.lanes > 1 else ""
+    return _call(f"llvm.{name}.{shape}f{8 * x.dtype.itemsize}", x)
+
+
+def _bits(x: Value) -> Value:
+    return x.view(f"i{x.dtype.itemsize}")
+
+
+def signbit(x: Value) -> Value:
+    return _bits(x) < 0
+
+
+def absolute(x: Value) -> Value:
+    return _instruction("fabs", x) if x.dtype.kind == "f" else select(x < 0, -x, x)
+
+
+def copysign(x: Value, sign: Value) -> Value:
+    magnitude = absolute(x)
+    return select(signbit(sign), -magnitude, magnitude)
+
+
+def hypot(x: Value, y: Value) -> Value:
+    """Scaled by a power of two where the squares would overflow or vanish."""
+    x, y = absolute(x), absolute(y)
+    exponents = np.finfo(x.dtype).maxexp
+    limit, factor = 2.0 ** (3 * exponents // 8), 2.0 ** (11 * exponents // 16)
+    larger = select(x > y, x, y)
+
+    def scale(factor: float) -> Value:
+        if_not_huge = select(larger < 1 / limit, constant(factor, x.dtype), 1.0)
+        return select(larger > limit, 1 / factor, if_not_huge)
+
+    a, b = x * scale(factor), y * scale(factor)
+    length = _instruction("sqrt", a * a + b * b) * scale(1 / factor)
+    return select((x == math.inf) | (y == math.inf), math.inf, length)
+
+
+def _opposite_signs(rest: Value, divisor: Value) -> Value:
+    return (rest != 0) & ((rest < 0) != (divisor < 0))
+
+
+def floor_divide(a: Value, b: Value) -> Value:
+    """An integer divided by zero is zero, as in NumPy."""
+    if a.dtype.kind != "f":
+        would_trap = (b == 0) | (b == -1) if b.dtype.kind == "i" else b == 0
+        return select(would_trap, a * b, a // select(would_trap, 1, b))
+    rest = _from_library("fmod", a, b)
+    quotient = _instruction("rint", (a - rest) / b)
+    return select(b == 0, a / b, select(_opposite_signs(rest, b), quotient - 1, quotient))
+
+
+def remainder(a: Value, b: Value) -> Value:
+    """Has the sign of the divisor."""
+    if a.dtype.kind != "f":
+        return select(b == 0, 0, a - floor_divide(a, b) * b)
+    rest = _from_library("fmod", a, b)
+    return select(_opposite_signs(rest, b), rest + b, copysign(rest, b))
+
+
+def _within_width(count: Value) -> Value:
+    return (count >= 0) & (count < 8 * count.dtype.itemsize)
+
+
+def left_shift(a: Value, count: Value) -> Value:
+    return select(_within_width(count), a << count, 0)
+
+
+def right_shift(a: Value, count: Value) -> Value:
+    return select(_within_width(count), a >> count, -(a < 0).astype(a.dtype))
+
+
+def convert(x: Value, dtype: np.dtype[np.generic]) -> Value:
+    """`astype`, but a float that no integer can hold becomes zero."""
+    if x.dtype.kind == "f" and dtype.kind in "iu":
+        limits = np.iinfo(dtype.name)
+        x = select((x >= float(limits.min)) & (x < float(limits.max + 1)), x, 0.0)
+    return x.astype(dtype)
+
+
+FUNCTIONS: dict[str, Callable[..., Value]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "negative": operator.neg,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "invert": operator.invert,
+    "left_shift": left_shift,
+    "right_shift": right_shift,
+    "floor_divide": floor_divide,
+    "remainder": remainder,
+    "absolute": absolute,
+    "copysign": copysign,
+    "signbit": signbit,
+    "hypot": hypot,
+    "where": select,
+    **{name: partial(_instruction, name) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
+    **{name: partial(_from_library, c_name) for name, c_name in _C_NAMES.items()},
+}
