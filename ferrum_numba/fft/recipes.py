@@ -28,6 +28,11 @@ class Recipe:
         return False
 
     @property
+    def paired_input(self) -> bool:
+        """Whether `gather_pair` can do the work of two `gather`s at the cost of one."""
+        return False
+
+    @property
     def gain(self) -> float:
         return 1.0
 
@@ -47,6 +52,10 @@ class Recipe:
 
     def gather(self, line: Line, k: Any) -> Complex:
         """Element k of the FFT's input."""
+        raise NotImplementedError
+
+    def gather_pair(self, line: Line, k: Any) -> tuple[Complex, Complex]:
+        """Elements k and size - k of the FFT's input; for k = 0 ignore the second."""
         raise NotImplementedError
 
     def scatter(self, line: Line, k: Any, z: Complex) -> None:
@@ -142,11 +151,14 @@ class _ToReals(_ThroughReals):
     def emit(self, line: Line, i: Any, value: Any) -> None:
         raise NotImplementedError
 
+    @property
+    def paired_input(self) -> bool:
+        return self.even
+
     def roots(self, n: int) -> tuple[Roots, ...]:
         return (Roots(self.period(n), self.size(n) if self.even else 0, step=-1),)
 
     def gather_pair(self, line: Line, k: Any) -> tuple[Complex, Complex]:
-        """Elements k and size - k of the FFT's input, if `even`; for k = 0 ignore the second."""
         low, high = (_real_where(k < 1, self.bin(line, i)) for i in (k, self.size(line.n) - k))
         evens = low + high.conjugate()
         odds = (low - high.conjugate()).times_i() * line.root(0, k)

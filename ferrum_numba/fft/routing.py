@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ferrum_numba.core.dtypes import DType
@@ -52,6 +52,7 @@ class Sweep:
     response: View | None
     batch: tuple[Dimension, ...]
     in_place: bool
+    axes: dict[int, Dimension] = field(default_factory=dict, compare=False)  # `batch`, unmerged
 
     @property
     def lines(self) -> int:
@@ -131,7 +132,8 @@ def _sweep(steps: tuple[Step, ...], places: list[_Place], in_place: bool) -> Swe
         )
         for i, (slot, layout) in enumerate(places)
     ]
-    return Sweep(steps, views[0], views[1], views[2] if views[2:] else None, batch, in_place)
+    response, axes = views[2] if views[2:] else None, dict(zip(others, dimensions, strict=True))
+    return Sweep(steps, views[0], views[1], response, batch, in_place, axes)
 
 
 def route(task: Task[FftProblem], can_fuse: Callable[[Step], bool]) -> Route:

@@ -1,0 +1,109 @@
+"""Estimating a kernel's time, and choosing the option for which it is least."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from typing import NamedTuple
+
+from ferrum_numba.backends.cuda.limits import WARP, Limits
+from ferrum_numba.fft.cuda.options import Demand, Edge, Option, options, resident_blocks, run_bytes
+from ferrum_numba.fft.cuda.specs import Order
+
+
+class Model(NamedTuple):
+    """Weights, in units of the time in which an SM's share of the bandwidth moves a byte."""
+
+    instruction: float = 3.6
+    wavefront: float = 14.0
+    strided_read: float = 8.0
+    strided_write: float = 8.0
+    partial_write: float = 3.0
+    overlap: float = 1.0
+    overlap_growth: float = 0.7
+    latency: float = 9000.0
+    barrier: float = 500.0
+    serial: float = 10.0
+    remote: float = 0.3
+
+
+MODEL = Model()
+_CANDIDATES_FOR_A_PLANE = 10
+
+
+def _traffic(option: Option, edge: Edge, order: Order, writing: bool, model: Model) -> float:
+    nbytes = option.tile.lines * option.core.size * edge.item
+    if not nbytes:
+        return 0.0
+    run = run_bytes(edge, order, option.tile)
+    if edge.across:
+        run = run if edge.neighbours > option.tile.lines else max(run, 128)
+        waste = model.strided_write if writing else model.strided_read
+        return nbytes * max(1, 32 / run) * (1 + waste / run)
+    aligned = run % 32 == 0 == option.core.size * edge.item % 32
+    return nbytes * (1 + writing * (not aligned) * model.partial_write / run)
+
+
+def block_time(parts: tuple[Option, ...], cluster: int = 1, model: Model = MODEL) -> float:
+    """The time for which a block occupies its SM, when it runs these passes one after another."""
+    threads = max(part.tile.threads for part in parts)
+    blocks = min(part.tile.blocks_per_sm for part in parts)
+    first, last = parts[0], parts[-1]
+    memory = _traffic(first, first.demand.entry, first.entry_order, False, model)
+    memory += _traffic(last, last.demand.exit, last.exit_order, True, model)
+    instructions = sum(part.work.instructions for part in parts)
+    issue = instructions * -(-threads // WARP) * model.instruction
+    on_chip = sum(part.work.wavefronts for part in parts) * model.wavefront
+    on_chip += model.remote * memory * (cluster > 1)
+    barriers = sum(part.work.barriers for part in parts) + 2 * (len(parts) - 1)
+    serial = model.latency + model.barrier * barriers + model.serial * instructions
+    if first.demand.few:
+        return (serial + issue + on_chip) * first.tile.lines**0.9
+    # The more blocks share an SM, the better the arithmetic of one hides behind another's loads.
+    power = 1 + model.overlap * blocks**model.overlap_growth
+    terms = memory, issue, on_chip, (serial + (issue + on_chip) / 2) / blocks
+    return float(sum(term**power for term in terms) ** (1 / power))
+
+
+class Choice(NamedTuple):
+    """`time` is for one element of the FFT, in the model's unit: 16 is copy speed for complex64."""
+
+    parts: tuple[Option, ...]
+    time: float
+
+
+def _rate(parts: tuple[Option, ...], cluster: int = 1) -> Choice:
+    elements = parts[0].tile.lines * parts[0].core.size
+    return Choice(parts, block_time(parts, cluster) / elements)
+
+
+@functools.lru_cache(maxsize=1024)
+def _ranked(demand: Demand, limits: Limits) -> list[Choice]:
+    choices = [_rate((option,)) for option in options(demand, limits)]
+    return sorted(choices, key=lambda choice: choice.time)[:_CANDIDATES_FOR_A_PLANE]
+
+
+def choose(demand: Demand, limits: Limits) -> Choice | None:
+    """None if the pass does not fit on chip."""
+    return next(iter(_ranked(demand, limits)), None)
+
+
+def choose_plane(first: Demand, second: Demand, cluster: int, limits: Limits) -> Choice | None:
+    pairs = itertools.product(_ranked(first, limits), _ranked(second, limits))
+    choices = [_rate(a.parts + b.parts, cluster) for a, b in pairs]
+    return min(
+        (c for c in choices if _fits_together(c.parts, limits)), key=lambda c: c.time, default=None
+    )
+
+
+def _fits_together(parts: tuple[Option, ...], limits: Limits) -> bool:
+    return resident_together(parts, limits) >= min(part.tile.blocks_per_sm for part in parts)
+
+
+def resident_together(parts: tuple[Option, ...], limits: Limits) -> int:
+    return resident_blocks(
+        max(part.tile.threads for part in parts),
+        max(part.work.registers for part in parts),
+        max(part.shared_bytes for part in parts),
+        limits,
+    )

@@ -1,0 +1,161 @@
+"""The FFT kernels. Their steps run while Numba compiles, and leave the tile in registers."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ferrum_numba.backends.cuda import ptx
+from ferrum_numba.backends.cuda.limits import WARP
+from ferrum_numba.fft.cuda.memories import TransposedLine
+from ferrum_numba.fft.cuda.ports import Arrays
+from ferrum_numba.fft.cuda.slots import Slot, Team
+from ferrum_numba.fft.cuda.specs import Constants, LinesKernel, PlaneConstants, PlaneKernel
+from ferrum_numba.fft.cuda.tile import TilePass
+from ferrum_numba.fft.cuda.workspace import Workspace
+from ferrum_numba.jit.control import where
+from ferrum_numba.jit.gpu import cuda, cuda_jit, step, unrolled
+from ferrum_numba.jit.indices import Index, Symbol
+from ferrum_numba.jit.values import Value
+
+_ALIGNED = np.complex128  # gives dynamic shared memory the alignment of the widest access
+
+
+def _begin(
+    spec: LinesKernel,
+    constants: Constants,
+    pointers: tuple[Value, ...],
+    shared: Value,
+    threads: int = 0,
+) -> TilePass:
+    """Seat the block's threads; `threads` is given if the block also runs another pass."""
+    tile = spec.tile
+    counter = np.uint64 if spec.wide else np.uint32
+    first_line, base = ptx.block_index().astype(counter) * tile.lines, ptx.shared_address(shared)
+    crosses_warps = tile.width > 1 and (spec.entry.across or spec.exit.across)
+    if threads or crosses_warps or WARP % tile.width or tile.threads % WARP:
+        team = Team(Symbol(ptx.thread_index, threads or tile.threads), tile.lines, tile.width)
+        barrier = ptx.barrier
+    else:  # each warp has lines of its own, and waits for no other
+        team = Team(
+            Symbol(lambda: ptx.thread_index() & WARP - 1, WARP), WARP // tile.width, tile.width
+        )
+        barrier, warp = ptx.warp_barrier, ptx.thread_index().view(np.uint32) // WARP
+        first_line += warp.astype(counter) * team.lines
+        base += warp * (spec.shared_bytes // (tile.threads // WARP))
+    source, target, response = pointers
+    if spec.n is None and spec.filtering:
+        response = constants.response_table
+    arrays = Arrays(spec, constants, first_line, source, target, response)
+    return TilePass(arrays, Workspace(team, base, tile.capacity, spec.precision, barrier))
+
+
+def _load(tile: TilePass) -> TilePass:
+    tile.load(tile.arrays.source_of)
+    return tile
+
+
+def _transform(tile: TilePass) -> TilePass:
+    tile.transform()
+    return tile
+
+
+def _store(tile: TilePass) -> None:
+    tile.store(tile.arrays.target_of)
+
+
+def build_lines(spec: LinesKernel) -> Any:
+    transform, store = step(_transform), unrolled(_store)
+
+    @step
+    def load(pointers: tuple[Value, ...], constants: Constants, shared: Value) -> TilePass:
+        return _load(_begin(spec, constants, pointers, shared))
+
+    @cuda_jit
+    def fft_lines(source: int, target: int, response: int, constants: Constants) -> None:
+        """A block takes `tile.lines` consecutive lines of the batch through one or two FFTs."""
+        shared = cuda.shared.array(0, _ALIGNED)
+        tile = load((source, target, response), constants, shared)
+        store(transform(tile))
+
+    return fft_lines
+
+
+def _cluster_barrier() -> None:
+    ptx.cluster_arrive()
+    ptx.cluster_wait()
+
+
+def _hand_over(spec: PlaneKernel, rows: TilePass, columns: TilePass) -> None:
+    """Store the first pass's rows as the second's columns, in whichever block owns each."""
+    real, clustered = spec.first.exit.recipe.real_output, spec.cluster > 1
+    length = (spec.rows + 1) // 2 if real else spec.rows
+    pitch = length | 1  # odd, since both passes walk across these lines
+    barrier = _cluster_barrier if clustered else ptx.barrier
+
+    def transposed(slot: Slot) -> TransposedLine:
+        if clustered:
+            rank = Index.of(Symbol(ptx.rank_in_cluster, spec.cluster))
+            plane, row = Index(), slot.line + rank * spec.first.tile.lines
+        else:
+            plane, row = divmod(slot.line, spec.rows)
+        owned = spec.second.tile.lines if clustered else None
+        start = plane * (spec.columns * pitch)
+        return TransposedLine(rows.space.base, spec.first.precision, start, row, pitch, real, owned)
+
+    # Before the stores: every block has started, and has finished with its shared memory.
+    rows.store(transposed, ready=barrier if clustered else rows.space.begin_writing)
+    barrier()  # every column is complete
+    columns.space.in_use = True
+    columns.load(partial(columns.space.line, pitch=pitch, real=real))
+
+
+def build_plane(spec: PlaneKernel) -> Any:
+    threads = spec.resources.threads
+    transform_rows, transform_columns = step(_transform), step(_transform)
+    store = unrolled(_store)
+
+    @step
+    def load(pointers: tuple[Value, ...], constants: PlaneConstants, shared: Value) -> TilePass:
+        return _load(_begin(spec.first, constants.first, pointers, shared, threads))
+
+    @step
+    def transpose(
+        rows: TilePass, pointers: tuple[Value, ...], constants: PlaneConstants, shared: Value
+    ) -> TilePass:
+        columns = _begin(spec.second, constants.second, pointers, shared, threads)
+        _hand_over(spec, rows, columns)
+        return columns
+
+    @cuda_jit
+    def fft_plane(source: int, target: int, response: int, constants: PlaneConstants) -> None:
+        """A plane crosses global memory once, and is transposed in the cluster's shared memory."""
+        shared = cuda.shared.array(0, _ALIGNED)
+        pointers = source, target, response
+        rows = transform_rows(load(pointers, constants, shared))
+        store(transform_columns(transpose(rows, pointers, constants, shared)))
+
+    return fft_plane
+
+
+def build_pairs(spec: LinesKernel) -> Any:
+    @unrolled
+    def scatter_pair(pointers: tuple[Value, ...], constants: Constants, shared: Value) -> None:
+        tile = _begin(spec, constants, pointers, shared)
+        arrays, side = tile.arrays, spec.exit
+        (slot,) = tile.space.team.deal(1, across=True)
+        k, source = arrays.place(slot).position, arrays.source_of(slot)
+        mirror = where(k < 1, k, side.recipe.size(arrays.n) - k)
+        line = arrays.line(
+            slot, arrays.target_of(slot), side.extras, constants.exit_roots, constants.scale
+        )
+        side.recipe.scatter_pair(line, k, source.load(k, True), source.load(mirror, True))
+
+    @cuda_jit
+    def fft_pairs(source: int, target: int, response: int, constants: Constants) -> None:
+        """A thread turns elements k and -k of a long complex FFT into the real transform's."""
+        scatter_pair((source, target, response), constants, cuda.shared.array(0, _ALIGNED))
+
+    return fft_pairs
