@@ -1,0 +1,146 @@
+"""The one native loop that runs every program, and the format of the words that it reads.
+
+A stage is a `Header`, the counts of its counters, and instructions:
+
+    code address, constant count, term count, constants..., (argument, variable, factor)...
+    REPEAT, count, bytes to go back
+    END
+
+A call's arguments are its constants plus `factor * variable` for each term. The variables are the
+runner's four addresses, then `WORK`, `TURN`, and the stage's counters from `FIRST_COUNTER` on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ferrum_numba.jit import native
+from ferrum_numba.jit.control import loop
+from ferrum_numba.jit.memory import load, store
+from ferrum_numba.jit.values import Value
+
+END, REPEAT = 0, 1
+SLOTS = 4
+WORK, TURN, FIRST_COUNTER = range(SLOTS, SLOTS + 3)
+CACHE_LINE = 64
+WORDS_COPIED_AT_ONCE = 4
+STACK_WORK_BYTES = 20 << 10  # spares small transforms an allocation; any thread's stack has room
+
+_MOST_ARGUMENTS = 32
+_MOST_VARIABLES = FIRST_COUNTER + 66  # NumPy allows 64 axes
+
+
+class Header(NamedTuple):
+    """`work_offset` is where the threads' buffers start in scratch, or -1 for the stack."""
+
+    stage_bytes: Any
+    is_last: Any
+    items: Any
+    items_per_claim: Any
+    scratch_slot: Any
+    work_offset: Any
+    work_bytes: Any
+    counters: Any
+
+
+HEADER_BYTES = 8 * len(Header._fields)
+
+
+@dataclass(frozen=True)
+class Executor:
+    """`run(stage, team, *addresses)`.
+
+    With `team` zero, the caller runs this stage and all that follow. Otherwise it is the address
+    of two zeros that several threads share, to number themselves and claim this stage's items.
+    """
+
+    def build(self) -> Callable[..., None]:
+        from ferrum_numba.jit.host import unrolled
+
+        @unrolled
+        def word(address: Value, position: Value) -> Value:
+            return load(address + 8 * position, np.int64)
+
+        @unrolled
+        def set_word(address: Value, position: Value, value: Value) -> None:
+            store(address + 8 * position, value)
+
+        @unrolled
+        def header_at(address: Value) -> Header:
+            return Header(*(load(address + at, np.int64) for at in range(0, HEADER_BYTES, 8)))
+
+        @unrolled
+        def frame() -> tuple[Value, ...]:
+            sizes = 8 * _MOST_VARIABLES, 8 * _MOST_ARGUMENTS, STACK_WORK_BYTES
+            return tuple(map(native.stack_memory, sizes))
+
+        @unrolled
+        def call(at: Value, variables: Value, arguments: Value) -> Value:
+            return _call(at, variables, arguments)
+
+        fetch_add = unrolled(native.fetch_add)
+
+        def run(stage: int, team: int, first: int, second: int, third: int, fourth: int) -> None:
+            variables, arguments, stack = frame()
+            set_word(variables, 0, first)
+            set_word(variables, 1, second)
+            set_word(variables, 2, third)
+            set_word(variables, 3, fourth)
+            set_word(variables, TURN, 0)
+            thread = fetch_add(team, 1) if team else 0
+            while True:
+                header = header_at(stage)
+                scratch = (word(variables, header.scratch_slot) + CACHE_LINE - 1) & -CACHE_LINE
+                set_word(variables, header.scratch_slot, scratch)
+                work = scratch + header.work_offset + thread * header.work_bytes
+                set_word(variables, WORK, stack if header.work_offset < 0 else work)
+                counts = stage + HEADER_BYTES
+                item, claimed = 0, 0 if team else header.items
+                while True:
+                    if team and item == claimed:
+                        item = fetch_add(team + 8, header.items_per_claim)
+                        claimed = item + header.items_per_claim
+                    if item >= header.items:
+                        break
+                    rest, counter = item, 0
+                    while counter < header.counters - 1:
+                        set_word(variables, FIRST_COUNTER + counter, rest % word(counts, counter))
+                        rest //= word(counts, counter)
+                        counter += 1
+                    set_word(variables, FIRST_COUNTER + counter, rest)
+                    at = counts + 8 * header.counters
+                    while word(at, 0) != END:
+                        if word(at, 0) != REPEAT:
+                            at = call(at, variables, arguments)
+                        elif word(variables, TURN) + 1 < word(at, 1):
+                            set_word(variables, TURN, word(variables, TURN) + 1)
+                            at -= word(at, 2)
+                        else:
+                            set_word(variables, TURN, 0)
+                            at += 24
+                    item += 1
+                if team or header.is_last:
+                    return
+                stage += header.stage_bytes
+
+        return run
+
+
+def _call(at: Value, variables: Value, arguments: Value) -> Value:
+    """Run the call instruction at `at`, and give the address of the next instruction."""
+    code, constant_count, term_count = (load(at + 8 * i, np.int64) for i in range(3))
+    constants = at + 24
+    terms = constants + 8 * constant_count
+    for offset in loop(0, 8 * constant_count, 8 * WORDS_COPIED_AT_ONCE):
+        store(arguments + offset, load(constants + offset, np.int64, WORDS_COPIED_AT_ONCE))
+    for term in loop(terms, terms + 24 * term_count, 24):
+        position, variable, factor = (load(term + 8 * i, np.int64) for i in range(3))
+        argument = arguments + 8 * position
+        moved = factor * load(variables + 8 * variable, np.int64)
+        store(argument, load(argument, np.int64) + moved)
+    native.call_address(code, arguments)
+    return terms + 24 * term_count

@@ -1,0 +1,152 @@
+"""Vectors on the CPU: rearranging lanes, and memory access that touches only the lanes asked for.
+
+A mask is a vector of staged bools. Where it is false nothing is accessed and a load gives zero.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numpy.typing import DTypeLike
+
+from ferrum_numba.jit.loader import host_cpu
+from ferrum_numba.jit.memory import load, store
+from ferrum_numba.jit.native import branch, call_intrinsic, pointer_to
+from ferrum_numba.jit.trace import builder
+from ferrum_numba.jit.values import BOOL, Value, constant, llvm_type, shuffle
+
+_ANY_ALIGNMENT = ir.IntType(32)(1)
+
+
+def has_mask_registers() -> bool:
+    """Elsewhere a masked access is many times slower than a plain one."""
+    return "avx512f" in host_cpu()[1]
+
+
+def constants(numbers: Sequence[Any], dtype: DTypeLike) -> Value:
+    dtype = np.dtype(dtype)
+    return Value(ir.Constant(llvm_type(dtype, len(numbers)), list(map(int, numbers))), dtype)
+
+
+def lane_numbers(lanes: int) -> Value:
+    return constants(range(lanes), np.int64)
+
+
+def reinterpret(value: Value, dtype: DTypeLike) -> Value:
+    """The same bits as more or fewer lanes of another dtype."""
+    dtype = np.dtype(dtype)
+    lanes = value.lanes * value.dtype.itemsize // dtype.itemsize
+    return Value(builder().bitcast(value.ir, llvm_type(dtype, lanes)), dtype)
+
+
+def _reduce(operation: str, mask: Value) -> Value:
+    name = f"llvm.vector.reduce.{operation}.v{mask.lanes}i1"
+    return Value(call_intrinsic(name, ir.IntType(1), mask.ir), BOOL)
+
+
+def all_lanes(mask: Value) -> Value:
+    return _reduce("and", mask)
+
+
+def any_lane(mask: Value) -> Value:
+    return _reduce("or", mask)
+
+
+def interleave(even: Value, odd: Value) -> Value:
+    return shuffle([i // 2 + even.lanes * (i % 2) for i in range(2 * even.lanes)], even, odd)
+
+
+def deinterleave(pairs: Value) -> tuple[Value, Value]:
+    return shuffle(range(0, pairs.lanes, 2), pairs), shuffle(range(1, pairs.lanes, 2), pairs)
+
+
+def transposed(rows: Sequence[Value]) -> list[Value]:
+    """The columns of a square of vectors.
+
+    Lanes are exchanged within 16-byte blocks and then as whole blocks, which are the two kinds of
+    shuffle that every vector unit does in one instruction.
+    """
+    width = len(rows)
+    block = min(width, 16 // rows[0].dtype.itemsize)
+
+    def zipped(vectors: Sequence[Value], unit: int, span: int) -> list[Value]:
+        """Transpose `unit`-lane items within each `span` lanes, by repeated perfect shuffles."""
+        count = len(vectors)
+        halves = [
+            [
+                i
+                - i % span
+                + half
+                + i % span // (2 * unit) * unit
+                + i % unit
+                + i // unit % 2 * width
+                for i in range(width)
+            ]
+            for half in (0, span // 2)
+        ]
+        for _ in range(count.bit_length() - 1):
+            pairs = zip(vectors[: count // 2], vectors[count // 2 :], strict=True)
+            vectors = [shuffle(picks, a, b) for a, b in pairs for picks in halves]
+        return list(vectors)
+
+    within = [v for i in range(0, width, block) for v in zipped(rows[i : i + block], 1, block)]
+    across = [zipped(within[i::block], block, width) for i in range(block)]
+    return [across[i % block][i // block] for i in range(width)]
+
+
+def _suffix(dtype: np.dtype[Any], lanes: int) -> str:
+    return f"v{lanes}{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}"
+
+
+def _read(name: str, pointers: Any, dtype: np.dtype[Any], mask: Value) -> Value:
+    zeros = constant(0, dtype, mask.lanes).ir
+    return Value(call_intrinsic(name, zeros.type, pointers, _ANY_ALIGNMENT, mask.ir, zeros), dtype)
+
+
+def masked_load(address: Value, dtype: np.dtype[Any], mask: Value) -> Value:
+    name = f"llvm.masked.load.{_suffix(dtype, mask.lanes)}.p0"
+    return _read(name, pointer_to(llvm_type(dtype, mask.lanes), address), dtype, mask)
+
+
+def masked_store(address: Value, value: Value, mask: Value) -> None:
+    name = f"llvm.masked.store.{_suffix(value.dtype, mask.lanes)}.p0"
+    pointer = pointer_to(value.ir.type, address)
+    call_intrinsic(name, ir.VoidType(), value.ir, pointer, _ANY_ALIGNMENT, mask.ir)
+
+
+def load_lanes(address: Value, dtype: np.dtype[Any], mask: Value) -> Value:
+    """Consecutive elements, for a mask that is usually full."""
+    if has_mask_registers():
+        return masked_load(address, dtype, mask)
+    return branch(
+        all_lanes(mask),
+        lambda: load(address, dtype, mask.lanes),
+        lambda: masked_load(address, dtype, mask),
+    )
+
+
+def store_lanes(address: Value, value: Value, mask: Value) -> None:
+    if has_mask_registers():
+        return masked_store(address, value, mask)
+    return branch(
+        all_lanes(mask), lambda: store(address, value), lambda: masked_store(address, value, mask)
+    )
+
+
+def _pointers(addresses: Value, dtype: np.dtype[Any]) -> Any:
+    kind = ir.VectorType(llvm_type(dtype).as_pointer(), addresses.lanes)
+    return builder().inttoptr(addresses.ir, kind)
+
+
+def gather(addresses: Value, dtype: np.dtype[Any], mask: Value) -> Value:
+    name = f"llvm.masked.gather.{_suffix(dtype, mask.lanes)}.v{mask.lanes}p0"
+    return _read(name, _pointers(addresses, dtype), dtype, mask)
+
+
+def scatter(addresses: Value, value: Value, mask: Value) -> None:
+    name = f"llvm.masked.scatter.{_suffix(value.dtype, mask.lanes)}.v{mask.lanes}p0"
+    pointers = _pointers(addresses, value.dtype)
+    call_intrinsic(name, ir.VoidType(), value.ir, pointers, _ANY_ALIGNMENT, mask.ir)
