@@ -115,18 +115,14 @@ class _RecipeEdge(Edge):
         return Line(port, self.extras, given.n, given.available, scale)
 
 
-def gathers_pairs(recipe: Recipe) -> bool:
-    return hasattr(recipe, "gather_pair") and getattr(recipe, "even", False)
-
-
 @dataclass(frozen=True)
 class Gather(_RecipeEdge):
     def emit(self, given: EdgeArguments) -> None:
         size = self.recipe.size(given.n)
         for k, port in self.forms.turns(given):
             line = self._line(port, given)
-            if gathers_pairs(self.recipe):
-                z, mirror = self.recipe.gather_pair(line, k)  # type: ignore[attr-defined]
+            if self.recipe.paired_input:
+                z, mirror = self.recipe.gather_pair(line, k)
                 port.store(size - k, mirror, k > 0)
             else:
                 z = self.recipe.gather(line, k)

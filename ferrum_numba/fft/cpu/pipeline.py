@@ -106,7 +106,7 @@ class Pipeline(ABC):
 
         sequence = self._plain_input(step, source) or self.edge(
             lambda forms: edges.Gather(forms, recipe, replace(extras, epilogue=None)),
-            size // 2 + 1 if edges.gathers_pairs(recipe) else size,
+            size // 2 + 1 if recipe.paired_input else size,
             source,
             size,
             response if extras.weighted else None,
