@@ -20,6 +20,7 @@ from ferrum_numba.core.registry import make_plan
 
 Options = tuple[Hashable, ...]
 Interceptor = Callable[[Operation, Options, Sequence[Any], Any], Any]
+Planning = Callable[[Operation, Task[Any]], tuple[str, Plan]]
 
 # Set by `explain` and `offload`, which take over every call made within them.
 interceptor: ContextVar[Interceptor | None] = ContextVar("interceptor", default=None)
@@ -100,14 +101,18 @@ def plan_task(operation: Operation, task: Task[Any]) -> tuple[str, Plan]:
     return backend.name, plan
 
 
+# Set by `offload`, together with an interceptor, since `call` finds only plans of the default's.
+planning: ContextVar[Planning] = ContextVar("planning", default=plan_task)
+
+
 class Prepared:
     """A loaded plan with the allocators of the caller's array kind: an entry of the plan cache."""
 
     def __init__(self, operation: Operation, task: Task[Any], kind: Kind) -> None:
-        _, plan = plan_task(operation, task)
+        _, plan = planning.get()(operation, task)
         runner = plan.load()
         self.run, self.table_bytes = runner.run, runner.table_bytes
-        self.device, self.in_place = task.device, task.in_place
+        self.kind, self.device, self.in_place = kind, task.device, task.in_place
         self.extents = [layout.extent for layout in (*task.inputs, task.result)]
         self.recently_used = True
         result = Layout.contiguous(task.result.shape, task.result.dtype)
@@ -122,6 +127,29 @@ class Prepared:
             _held_until_queued, scratch = self.new_scratch(like)
             self.run(stream, *pointers, scratch)
 
+    def into_new(self, x: Any, array: Any, pointer: int) -> Any:
+        """The whole of a call on the one input `x`, described as `array` at `pointer`."""
+        kind = self.kind
+        result, result_pointer = self.new_result(array)
+        stream = kind.stream(array, self.device)
+        if self.new_scratch is None:
+            self.run(stream, pointer, result_pointer)
+        else:
+            self.launch(array, stream, pointer, result_pointer)
+        return result if kind.convert is None else kind.convert(result, x)
+
+    def try_into(self, array: Any, pointer: int, out: Any, out_pointer: int) -> bool:
+        """The same into an `out` of the same kind, unless that takes a temporary or two streams."""
+        (first, last), (low, high) = self.extents
+        gap, kind = out_pointer - pointer, self.kind
+        stream = kind.stream(array, self.device)
+        overlaps = first - high < gap < last - low and not self.in_place
+        if overlaps or kind.stream(out, self.device) != stream:
+            return False
+        kind.prepare_output(out)
+        self.launch(array, stream, pointer, out_pointer)
+        return True
+
     def result_overlaps(self, inputs: Sequence[Operand], result: int) -> bool:
         low, high = self.extents[-1]
         return any(
@@ -132,15 +160,23 @@ class Prepared:
         )
 
 
-def _prepare(
+def signature(inputs: Sequence[Operand], out: Operand | None) -> Hashable:
+    """All that a plan knows of a call's arrays. For one input alone, that is its key."""
+    keys = [operand.key for operand in inputs]
+    if out is not None:
+        keys += (out.key, out.pointer == inputs[0].pointer)
+    return keys[0] if len(keys) == 1 else tuple(keys)
+
+
+def prepare(
     operation: Operation, options: Options, inputs: Sequence[Operand], out: Operand | None
 ) -> Prepared:
-    key: tuple[Any, ...] = (operation, options, *[operand.key for operand in inputs])
-    same_address = out is not None and out.pointer == inputs[0].pointer
-    if out is not None:
-        key += (out.key, same_address)
+    key: tuple[Any, ...] = operation, options, signature(inputs, out)
+    if planning.get() is not plan_task:
+        key += (planning.get(),)
     prepared: Prepared | None = plan_cache.get(key)
     if prepared is None:
+        same_address = out is not None and out.pointer == inputs[0].pointer
         task = make_task(operation, options, inputs, out, same_address)
         prepared = Prepared(operation, task, inputs[0].kind)
         plan_cache.add(key, prepared)
@@ -164,17 +200,23 @@ def describe_inputs(operation: Operation, arrays: Sequence[Any]) -> list[Operand
     return inputs
 
 
-def execute(operation: Operation, options: Options, arrays: Sequence[Any], out: Any) -> Any:
+def execute(
+    operation: Operation,
+    options: Options,
+    arrays: Sequence[Any],
+    out: Any,
+    find: Callable[..., Prepared] = prepare,
+) -> Any:
     """Run any call, whatever its number of inputs and their kinds, bypassing the interceptor."""
     inputs = describe_inputs(operation, arrays)
     data, target = inputs[0], None
     if out is not None:
         target = Operand.of(out)
         target.kind.prepare_output(out)
-    prepared = _prepare(operation, options, inputs, target)
+    prepared = find(operation, options, inputs, target)
     device = prepared.device
     if target is not None and prepared.result_overlaps(inputs, target.pointer):
-        return execute(COPY, (), [execute(operation, options, arrays, None)], out)
+        return execute(COPY, (), [execute(operation, options, arrays, None, find)], out)
 
     stream = data.kind.stream(data.array, device)
     guests = inputs[1:] if target is None else [*inputs[1:], target]
@@ -205,10 +247,4 @@ def call(operation: Operation, options: Options, x: Any, out: Any = None, *other
     if prepared is None:
         return execute(operation, options, (x,), None)
     prepared.recently_used = True
-    result, result_pointer = prepared.new_result(array)
-    stream = kind.stream(array, prepared.device)
-    if prepared.new_scratch is None:
-        prepared.run(stream, pointer, result_pointer)
-    else:
-        prepared.launch(array, stream, pointer, result_pointer)
-    return result if kind.convert is None else kind.convert(result, x)
+    return prepared.into_new(x, array, pointer)

@@ -35,7 +35,7 @@ def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Explanat
         target = None if out is None else Operand.of(out)
         same_address = target is not None and target.pointer == inputs[0].pointer
         task = dispatch.make_task(operation, options, inputs, target, same_address)
-        chosen.append(dispatch.plan_task(operation, task))
+        chosen.append(dispatch.planning.get()(operation, task))
         if out is not None:
             return out
         return inputs[0].kind.allocator(task.result, task.device)(inputs[0].array)[0]

@@ -14,7 +14,7 @@ from ferrum_numba.core.layout import Layout
 
 
 class Problem(Protocol):
-    """A call whose arguments have been checked."""
+    """A checked call: a dataclass, of which only `shape` has the sizes of the batch axes."""
 
     @property
     def shape(self) -> tuple[int, ...]:
