@@ -12,6 +12,7 @@ from ferrum_numba.core.importing import claim_own_modules
 from ferrum_numba.core.plan_cache import plan_cache
 from ferrum_numba.core.registry import Backend, default_device, devices
 from ferrum_numba.tensor.creation import asarray, empty
+from ferrum_numba.tensor.offload import offload
 from ferrum_numba.tensor.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ __all__ = [
     "empty",
     "explain",
     "fft",
+    "offload",
     "plan_cache",
 ]
 

@@ -12,7 +12,7 @@ from ferrum_numba.core.device import Device, Storage
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.kinds import Allocator, Kind
 from ferrum_numba.core.layout import WIDEST_ACCESS, Layout, alignment_of, numpy_view
-from ferrum_numba.tensor import dlpack
+from ferrum_numba.tensor import dlpack, staging
 
 _LEGACY_DEFAULT_STREAM = 1  # how the array protocols spell stream 0
 
@@ -81,9 +81,8 @@ class Tensor:
             self._storage.settle(self.device.stream_handle())
             return dispatch.execute(dispatch.COPY, (), [self], None).numpy()
         host = np.empty(self.shape, self.dtype)
-        if host.size:
-            self._storage.settle(self.device.stream_handle())
-            self.device.copy_bytes(host.ctypes.data, self._pointer, host.nbytes)
+        self._storage.settle(self.device.stream_handle())
+        staging.download(self._pointer, host, self.device)
         return host
 
     def __repr__(self) -> str:
@@ -151,9 +150,7 @@ def allocate(layout: Layout, device: Device) -> Tensor:
 def from_host(array: np.ndarray[Any, Any], device: Device) -> Tensor:
     """A copy of a NumPy array of native byte order."""
     tensor = allocate(Layout.contiguous(array.shape, array.dtype), device)
-    if array.size:
-        dense = np.ascontiguousarray(array)
-        device.copy_bytes(tensor._pointer, dense.ctypes.data, dense.nbytes)
+    staging.upload(array, tensor._pointer, device)
     return tensor
 
 
