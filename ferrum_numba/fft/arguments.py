@@ -9,6 +9,7 @@ from typing import Any
 
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.fft.problem import TRANSFORM
+from ferrum_numba.fft.workers import default_workers
 
 Integers = int | Iterable[int] | None
 
@@ -37,7 +38,7 @@ def along_axis(
     if plan is not None:
         _refuse_plan(plan)
     sizes = None if n is None else (index(n),)
-    workers = None if workers is None else index(workers)
+    workers = default_workers.get() if workers is None else index(workers)
     return call(TRANSFORM, (family, inverse, sizes, (index(axis),), norm, workers, *rest), x, out)
 
 
@@ -49,6 +50,6 @@ def over_axes(
         _refuse_plan(plan)
     given = integers(s, "shape")
     sizes = None if given is None else tuple(None if size == -1 else size for size in given)
-    workers = None if workers is None else index(workers)
+    workers = default_workers.get() if workers is None else index(workers)
     options = (family, inverse, sizes, integers(axes, "axes"), norm, workers, *rest)
     return call(TRANSFORM, options, x, out)

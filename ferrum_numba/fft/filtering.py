@@ -8,6 +8,7 @@ from typing import Any
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.fft.arguments import Integers, integers
 from ferrum_numba.fft.problem import FILTER
+from ferrum_numba.fft.workers import default_workers
 
 
 def spectral_filter(
@@ -27,5 +28,9 @@ def spectral_filter(
     >>> spectral_filter(np.array([1.0, 3.0]), np.array([1.0, 0.0]), real=True)
     array([2., 2.])
     """
-    options = integers(axes, "axes"), bool(real), None if workers is None else index(workers)
+    options = (
+        integers(axes, "axes"),
+        bool(real),
+        default_workers.get() if workers is None else index(workers),
+    )
     return call(FILTER, options, x, out, response)

@@ -5,7 +5,9 @@ from __future__ import annotations
 from ferrum_numba.core import registry
 from ferrum_numba.core.dispatch import COPY
 from ferrum_numba.core.plans import Plan, Task
+from ferrum_numba.fft.helpers import SHIFT
 from ferrum_numba.fft.problem import FILTER, TRANSFORM, FftProblem
+from ferrum_numba.tensor import copy
 
 
 def _plan(task: Task[FftProblem]) -> Plan:
@@ -23,3 +25,4 @@ def _plan(task: Task[FftProblem]) -> Plan:
 def register() -> None:
     for operation in (TRANSFORM, FILTER):
         registry.implement(operation, cpu=_plan, cuda=_plan)
+    registry.implement(SHIFT, cpu=copy.plan_on_cpu, cuda=copy.plan_on_gpu)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -16,6 +15,7 @@ from ferrum_numba.core.plans import Operation
 from ferrum_numba.fft import recipes
 from ferrum_numba.fft.line import Extras, LineFunction
 from ferrum_numba.fft.recipes import ComplexTransform, RealBackward, RealForward, Recipe
+from ferrum_numba.fft.workers import worker_cap
 
 Sizes = tuple[int | None, ...] | None
 Axes = tuple[int, ...] | None
@@ -95,17 +95,6 @@ def _lengths(x: Layout, sizes: Sizes, axes: Axes, half_spectrum: bool) -> dict[i
     return lengths
 
 
-def _worker_cap(workers: int | None) -> int | None:
-    cores = os.cpu_count() or 1
-    if workers == 0:
-        raise ValueError("workers must not be zero; use a positive count, or -1 for every core")
-    if workers is not None and workers < -cores:
-        raise ValueError(
-            f"workers value out of range; got {workers}, must not be less than {-cores}"
-        )
-    return workers + 1 + cores if workers is not None and workers < 0 else workers
-
-
 def _step(axis: int, n: int, recipe: Recipe, inverse: bool, norm: str | None, period: int) -> Step:
     divided = inverse != (norm == "forward")
     scale = 1 / math.sqrt(period) if norm == "ortho" else 1 / period if divided else 1.0
@@ -163,7 +152,7 @@ def _problem(x: Layout, steps: Sequence[Step], real: bool, workers: int | None) 
     dtype = precision if real else complex_dtype(precision)
     batch_axes = tuple(sorted(set(range(x.ndim)) - {step.axis for step in steps}))
     return FftProblem(
-        tuple(shape), dtype, batch_axes, tuple(marked), precision, _worker_cap(workers)
+        tuple(shape), dtype, batch_axes, tuple(marked), precision, worker_cap(workers)
     )
 
 
