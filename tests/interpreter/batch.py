@@ -48,7 +48,7 @@ class Batch:
         self.barriers = Barriers(self)
         self.global_memory = global_memory
         self.shared_memory = SharedMemory(self, program)
-        self.local_memory = LocalMemory(self, program.local_bytes)
+        self.local_memory = LocalMemory(self.size, program.local_bytes)
 
     @property
     def mask(self):
@@ -69,11 +69,12 @@ class Batch:
         return spread
 
     def name(self, lane):
-        return f"thread {self.thread[lane]} of block {self.first_block + self.block[lane]}"
+        block, thread = divmod(int(lane), self.grid.warps * WARP)
+        return f"thread {thread} of block {self.first_block + block}"
 
     def retire(self, lanes):
         self.alive = self.alive & ~lanes
-        self.shared_memory.note_exits()
+        self.shared_memory.note_exits(self)
 
     def special_register(self, name):
         grid, block, lane = self.grid, self.first_block + self.block, self.thread % WARP

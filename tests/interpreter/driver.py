@@ -1,12 +1,16 @@
-"""The stand-in for `ferrum_numba.backends.cuda.driver.Driver`. Work is done as it is queued."""
+"""The stand-in for `ferrum_numba.backends.cuda.driver.Driver`.
+
+Work on the default stream runs as it is queued, so that a fault is raised by the call that caused
+it. Work on other streams runs only when something waits for it.
+"""
 
 import ctypes
-import functools
 import itertools
 import threading
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +21,7 @@ from tests.interpreter.faults import DriverMisuse, Fault
 from tests.interpreter.heap import Heap
 from tests.interpreter.parser import parse
 from tests.interpreter.program import Program
+from tests.interpreter.queues import Engine, Mark, Queue
 from tests.interpreter.scheduler import run_grid
 from tests.interpreter.spaces import GlobalMemory
 from tests.interpreter.traffic import Traffic
@@ -30,6 +35,13 @@ class _Object:
     kind: str
     device: int
     value: Any = None
+
+
+@dataclass
+class _Event:
+    timing: bool
+    mark: Mark | None = None
+    seconds: float | None = None
 
 
 class _Entered(threading.local):
@@ -50,6 +62,17 @@ class InterpretedDriver:
         self._handles = itertools.count(0x1000, 16)
         self._entered = _Entered()
         self._reports = None
+        self._engine, self._default_queues = Engine(), [Queue() for _ in cards]
+        self._eager = self._default_queues
+
+    @contextmanager
+    def busy(self):
+        """Work on the default streams waits too, as it would behind a slow kernel."""
+        self._eager = []
+        try:
+            yield
+        finally:
+            self._eager = self._default_queues
 
     @contextmanager
     def profile(self):
@@ -72,15 +95,36 @@ class InterpretedDriver:
 
     def _get(self, kind, handle, any_device=False):
         device = self._device
-        if kind == "stream" and handle in _DEFAULT_STREAMS:
-            return None
         found = self.objects.get(handle)
         _require(found and found.kind == kind, f"{handle:#x} is not a live {kind}")
         _require(
             any_device or found.device == device,
             f"a {kind} of cuda:{found.device} is used while cuda:{device} is entered",
         )
-        return found
+        return found.value
+
+    def _queue(self, stream):
+        if stream in _DEFAULT_STREAMS:
+            return self._default_queues[self._device]
+        return self._get("stream", stream)
+
+    def _enqueue(self, stream, work):
+        queue = self._queue(stream)
+        self._engine.add(queue, work)
+        if queue in self._eager:
+            self._engine.reach(queue.mark())
+
+    def _after_everything(self, work):
+        """Wait for all the device's streams, the newest first, and then do `work`."""
+        queues = [
+            each.value
+            for each in reversed(self.objects.copy().values())
+            if each.kind == "stream" and each.device == self._device
+        ]
+        last = Queue()
+        for item in (*[queue.mark() for queue in (*queues, self._queue(0))], work):
+            self._engine.add(last, item)
+        self._engine.reach(last.mark())
 
     def _destroy(self, kind, handle):
         self._get(kind, handle)
@@ -112,7 +156,7 @@ class InterpretedDriver:
         self._entered.stack.pop()
 
     def synchronize(self):
-        self._get("stream", 0)
+        self._after_everything(lambda: None)
 
     def load(self, image, entry, shared_bytes):
         card, kernel = self.cards[self._device], parse(image.decode(), entry)
@@ -132,11 +176,10 @@ class InterpretedDriver:
 
     def launcher(self, function, blocks, threads, shared_bytes, cluster):
         grid = Grid(blocks, threads, shared_bytes, cluster)
-        return functools.partial(self._launch, function, grid)
+        return partial(self._launch, function, grid)
 
     def _launch(self, function, grid, stream, packed):
-        entry, program, shared_limit = self._get("module", function).value
-        self._get("stream", stream)
+        entry, program, shared_limit = self._get("module", function)
         card = self.cards[self._device]
         for allowed, complaint in (
             (0 < grid.blocks < 2**31, "blocks are out of range"),
@@ -150,11 +193,16 @@ class InterpretedDriver:
         traffic = None
         if self._reports is not None:
             self._reports.append(traffic := Traffic(entry))
-        memory = GlobalMemory(self.heap.snapshot(), self._device)
-        try:
-            run_grid(program, grid, np.frombuffer(packed, np.uint8), memory, traffic)
-        except Fault as fault:
-            raise type(fault)(f"{entry} on {card.name}: {fault}") from None
+        arguments, device = np.frombuffer(packed, np.uint8), self._device
+
+        def work():
+            memory = GlobalMemory(self.heap.snapshot(), device, program.global_cell_bytes)
+            try:
+                run_grid(program, grid, arguments, memory, traffic)
+            except Fault as fault:
+                raise type(fault)(f"{entry} on {card.name}: {fault}") from None
+
+        self._enqueue(stream, work)
 
     def create_pool(self, index, kept_bytes):
         _require(index == self._device, f"a pool for cuda:{index} is made on another device")
@@ -162,35 +210,39 @@ class InterpretedDriver:
 
     def allocate(self, pool, nbytes, stream):
         self._get("pool", pool)
-        self._get("stream", stream)
+        self._queue(stream)
         return self._allocate(nbytes).start
 
     def free(self, pointer, stream):
-        self._get("stream", stream)
-        self.heap.free(pointer, self._device)
+        self._enqueue(stream, partial(self.heap.free, pointer, self._device))
 
     def upload_table(self, host_pointer, nbytes):
-        pointer = self._allocate(nbytes).start
-        self.copy(pointer, host_pointer, nbytes, 0)
-        return pointer
+        table = self._allocate(nbytes)
+        table.is_table = True
+        self._move(table.start, host_pointer, nbytes)
+        return table.start
 
     def free_table(self, pointer):
-        self.free(pointer, 0)
+        self._after_everything(partial(self.heap.free, pointer, self._device))
 
     def allocate_pinned(self, nbytes):
-        self._get("stream", 0)
+        self._queue(0)
         return self.heap.allocate(nbytes, None).start
 
     def free_pinned(self, pointer):
-        self.heap.free(pointer, None)
+        self._after_everything(partial(self.heap.free, pointer, None))
 
-    def copy(self, target, source, nbytes, stream):
-        self._get("stream", stream)
+    def _move(self, target, source, nbytes):
         addresses = self.heap.snapshot()
         for pointer in (target, source):
             if nbytes and addresses.holds(pointer):
                 addresses.find(pointer, nbytes)
         ctypes.memmove(target, source, nbytes)
+
+    def copy(self, target, source, nbytes, stream):
+        self._enqueue(stream, partial(self._move, target, source, nbytes))
+        if not all(map(self.heap.snapshot().holds, (target, source))):  # pageable memory
+            self.synchronize_stream(stream)
 
     def device_of(self, pointer):
         addresses = self.heap.snapshot()
@@ -199,40 +251,48 @@ class InterpretedDriver:
         return addresses.find(pointer, 0).device or 0
 
     def create_stream(self):
-        return self._create("stream")
+        return self._create("stream", Queue())
 
     def destroy_stream(self, stream):
-        self._destroy("stream", stream)
+        self._engine.reach(self._destroy("stream", stream).mark())
 
     def synchronize_stream(self, stream):
-        self._get("stream", stream)
+        self._engine.reach(self._queue(stream).mark())
 
     def is_capturing(self, stream):
         return False
 
     def wait_event(self, stream, event):
-        self._get("stream", stream)
-        self._get("event", event, any_device=True)
+        if mark := self._get("event", event, any_device=True).mark:
+            self._enqueue(stream, mark)
 
     def create_event(self, timing):
-        return self._create("event", {"timing": timing, "seconds": None})
+        return self._create("event", _Event(timing))
 
     def destroy_event(self, event):
         self._destroy("event", event)
 
     def record_event(self, event, stream):
-        self._get("stream", stream)
-        self._get("event", event).value["seconds"] = time.perf_counter()
+        state = self._get("event", event)
+        self._enqueue(stream, lambda: setattr(state, "seconds", time.perf_counter()))
+        state.mark = self._queue(stream).mark()
 
     def synchronize_event(self, event):
-        self._get("event", event)
+        if mark := self._get("event", event).mark:
+            self._engine.reach(mark)
 
     def event_is_done(self, event):
-        self._get("event", event)
-        return True
+        """Each no runs one more item, so that a loop that polls comes to an end."""
+        mark = self._get("event", event).mark
+        if mark is None or mark.reached:
+            return True
+        self._engine.reach(Mark(mark.queue, mark.queue.finished + 1))
+        return False
 
     def elapsed_ms(self, start, end):
-        marks = [self._get("event", event).value for event in (start, end)]
-        if not all(mark["timing"] and mark["seconds"] for mark in marks):
+        first, last = (self._get("event", event) for event in (start, end))
+        if not all(each.timing and each.mark for each in (first, last)):
             raise DeviceError("CUDA_ERROR_INVALID_HANDLE: invalid resource handle")
-        return 1e3 * (marks[1]["seconds"] - marks[0]["seconds"])
+        self.synchronize_event(start)
+        self.synchronize_event(end)
+        return 1e3 * (last.seconds - first.seconds)

@@ -22,7 +22,7 @@ class Allocation:
         skip = -padded.ctypes.data % _ALIGNMENT + _ALIGNMENT
         self.data = padded[skip : skip + nbytes + -nbytes % 16]
         self.start, self.nbytes, self.device = self.data.ctypes.data, nbytes, device
-        self.freed = False
+        self.freed = self.is_table = False
         if nbytes <= _MAX_POISONED_BYTES:
             self.data.fill(POISON)
 

@@ -1,7 +1,8 @@
 """Which accesses barriers have put in order, and races between the others.
 
 Each warp has a vector clock: for every warp of its cluster, the time up to which that warp's
-accesses come before its own next one. An access is remembered as a stamp: time, atomic bit, lane.
+accesses come before its own next one. Nothing orders two clusters. An access is remembered as a
+stamp: its time, an atomic bit, and its thread's number in the grid. 0 stands for no access.
 """
 
 import numpy as np
@@ -9,23 +10,27 @@ import numpy as np
 from tests.interpreter.faults import Race, UnwrittenRead
 
 WARP = 32
-_ATOMIC = 1 << 20
-_LANE = _ATOMIC - 1
-_TIME_SHIFT = 21
+_ATOMIC = 1 << 36
+_THREAD = _ATOMIC - 1
+_TIME_SHIFT = 37
 
 
 class Ordering:
     def __init__(self, batch):
         self.peers = batch.grid.warps * batch.grid.cluster
+        self.first_thread = batch.first_block * batch.grid.warps * WARP
         warps = batch.size // WARP
         self.known = np.zeros((warps, self.peers), np.int64)
         self.own_column = np.arange(warps) % self.peers
         self.time = 1
-        self.settled = 1  # stamps below this come before everything that is still to run
+        self.settled = 1  # within a cluster, stamps below this come before all that is still to run
 
     def stamp(self, lanes, atomic):
         self.time += 1
-        return lanes + (self.time << _TIME_SHIFT | atomic * _ATOMIC)
+        return lanes + (self.first_thread + (self.time << _TIME_SHIFT | atomic * _ATOMIC))
+
+    def lanes_of(self, stamps):
+        return (stamps & _THREAD) - self.first_thread
 
     def release(self, warps):
         """The clocks that these warps hand to a barrier."""
@@ -38,58 +43,58 @@ class Ordering:
         self.settled = max(self.settled, (int(self.known.min()) + 1) << _TIME_SHIFT)
 
     def unordered(self, stamps, lanes):
-        earlier = stamps & _LANE
-        seen = self.known[lanes >> 5, self.own_column[earlier >> 5]]
+        earlier, warps = self.lanes_of(stamps), lanes >> 5
+        column = (earlier >> 5) - (warps - self.own_column[warps])
+        same_cluster = (column >= 0) & (column < self.peers)
+        seen = self.known[warps, column * same_cluster] * same_cluster
         return (stamps >> _TIME_SHIFT > seen) & (earlier != lanes)
 
 
 class History:
     """For each cell of memory, its last write and its lowest and highest unordered readers."""
 
-    def __init__(self, batch, cells):
-        self.ordering, self.name = batch.ordering, batch.name
-        self.writes = np.zeros(cells, np.int64)
-        self.lowest_reads, self.highest_reads = np.zeros((2, cells), np.int64)
+    def __init__(self, space, nbytes, cell_bytes):
+        self.space, self.cell_bytes = space, cell_bytes
+        self.writes, *self.reads = np.zeros((3, -(-nbytes // cell_bytes)), np.int64)
 
-    def _check(self, stamps, lanes, verb, earlier_verb, atomic=False):
-        if stamps.max() < self.ordering.settled:
+    def record(self, batch, offsets, lanes, nbytes, action):
+        for part in range(nbytes // self.cell_bytes):
+            cells = offsets // self.cell_bytes + part
+            writes = self.writes[cells]
+            if self.space == "shared" and action != "store" and not writes.all():
+                reader = batch.name(lanes[writes.argmin()])
+                raise UnwrittenRead(f"{reader} reads shared memory that nothing has written")
+            self._check(batch, writes, lanes, action, "wrote")
+            stamps = batch.ordering.stamp(lanes, action == "atomic")
+            if action == "load":
+                self._add_readers(batch.ordering, cells, lanes, stamps)
+                continue
+            for reads in self.reads:
+                self._check(batch, reads[cells], lanes, action, "read")
+            self.writes[cells] = stamps
+
+    def _may_race(self, ordering, stamps):
+        return stamps.max() >= (ordering.settled if self.space == "shared" else 1)
+
+    def _check(self, batch, stamps, lanes, action, earlier_verb):
+        if not self._may_race(batch.ordering, stamps):
             return
-        racing = self.ordering.unordered(stamps, lanes)
-        if atomic:
+        racing = batch.ordering.unordered(stamps, lanes)
+        if action == "atomic":
             racing &= stamps & _ATOMIC == 0
         if racing.any():
-            at = racing.argmax()
+            at, verb = racing.argmax(), "reads" if action == "load" else "writes"
+            other = batch.name(batch.ordering.lanes_of(stamps[at]))
             raise Race(
-                f"{self.name(lanes[at])} {verb} shared memory that "
-                f"{self.name(stamps[at] & _LANE)} {earlier_verb}, with no barrier between"
+                f"{batch.name(lanes[at])} {verb} {self.space} memory that {other} {earlier_verb}, "
+                "with no barrier between"
             )
 
-    def _check_written(self, cells, lanes, atomic):
-        writes = self.writes[cells]
-        if not writes.all():
-            lane = lanes[writes.argmin()]
-            raise UnwrittenRead(f"{self.name(lane)} reads shared memory that nothing has written")
-        self._check(writes, lanes, "reads", "wrote", atomic)
-
-    def read(self, cells, lanes):
-        self._check_written(cells, lanes, atomic=False)
-        stamps = self.ordering.stamp(lanes, atomic=False)
+    def _add_readers(self, ordering, cells, lanes, stamps):
         # Lanes ascend, and of several assignments to one cell NumPy keeps the last.
-        for reads, further, step in (
-            (self.lowest_reads, np.less, -1),
-            (self.highest_reads, np.greater, 1),
-        ):
+        for reads, further, step in zip(self.reads, (np.less, np.greater), (-1, 1), strict=True):
             earlier, kept = reads[cells], stamps
-            if earlier.max() >= self.ordering.settled:
-                stays = self.ordering.unordered(earlier, lanes) & further(earlier & _LANE, lanes)
-                kept = np.where(stays, earlier, stamps)
+            if self._may_race(ordering, earlier):
+                outer = further(ordering.lanes_of(earlier), lanes)
+                kept = np.where(outer & ordering.unordered(earlier, lanes), earlier, stamps)
             reads[cells[::step].copy()] = kept[::step].copy()
-
-    def write(self, cells, lanes, atomic=False):
-        if atomic:
-            self._check_written(cells, lanes, atomic)
-        else:
-            self._check(self.writes[cells], lanes, "writes", "wrote")
-        self._check(self.lowest_reads[cells], lanes, "writes", "read")
-        self._check(self.highest_reads[cells], lanes, "writes", "read")
-        self.writes[cells] = self.ordering.stamp(lanes, atomic)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tests.interpreter.faults import UnknownInstruction
 from tests.interpreter.instructions import DECODERS
-from tests.interpreter.instructions.accesses import shared_access_bytes
+from tests.interpreter.instructions.accesses import narrowest_access
 from tests.interpreter.operands import PREDICATE, TYPES, Form, literal, reader
 from tests.interpreter.parser import Label, Register
 from tests.interpreter.steps import Step
@@ -76,7 +76,6 @@ class Program:
         self.dynamic_shared = end + -end % 128
         for variable in variables("shared"):
             variable.address = variable.address if variable.size else self.dynamic_shared
-        self.shared_cell_bytes = min(shared_access_bytes(kernel.instructions), default=16)
         self.tables = [self._upload(each, allocate) for each in variables("global", "const")]
 
         decoded = [_decode(instruction, kernel.target) for instruction in kernel.instructions]
@@ -84,11 +83,15 @@ class Program:
             steps[-1].last_uses = tuple(registers)
         self.steps = [step for steps in decoded for step in steps]
         self.first_step = [0, *accumulate(map(len, decoded))]
+        self.shared_cell_bytes = narrowest_access(kernel.instructions, "shared", "cluster")
+        self.global_cell_bytes = narrowest_access(kernel.instructions, "global")
+        if any(step.polls for step in self.steps):  # its threads may be ordered by their own flags
+            self.global_cell_bytes = None
 
     @staticmethod
     def _upload(variable, allocate):
         allocation, dtype = allocate(variable.size), TYPES[variable.element]
-        variable.address = allocation.start
+        variable.address, allocation.is_table = allocation.start, bool(variable.initial)
         if dtype.itemsize == 1:
             values = [np.array([int(text, 0) & 0xFF for text in variable.initial], np.uint8)]
         else:

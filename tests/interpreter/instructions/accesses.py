@@ -45,40 +45,38 @@ def _shape(form):
     return _SPACES.get(form.take(*_SPACES)), form.types[0], count
 
 
-def shared_access_bytes(instructions):
-    """The size of each access that may be to shared memory."""
-    for instruction in instructions:
-        if (
-            instruction.opcode in ("ld", "st", "atom", "red")
-            and (form := Form(instruction, 0)).types
-        ):
-            space, dtype, count = _shape(form)
-            if space not in ("global", "local"):
-                yield dtype.itemsize * count
+def narrowest_access(instructions, *spaces):
+    """The size of the smallest access that may be to one of these spaces."""
+    accesses = (each for each in instructions if each.opcode in ("ld", "st", "atom", "red"))
+    shapes = (_shape(Form(each, 0)) for each in accesses)
+    return min(
+        (dtype.itemsize * count for space, dtype, count in shapes if space in (*spaces, None)),
+        default=16,
+    )
+
+
+def _locate_generic(batch, addresses, lanes, nbytes, action):
+    within = {
+        space: (addresses >= _WINDOWS[space]) & (addresses < _WINDOWS[space] + WINDOW_BYTES)
+        for space in ("cluster", "local")
+    }
+    within["global"] = ~within["cluster"] & ~within["local"]
+    for space, inside in within.items():
+        if len(positions := np.flatnonzero(inside)):
+            relative = addresses[positions] - _WINDOWS[space]
+            for *place, chosen in _locate(batch, space, relative, lanes[positions], nbytes, action):
+                yield *place, positions[chosen]
 
 
 def _locate(batch, space, addresses, lanes, nbytes, action):
     if space is None:
-        for name in ("cluster", "local", "global"):
-            window = _WINDOWS[name]
-            size = WINDOW_BYTES if window else SHARED_WINDOW
-            inside = np.flatnonzero((addresses >= window) & (addresses < window + size))
-            if len(inside):
-                within = addresses[inside] - window
-                for *place, chosen in _locate(batch, name, within, lanes[inside], nbytes, action):
-                    yield *place, inside[chosen]
-                addresses = addresses.copy()
-                addresses[inside] = -1 - WINDOW_BYTES
-        if (stray := addresses != -1 - WINDOW_BYTES).any():
-            batch.global_memory.address_map.find(int(addresses[stray][0]), nbytes)
-        return
+        return _locate_generic(batch, addresses, lanes, nbytes, action)
     if batch.traffic and space != "local":
         count = batch.traffic.count_global if space == "global" else batch.traffic.count_shared
         count(addresses, lanes, nbytes, action)
     if space == "cluster":
-        yield from batch.shared_memory.locate_in_cluster(addresses, lanes, nbytes, action)
-    else:
-        yield from getattr(batch, f"{space}_memory").locate(addresses, lanes, nbytes, action)
+        return batch.shared_memory.locate_in_cluster(batch, addresses, lanes, nbytes, action)
+    return getattr(batch, f"{space}_memory").locate(batch, addresses, lanes, nbytes, action)
 
 
 def _locator(form, address, space, nbytes, action):
@@ -147,9 +145,8 @@ def _store(form):
         batch.stores += space != "local"
         for cells, indices, chosen in locate(batch):
             cells[indices] = stored[chosen]
-            in_shared = cells.base is batch.shared_memory.data
-            if in_shared and cells.take(indices).tobytes() != stored[chosen].tobytes():
-                raise Race("two threads write different values to the same shared memory at once")
+            if cells.take(indices).tobytes() != stored[chosen].tobytes():
+                raise Race("two threads write different values to the same place at once")
 
     return run
 
