@@ -18,12 +18,12 @@ import numpy as np
 from ferrum_numba.core.errors import DeviceError
 from tests.interpreter.batch import Grid
 from tests.interpreter.faults import DriverMisuse, Fault
+from tests.interpreter.global_memory import GlobalMemory
 from tests.interpreter.heap import Heap
 from tests.interpreter.parser import parse
 from tests.interpreter.program import Program
 from tests.interpreter.queues import Engine, Mark, Queue
 from tests.interpreter.scheduler import run_grid
-from tests.interpreter.spaces import GlobalMemory
 from tests.interpreter.traffic import Traffic
 
 _DEFAULT_STREAMS = (0, 1, 2)  # null, legacy, per thread

@@ -53,8 +53,10 @@ class Ordering:
 class History:
     """For each cell of memory, its last write and its lowest and highest unordered readers."""
 
-    def __init__(self, space, nbytes, cell_bytes):
-        self.space, self.cell_bytes = space, cell_bytes
+    space = "shared"
+
+    def __init__(self, nbytes, cell_bytes):
+        self.cell_bytes = cell_bytes
         self.writes, *self.reads = np.zeros((3, -(-nbytes // cell_bytes)), np.int64)
 
     def record(self, batch, offsets, lanes, nbytes, action):
@@ -64,37 +66,43 @@ class History:
             if self.space == "shared" and action != "store" and not writes.all():
                 reader = batch.name(lanes[writes.argmin()])
                 raise UnwrittenRead(f"{reader} reads shared memory that nothing has written")
-            self._check(batch, writes, lanes, action, "wrote")
+            self._check(batch, cells, lanes, action, writes, "wrote")
             stamps = batch.ordering.stamp(lanes, action == "atomic")
             if action == "load":
                 self._add_readers(batch.ordering, cells, lanes, stamps)
                 continue
             for reads in self.reads:
-                self._check(batch, reads[cells], lanes, action, "read")
+                self._check(batch, cells, lanes, action, reads[cells], "read")
             self.writes[cells] = stamps
 
-    def _may_race(self, ordering, stamps):
-        return stamps.max() >= (ordering.settled if self.space == "shared" else 1)
+    def may_race(self, ordering, stamps):
+        return stamps.max() >= ordering.settled
 
-    def _check(self, batch, stamps, lanes, action, earlier_verb):
-        if not self._may_race(batch.ordering, stamps):
+    def read_races(self, batch, cells, readers, complaint):
+        raise Race(complaint)
+
+    def _check(self, batch, cells, lanes, action, stamps, earlier_verb):
+        if not self.may_race(batch.ordering, stamps):
             return
         racing = batch.ordering.unordered(stamps, lanes)
         if action == "atomic":
             racing &= stamps & _ATOMIC == 0
-        if racing.any():
-            at, verb = racing.argmax(), "reads" if action == "load" else "writes"
-            other = batch.name(batch.ordering.lanes_of(stamps[at]))
-            raise Race(
-                f"{batch.name(lanes[at])} {verb} {self.space} memory that {other} {earlier_verb}, "
-                "with no barrier between"
-            )
+        if not racing.any():
+            return
+        lanes, others = lanes[racing], batch.ordering.lanes_of(stamps[racing])
+        complaint = (
+            f"{batch.name(lanes[0])} {'reads' if action == 'load' else 'writes'} {self.space} "
+            f"memory that {batch.name(others[0])} {earlier_verb}, with no barrier between"
+        )
+        if action != "load" and earlier_verb == "wrote":
+            raise Race(complaint)
+        self.read_races(batch, cells[racing], lanes if action == "load" else others, complaint)
 
     def _add_readers(self, ordering, cells, lanes, stamps):
         # Lanes ascend, and of several assignments to one cell NumPy keeps the last.
         for reads, further, step in zip(self.reads, (np.less, np.greater), (-1, 1), strict=True):
             earlier, kept = reads[cells], stamps
-            if self._may_race(ordering, earlier):
+            if self.may_race(ordering, earlier):
                 outer = further(ordering.lanes_of(earlier), lanes)
                 kept = np.where(outer & ordering.unordered(earlier, lanes), earlier, stamps)
             reads[cells[::step].copy()] = kept[::step].copy()

@@ -91,9 +91,15 @@ def run_grid(program, grid, arguments, global_memory, traffic):
     by_lanes = _BATCH_LANES // (grid.warps * WARP)
     by_memory = _BATCH_SHARED_BYTES // (program.dynamic_shared + grid.shared_bytes)
     together = max(min(by_lanes, by_memory) // grid.cluster, 1) * grid.cluster
-    with np.errstate(all="ignore"):
+
+    def launch(again=False):
         for first in range(0, grid.blocks, together):
             blocks = range(first, min(first + together, grid.blocks))
-            batch = Batch(program, grid, blocks, arguments, global_memory, traffic)
+            batch = Batch(
+                program, grid, blocks, arguments, global_memory, None if again else traffic
+            )
             _Scheduler(program, batch).run()
             vars(batch).clear()  # its parts point back at it, and are large
+
+    with np.errstate(all="ignore"):
+        global_memory.run(launch)

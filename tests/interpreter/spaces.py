@@ -1,4 +1,4 @@
-"""The state spaces.
+"""Shared and local memory.
 
 `locate` checks an access by some lanes and yields (bytes, offsets into them, which of the lanes).
 """
@@ -12,51 +12,10 @@ from tests.interpreter.ordering import WARP, History
 SHARED_WINDOW, LOCAL_WINDOW, WINDOW_BYTES = 0x7100 << 48, 0x7200 << 48, 1 << 32
 RANK_SHIFT = 24  # `mapa` puts rank + 1 here; 0 is the thread's own block
 _ALL = slice(None)
-_MAX_WATCHED_BYTES = 64 << 20  # a history is several times the size of what it watches
 
 
 def _round_up(nbytes):
     return nbytes + -nbytes % 16
-
-
-class GlobalMemory:
-    """One launch's view. Races are looked for unless `cell_bytes` is None."""
-
-    def __init__(self, address_map, device, cell_bytes):
-        self.address_map, self.device, self.cell_bytes = address_map, device, cell_bytes
-        self.histories = {}
-
-    def _by_allocation(self, addresses, nbytes):
-        chosen = _ALL
-        while True:
-            remaining = addresses[chosen]
-            allocation = self.address_map.find(int(remaining.min()), nbytes)
-            last = allocation.start + allocation.nbytes - nbytes
-            if remaining.max() <= last:
-                yield allocation, chosen
-                return
-            positions, inside = np.arange(len(addresses))[chosen], remaining <= last
-            yield allocation, positions[inside]
-            chosen = positions[~inside]
-
-    def locate(self, batch, addresses, lanes, nbytes, action):
-        for allocation, chosen in self._by_allocation(addresses, nbytes):
-            if allocation.device not in (self.device, None):
-                raise OutOfBounds(f"cuda:{self.device} touches memory of cuda:{allocation.device}")
-            if allocation.is_table and action != "load":
-                raise OutOfBounds(f"{batch.name(lanes[chosen][0])} writes to a plan's table")
-            offsets = addresses[chosen] - allocation.start
-            if (
-                self.cell_bytes
-                and not allocation.is_table
-                and allocation.nbytes <= _MAX_WATCHED_BYTES
-            ):
-                if allocation not in self.histories:
-                    self.histories[allocation] = History(
-                        "global", allocation.nbytes, self.cell_bytes
-                    )
-                self.histories[allocation].record(batch, offsets, lanes[chosen], nbytes, action)
-            yield allocation.data, offsets, chosen
 
 
 class LocalMemory:
@@ -77,7 +36,7 @@ class SharedMemory:
         self.ends = np.array([start + size for start, size in extents])
         self.pitch = _round_up(int(self.ends[-1]))
         self.data = np.full(batch.blocks * self.pitch, POISON, np.uint8)
-        self.history = History("shared", len(self.data), program.shared_cell_bytes)
+        self.history = History(len(self.data), program.shared_cell_bytes)
         self.visits = np.zeros((batch.blocks, batch.ordering.peers), np.int64)
         self.exited = np.zeros(batch.blocks, bool)
 

@@ -7,7 +7,7 @@ from numba import float32, int32
 import ferrum_numba as fn
 from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.jit.assembly import inline_ptx
-from ferrum_numba.jit.control import when
+from ferrum_numba.jit.control import minimum, when
 from ferrum_numba.jit.gpu import cuda
 from tests.interpreter import faults
 from tests.small_kernels import address_of, load, run
@@ -135,6 +135,16 @@ def test_update_in_place_without_a_barrier(gpu):
         x[i] = mirrored
 
     check(gpu, body, faults.Race, "writes global memory that .* read", RAMP[::-1])
+
+
+def test_a_racing_read_is_harmless_only_if_its_value_is_dropped(gpu):
+    def body(shared, planted, x):
+        (kept,) = ptx.load_global(planted, 0, np.int32)
+        lane = ptx.thread_index()
+        (value,) = ptx.load_global(x + 4 * minimum(lane, 62), 0, np.float32)
+        ptx.store_global(x + 4 * lane, 0, [value + 1], where=lane < 63 + kept)
+
+    check(gpu, body, faults.Race, "thread 62 .* thread 63", np.r_[1:64, 63], staged=True)
 
 
 @pytest.mark.parametrize("blocks", [2, 300], ids=["together", "one after the other"])
