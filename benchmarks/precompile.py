@@ -60,6 +60,14 @@ def _explain(row: Row) -> Explanation:
     return fn.explain(row.ours.bind(*blanks))
 
 
+def _kernels(explained: Explanation, device: str) -> dict[Any, Any]:
+    """What `_compile` takes for each distinct kernel."""
+    launches = [launch for plan in explained.plans for launch in plan.launches]
+    if device == "cuda":
+        return {(launch.kernel, launch.signature): launch for launch in launches}
+    return {call.kernel: call.kernel for stage in launches for call in stage.calls()}
+
+
 def precompile(rows: Sequence[Row], meanwhile: Callable[[], None]) -> dict[str, dict[str, Any]]:
     """For each row's name, its plan and the seconds that its kernels took to compile.
 
@@ -74,11 +82,7 @@ def precompile(rows: Sequence[Row], meanwhile: Callable[[], None]) -> dict[str, 
             with contextlib.suppress(Exception):
                 explained = _explain(row)
                 limits = fn.cuda.Device(0).limits if row.device == "cuda" else None
-                launches = {
-                    launch if limits is None else (launch.kernel, launch.signature): launch
-                    for plan in explained.plans
-                    for launch in plan.launches
-                }
+                launches = _kernels(explained, row.device)
                 for key in launches.keys() - jobs.keys():
                     jobs[key] = pool.submit(_compile, launches[key], limits)
                 needs[row.name] = set(launches)

@@ -20,7 +20,7 @@ from benchmarks.rows import Row
 from benchmarks.startup import Wait
 from benchmarks.verdicts import Record
 
-_WIDTHS = (24, 8, 4, 6, 8, 5, 11, 5, 8, 6)
+_WIDTHS = (25, 8, 4, 6, 8, 5, 11, 5, 8, 7)
 _SHORT_HEADINGS = ("time", "+-", "peer", "its time", "ratio", "target", "floor", "call", "compile")
 
 
@@ -63,12 +63,13 @@ def run(
     records: list[Record] = []
     header = describe_run(uses_gpu=any(row.device == "cuda" for row in rows))
     output.parent.mkdir(parents=True, exist_ok=True)
+    print(_line(["", *_SHORT_HEADINGS]))
     for row in tqdm(rows, "measuring", disable=None, leave=False):
         record = _record(row, peers, rounds) | facts.get(row.name, {})
         if not cold:
             record.pop("compile_seconds", None)
         if not records or records[-1]["group"] != record["group"]:
-            tqdm.write(_line([f"[{record['group']}]", *_SHORT_HEADINGS]))
+            tqdm.write(f"[{record['group']}]")
         records.append(record)
         _write(output, header | {"rows": records})
         tqdm.write(_line(verdicts.cells(record)))
