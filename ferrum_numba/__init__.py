@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ferrum_numba.core.errors import DeviceError, Unsupported
 from ferrum_numba.core.explain import explain
-from ferrum_numba.core.importing import claim_own_modules
+from ferrum_numba.core.importing import mend_imports
 from ferrum_numba.core.plan_cache import plan_cache
 from ferrum_numba.core.registry import Backend, default_device, devices
 from ferrum_numba.tensor.creation import asarray, empty
@@ -37,7 +37,7 @@ __all__ = [
 ]
 
 _NAMESPACES = ("cuda", "fft")
-claim_own_modules()
+mend_imports()
 
 
 def __getattr__(name: str) -> ModuleType:

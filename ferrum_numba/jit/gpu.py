@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, TypeVar
 from unittest import mock
 
-import numpy as np
 from numba import cuda
 from numba.core.compiler_lock import global_compiler_lock
 from numba.cuda.extending import intrinsic
@@ -17,11 +15,6 @@ from numba.cuda.extending import intrinsic
 from ferrum_numba.jit.unrolling import Unroller, numba_type
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-# numba-cuda 0.30 names np.row_stack, which NumPy 2.5 removed, when this module is imported.
-if not hasattr(np, "row_stack") and "numba.cuda.np.arrayobj" not in sys.modules:
-    with mock.patch.object(np, "row_stack", lambda arrays: np.vstack(arrays), create=True):
-        import numba.cuda.np.arrayobj  # noqa: F401
 
 _unroller = Unroller(intrinsic, "nvptx64-nvidia-cuda")
 unrolled, step = _unroller.unrolled, _unroller.step
