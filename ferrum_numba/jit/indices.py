@@ -86,6 +86,15 @@ class Index:
         factors = dict(self.terms)
         for atom, factor in other.terms:
             factors[atom] = factors.get(atom, 0) + factor
+        for atom, factor in factors.items():  # x // d * d + x % d is x
+            if factor and isinstance(atom, _Remainder):
+                divisor = atom.count
+                quotient = _Quotient(atom.dividend, divisor, atom.dividend.high // divisor + 1)
+                if factors.get(quotient) == factor * divisor:
+                    rest = tuple(
+                        term for term in factors.items() if term[0] not in (atom, quotient)
+                    )
+                    return Index(rest, self.offset + other.offset) + atom.dividend * factor
         return Index(tuple(term for term in factors.items() if term[1]), self.offset + other.offset)
 
     def __mul__(self, other: Any) -> Any:
@@ -129,9 +138,9 @@ class Index:
 
     def __lt__(self, other: Any) -> bool | Value:
         """A Python bool wherever the ranges decide."""
+        if isinstance(other, Value):
+            return self.varying.staged() < other - self.offset
         gap = self - other
-        if isinstance(gap, Value):
-            return gap < 0
         if gap.high < 0 or gap.low >= 0:
             return gap.high < 0
         return gap.varying.staged() < -gap.offset

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -17,16 +17,22 @@ def _unsigned(nbytes: int) -> DType:
 
 
 def load_parts(
-    address: Value, offset: int, dtype: DType, count: int, alignment: int, where: Condition
+    address: Value,
+    offset: int,
+    dtype: DType,
+    count: int,
+    alignment: int,
+    where: Condition,
+    load: Callable[..., list[Value]] = ptx.load_global,
 ) -> list[Value]:
     """`count` consecutive scalars, in the widest accesses that `alignment` allows."""
     size = dtype.itemsize
     if alignment >= size:
         together = min(count, alignment // size)
         starts = range(offset, offset + count * size, together * size)
-        return [x for at in starts for x in ptx.load_global(address, at, dtype, together, where)]
+        return [x for at in starts for x in load(address, at, dtype, together, where)]
     each = size // alignment
-    pieces = load_parts(address, offset, _unsigned(alignment), count * each, alignment, where)
+    pieces = load_parts(address, offset, _unsigned(alignment), count * each, alignment, where, load)
     shifted = [
         p.astype(_unsigned(size)) << 8 * alignment * (i % each) for i, p in enumerate(pieces)
     ]

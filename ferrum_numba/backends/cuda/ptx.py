@@ -117,6 +117,13 @@ def load_global(
     return _load("ld.global", address, offset, dtype, count, where)
 
 
+def load_with_cache_line(
+    address: Value, offset: int, dtype: DTypeLike, count: int = 1, where: Condition = True
+) -> list[Value]:
+    """`ld.global.L2::128B`: as `load_global`, and the rest of the 128 bytes comes into L2."""
+    return _load("ld.global.L2::128B", address, offset, dtype, count, where)
+
+
 def load_table(
     address: Value, offset: int, dtype: DTypeLike, count: int = 1, where: Condition = True
 ) -> list[Value]:

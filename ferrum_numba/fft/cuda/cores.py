@@ -162,7 +162,8 @@ class Rader(Stockham):
 
     def _permuted(self, slot: Slot) -> Slot:
         address = address_of(self.tables[3], slot.index, 2)
-        return slot.at(ptx.load_table(*address, np.uint16, 1, slot.valid)[0].astype(np.int32))
+        # Not load_table, which would let ptxas keep the input's order in registers for the output.
+        return slot.at(ptx.load_global(*address, np.uint16, 1, slot.valid)[0].astype(np.int32))
 
     def _zeroth(self, across: bool) -> Slot:
         """Element 0, in the thread that also holds element 0 of the convolution's spectrum."""

@@ -74,8 +74,14 @@ class GlobalLine:
         if pair and not self.access.contiguous:
             return Complex(*(self.load(2 * index + i, valid).real for i in (0, 1)))
         dtype, count = self.access.dtype, 2 if pair else self._parts
+        load = ptx.load_with_cache_line if self.access.by_columns else ptx.load_global
         stored = load_parts(
-            *self._locate(index, pair), memory.stored_as(dtype), count, self.access.alignment, valid
+            *self._locate(index, pair),
+            memory.stored_as(dtype),
+            count,
+            self.access.alignment,
+            valid,
+            load,
         )
         return Complex(*(memory.decode(part, dtype).astype(self.precision) for part in stored))
 
@@ -88,6 +94,29 @@ class GlobalLine:
         store_parts(
             *self._locate(index, pair), parts, self.access.alignment, both(valid, self.exists)
         )
+
+
+@dataclass(frozen=True, eq=False)
+class DenseLine:
+    """A line that starts `origin` elements into a gapless tile, which has `remaining` elements.
+
+    Threads that run on from line to line then need no address of their own for each.
+    """
+
+    tile: GlobalLine
+    origin: Index
+    remaining: Value
+
+    def _within(self, index: Any, valid: Condition, pair: bool) -> tuple[Any, Condition]:
+        position = index + (self.origin // 2 if pair else self.origin)
+        return position, both(valid, position * (1 + pair) < self.remaining)
+
+    def load(self, index: Any, valid: Condition, pair: bool = False) -> Complex:
+        return self.tile.load(*self._within(index, valid, pair), pair)
+
+    def store(self, index: Any, value: Complex, valid: Condition, pair: bool = False) -> None:
+        position, valid = self._within(index, valid, pair)
+        self.tile.store(position, value, valid, pair)
 
 
 @dataclass(frozen=True, eq=False)

@@ -36,6 +36,7 @@ class Edge(NamedTuple):
     element: int
     neighbours: int = 32
     pattern: Pattern = "plain"
+    dense: bool = False
 
 
 class Demand(NamedTuple):
@@ -179,6 +180,18 @@ def run_bytes(edge: Edge, order: Order, tile: Tile) -> int:
     return (WARP if order in ("flat", "spooled") else min(tile.width, WARP)) * edge.item
 
 
+def _registers(core: Core, width: int, word: int, transforms: int) -> int:
+    """What ptxas needs to avoid spilling. Rounds of one stage keep their twiddles between them."""
+    length, twiddled = math.prod(core.radices), core.radices[transforms == 1 :]
+    kept = max([radix for radix in twiddled if length // radix > width], default=0)
+    reals = 2 * _held(core, width) + max(min(max(core.radices), 24) // 2, 3 * kept // 2)
+    return (
+        reals * word // 4
+        + (24 if word == 4 else 32)
+        + {"stockham": 0, "bluestein": 8, "rader": 16}[core.method]
+    )
+
+
 def _count_work(demand: Demand, core: Core, tile: Tile, orders: tuple[Order, Order]) -> Work:
     length, width, word = math.prod(core.radices), tile.width, demand.word
     convolving = core.method != "stockham"
@@ -198,12 +211,14 @@ def _count_work(demand: Demand, core: Core, tile: Tile, orders: tuple[Order, Ord
         tables = demand.transforms * (held + 2 * share)
         arithmetic, accesses = arithmetic + 4 * tables, accesses + tables
     arithmetic += share * (2 + 17 * demand.twiddled + 5 * (demand.transforms - 1))
-    requests = 0.0
+    requests, addresses = 0.0, 0
     for edge, order in zip((demand.entry, demand.exit), orders, strict=True):
         regrouped = order != "direct" or edge.pattern == "paired"
         trades += regrouped
         accesses += share * (2 * regrouped + (4 if regrouped and core.method == "rader" else 0))
-        arithmetic += share * (8 * (order in ("flat", "spooled")) + 8 * (edge.pattern != "plain"))
+        flat = order in ("flat", "spooled")
+        arithmetic += share * (flat * (3 if edge.dense else 9) + 8 * (edge.pattern != "plain"))
+        addresses = max(addresses, flat * share * (1 if edge.dense else 2))
         if edge.item:
             run = run_bytes(edge, order, tile)
             requests += (
@@ -216,10 +231,7 @@ def _count_work(demand: Demand, core: Core, tile: Tile, orders: tuple[Order, Ord
         instructions=arithmetic * word / 4 + accesses + 2 * share + 40,
         wavefronts=warps * (accesses * word / 2 + requests),
         barriers=trades,
-        registers=held * word // 2
-        + (24 if word == 4 else 40)
-        + 6 * convolving
-        + max(core.radices) // 2,
+        registers=_registers(core, width, word, transforms) + addresses,
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ferrum_numba.backends.cuda.launch import Buffer, Launch
 from ferrum_numba.core.dtypes import DType
-from ferrum_numba.core.layout import Dimension, alignment_of
+from ferrum_numba.core.layout import Dimension, alignment_of, contiguous_strides
 from ferrum_numba.core.plans import Table
 from ferrum_numba.fft import recipes
 from ferrum_numba.fft.cuda.cores import core_tables, rounded
@@ -118,6 +118,10 @@ def _neighbours(p: Pass, end: End) -> int:
     return p.sizes[0] if dense else 512
 
 
+def _line_length(p: Pass, end: End, is_exit: bool) -> int:
+    return end.recipe.output_length(p.n) if is_exit else end.recipe.input_length(p.n)
+
+
 def _edge(p: Pass, end: End, is_exit: bool) -> Edge:
     recipe = end.recipe
     pattern: Pattern = "plain"
@@ -130,10 +134,16 @@ def _edge(p: Pass, end: End, is_exit: bool) -> Edge:
             across=is_exit or _neighbours(p, p.exit) > 0, item=0, element=0, pattern=pattern
         )
     element = end.view.dtype.itemsize
-    length = recipe.output_length(p.n) if is_exit else recipe.input_length(p.n)
+    length = _line_length(p, end, is_exit)
     item = max(1, round(element * length / recipe.size(p.n)))
     neighbours = _neighbours(p, end)
-    return Edge(neighbours > 0, item, element, neighbours, pattern)
+    gapless = contiguous_strides((*p.sizes[::-1], length), element)[::-1]
+    dense = (
+        p.column is None
+        and end.view.length == length
+        and (end.view.stride, *end.strides) == gapless
+    )
+    return Edge(neighbours > 0, item, element, neighbours, pattern, dense)
 
 
 def demand_of(p: Pass, sm_count: int, lines: int = 0) -> Demand:
@@ -163,10 +173,13 @@ def _access(p: Pass, end: End) -> Access | None:
     return Access(view.dtype, contiguous, alignment)
 
 
-def _side(p: Pass, end: End, edge: Edge, order: Order) -> Side:
-    return Side(
-        end.recipe, end.extras, _access(p, end), edge.across, order, end.twiddled, end.chirped
-    )
+def _side(p: Pass, end: End, edge: Edge, order: Order, is_exit: bool) -> Side:
+    access = _access(p, end)
+    if access and edge.dense and order in ("flat", "spooled"):
+        access = replace(access, pitch=_line_length(p, end, is_exit))
+    if access and edge.across and not is_exit:
+        access = replace(access, by_columns=True)
+    return Side(end.recipe, end.extras, access, edge.across, order, end.twiddled, end.chirped)
 
 
 def kernel_of(p: Pass, option: Option) -> LinesKernel:
@@ -175,8 +188,8 @@ def kernel_of(p: Pass, option: Option) -> LinesKernel:
         p.n if p.column is None else None,
         option.core,
         option.tile,
-        _side(p, p.entry, option.demand.entry, option.entry_order),
-        _side(p, p.exit, option.demand.exit, option.exit_order),
+        _side(p, p.entry, option.demand.entry, option.entry_order, is_exit=False),
+        _side(p, p.exit, option.demand.exit, option.exit_order, is_exit=True),
         _access(p, p.response),
         p.filtering,
         wide=p.lines > _NARROW_LINES or max(p.n, p.available // 8) > _NARROW_LENGTH,

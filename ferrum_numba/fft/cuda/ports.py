@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrum_numba.backends.cuda.addressing import strided_offsets
-from ferrum_numba.fft.cuda.memories import GlobalLine, Memory, look_up
+from ferrum_numba.fft.cuda.memories import DenseLine, GlobalLine, Memory, look_up
 from ferrum_numba.fft.cuda.slots import Slot
 from ferrum_numba.fft.cuda.specs import Access, Constants, LinesKernel, Turn, Walk
 from ferrum_numba.fft.cuda.twiddles import computed_root
@@ -103,21 +103,30 @@ class Arrays:
         )
         return slot.index * gap + start
 
-    def _global(self, access: Access | None, start: Value, walk: Walk, slot: Slot) -> GlobalLine:
+    def _global(self, which: str, access: Access | None, slot: Slot) -> Memory:
         assert access is not None
-        return GlobalLine(access, self.spec.precision, start, walk.step, self.place(slot).exists)
+        step, precision = getattr(self.constants, which).step, self.spec.precision
+        if not access.pitch:
+            place = self.place(slot)
+            return GlobalLine(access, precision, getattr(place, which), step, place.exists)
 
-    def source_of(self, slot: Slot) -> GlobalLine:
-        start = self.place(slot).source
-        return self._global(self.spec.entry.access, start, self.constants.source, slot)
+        def whole_tile() -> tuple[GlobalLine, Value]:
+            first = self.first_line.astype(np.int64)
+            start = getattr(self, which) + first * (access.pitch * access.dtype.itemsize)
+            lines = minimum(self.constants.lines - first, self.spec.tile.lines).astype(np.int32)
+            return GlobalLine(access, precision, start, step, True), lines * access.pitch
 
-    def target_of(self, slot: Slot) -> GlobalLine:
-        start = self.place(slot).target
-        return self._global(self.spec.exit.access, start, self.constants.target, slot)
+        tile, remaining = remember((self, which), whole_tile)
+        return DenseLine(tile, slot.line * access.pitch, remaining)
 
-    def response_of(self, slot: Slot) -> GlobalLine:
-        start = self.place(slot).response
-        return self._global(self.spec.response, start, self.constants.response, slot)
+    def source_of(self, slot: Slot) -> Memory:
+        return self._global("source", self.spec.entry.access, slot)
+
+    def target_of(self, slot: Slot) -> Memory:
+        return self._global("target", self.spec.exit.access, slot)
+
+    def response_of(self, slot: Slot) -> Memory:
+        return self._global("response", self.spec.response, slot)
 
     @property
     def n(self) -> Any:

@@ -48,11 +48,17 @@ class Tile:
 
 @dataclass(frozen=True)
 class Access:
-    """An array in global memory. `alignment` holds for every element, or pair of reals."""
+    """An array in global memory. `alignment` holds for every element, or pair of reals.
+
+    `pitch` is the length of a line if the lines follow each other without a gap and the kernel
+    makes use of that. `by_columns` says that neighbouring blocks share cache lines.
+    """
 
     dtype: DType
     contiguous: bool
     alignment: int
+    pitch: int = 0
+    by_columns: bool = False
 
 
 @dataclass(frozen=True)
