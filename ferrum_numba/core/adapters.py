@@ -109,7 +109,19 @@ class TorchKind(Kind):
             array = empty(shape, steps, dtype=dtype, device=place)
             return array, array.data_ptr()
 
-        return allocate
+        if device.type != "cuda":
+            return allocate
+        # What torch.compile's own code calls. It skips the dispatcher, a tenth of a small call.
+        empty_here = self._torch._C._dynamo.guards._empty_strided_cuda
+        current_device, index = self._torch._C._cuda_getDevice, device.index
+
+        def allocate_on_gpu(like: Any) -> tuple[Any, int]:
+            if current_device() != index:
+                return allocate(like)
+            array = empty_here(shape, steps, dtype)
+            return array, array.data_ptr()
+
+        return allocate_on_gpu
 
     def stream(self, array: Any, device: Device) -> int:
         # The public current_stream() builds an object, which takes longer than our launch.

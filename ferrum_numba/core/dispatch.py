@@ -238,13 +238,20 @@ def execute(
 def call(operation: Operation, options: Options, x: Any, out: Any = None, *others: Any) -> Any:
     """What every public function ends in. `options` must be hashable and of their final types."""
     intercept = interceptor.get()
-    if intercept is not None or out is not None or others:
+    if intercept is not None or others:
         return (intercept or execute)(operation, options, (x, *others), out)
     # `execute` for one input and a cached plan, which is most calls, with the least work.
     kind = KINDS.get(type(x)) or kind_of(x)
     array, pointer, key = kind.describe(x)
-    prepared = plan_cache.get((operation, options, key))
-    if prepared is None:
-        return execute(operation, options, (x,), None)
-    prepared.recently_used = True
-    return prepared.into_new(x, array, pointer)
+    if out is None:
+        prepared = plan_cache.get((operation, options, key))
+        if prepared is not None:
+            prepared.recently_used = True
+            return prepared.into_new(x, array, pointer)
+    elif type(out) is type(x):
+        target, address, out_key = kind.describe(out)
+        prepared = plan_cache.get((operation, options, (key, out_key, address == pointer)))
+        if prepared and target is out and prepared.try_into(array, pointer, out, address):
+            prepared.recently_used = True
+            return out
+    return execute(operation, options, (x,), out)

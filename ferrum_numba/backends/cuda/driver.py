@@ -7,6 +7,7 @@ acts on the device that has been entered.
 from __future__ import annotations
 
 import ctypes
+import functools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -52,6 +53,19 @@ def _outside_capture() -> Iterator[None]:
         yield
     finally:
         _check(cu.cuThreadExchangeStreamCaptureMode(previous))
+
+
+@functools.lru_cache(maxsize=256)
+def _cluster_config(blocks: int, threads: int, shared_bytes: int, cluster: int, stream: int) -> Any:
+    attribute, config = cu.CUlaunchAttribute(), cu.CUlaunchConfig()
+    attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    shape = attribute.value.clusterDim
+    shape.x, shape.y, shape.z = cluster, 1, 1
+    config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
+    config.sharedMemBytes, config.hStream = shared_bytes, cu.CUstream(stream)
+    config.attrs, config.numAttrs = [attribute], 1
+    return config
 
 
 class Driver:
@@ -133,33 +147,24 @@ class Driver:
         self, function: int, blocks: int, threads: int, shared_bytes: int, cluster: int
     ) -> Callable[[int, bytes], None]:
         """A function of a stream and the packed arguments. Grids and blocks have one dimension."""
-        handle, parameters, launch_kernel = (
-            cu.CUfunction(function),
-            self._parameters,
-            cu.cuLaunchKernelEx,
-        )
-        configs: dict[int, Any] = {}
-
-        def configure(stream: int) -> Any:
-            config = cu.CUlaunchConfig()
-            config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
-            config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
-            config.sharedMemBytes, config.hStream = shared_bytes, cu.CUstream(stream)
-            if cluster > 1:
-                attribute = cu.CUlaunchAttribute()
-                attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-                shape = attribute.value.clusterDim
-                shape.x, shape.y, shape.z = cluster, 1, 1
-                config.attrs, config.numAttrs = [attribute], 1
-            if len(configs) >= 64:  # a program may make a new stream for every call
-                configs.clear()
-            configs[stream] = config
-            return config
+        handle, parameters = cu.CUfunction(function), self._parameters
+        launch_kernel, default_stream = cu.cuLaunchKernel, cu.CUstream(0)
 
         def launch(stream: int, packed: bytes) -> None:
             buffer, size, extra = parameters.slots
             buffer.raw, size.value = packed, len(packed)
-            returned = launch_kernel(configs.get(stream) or configure(stream), handle, 0, extra)
+            if cluster == 1:
+                queue = stream or default_stream
+                returned = launch_kernel(
+                    handle, blocks, 1, 1, threads, 1, 1, shared_bytes, queue, 0, extra
+                )
+            else:
+                returned = cu.cuLaunchKernelEx(
+                    _cluster_config(blocks, threads, shared_bytes, cluster, stream),
+                    handle,
+                    0,
+                    extra,
+                )
             if returned[0]:
                 _check(returned)
 

@@ -7,6 +7,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 from weakref import WeakValueDictionary
 
@@ -132,6 +133,14 @@ _loaded: WeakValueDictionary[Any, Any] = WeakValueDictionary()
 _captured: set[Any] = set()
 
 
+def _address_packer(buffers: Sequence[Buffer]) -> tuple[Callable[..., bytes], Callable[..., Any]]:
+    """How to pack a launch's addresses, and how to pick them from the runner's pointers."""
+    pack = struct.Struct(f"{len(buffers)}Q").pack
+    if len(buffers) > 1 and not any(buffer.offset for buffer in buffers):
+        return pack, itemgetter(*(buffer.slot for buffer in buffers))
+    return pack, lambda pointers: [pointers[slot] + offset for slot, offset in buffers]
+
+
 def _load(device: Device, launches: Sequence[Launch]) -> Runner:
     driver, index = device.driver, device.index
     held: set[Any] = set()
@@ -151,9 +160,8 @@ def _load(device: Device, launches: Sequence[Launch]) -> Runner:
         threads, shared_bytes, _, cluster = launch.kernel.resources
         codes = "".join(dtype.char for dtype in _flatten(_dtypes(launch.constants)))
         constants = struct.pack(codes, *map(number, _flatten(launch.constants)))
-        pack = struct.Struct(f"{len(launch.buffers)}Q{len(constants)}s").pack
         start = driver.launcher(kernel.function, launch.blocks, threads, shared_bytes, cluster)
-        return start, pack, launch.buffers, constants
+        return start, _address_packer(launch.buffers), constants
 
     bound = [bind(launch) for launch in launches]
 
@@ -162,8 +170,8 @@ def _load(device: Device, launches: Sequence[Launch]) -> Runner:
         try:
             if stream and driver.is_capturing(stream):
                 _captured.update(held)
-            for start, pack, buffers, constants in bound:
-                start(stream, pack(*[pointers[slot] + skip for slot, skip in buffers], constants))
+            for start, (pack, pick), constants in bound:
+                start(stream, pack(*pick(pointers)) + constants)
         finally:
             if pushed:
                 driver.leave()
