@@ -7,28 +7,42 @@ import itertools
 from typing import NamedTuple
 
 from ferrum_numba.backends.cuda.limits import WARP, Limits
-from ferrum_numba.fft.cuda.options import Demand, Edge, Option, options, resident_blocks, run_bytes
+from ferrum_numba.fft.cuda.options import (
+    SECTOR,
+    Demand,
+    Edge,
+    Option,
+    options,
+    resident_blocks,
+    run_bytes,
+)
 from ferrum_numba.fft.cuda.specs import Order
 
 
 class Model(NamedTuple):
     """Weights, in units of the time in which an SM's share of the bandwidth moves a byte."""
 
-    instruction: float = 3.6
-    wavefront: float = 14.0
-    strided_read: float = 8.0
-    strided_write: float = 8.0
-    partial_write: float = 3.0
-    overlap: float = 1.0
-    overlap_growth: float = 0.7
-    latency: float = 9000.0
-    barrier: float = 500.0
-    serial: float = 10.0
-    remote: float = 0.3
+    instruction: float = 3.52
+    wavefront: float = 10.4
+    strided_read: float = 4.0
+    strided_write: float = 10.0
+    partial_read: float = 5.0
+    partial_write: float = 2.05
+    partial_column_write: float = 10.0
+    long_thread: float = 0.01
+    table_miss: float = 0.1
+    overlap: float = 1.52
+    overlap_growth: float = 0.423
+    latency: float = 2080.0
+    barrier: float = 100.0
+    serial: float = 10.6
+    remote: float = 0.662
+    remote_partial: float = 0.3
 
 
 MODEL = Model()
 _CANDIDATES_FOR_A_PLANE = 10
+_L1_BYTES = 256 << 10  # shared memory included
 
 
 def _traffic(option: Option, edge: Edge, order: Order, writing: bool, model: Model) -> float:
@@ -36,12 +50,15 @@ def _traffic(option: Option, edge: Edge, order: Order, writing: bool, model: Mod
     if not nbytes:
         return 0.0
     run = run_bytes(edge, order, option.tile)
-    if edge.across:
-        run = run if edge.neighbours > option.tile.lines else max(run, 128)
-        waste = model.strided_write if writing else model.strided_read
-        return nbytes * max(1, 32 / run) * (1 + waste / run)
-    aligned = run % 32 == 0 == option.core.size * edge.item % 32
-    return nbytes * (1 + writing * (not aligned) * model.partial_write / run)
+    ragged = not edge.aligned or run % SECTOR != 0
+    if not edge.across:
+        ragged = ragged and order not in ("flat", "spooled")
+        return nbytes * (1 + writing * ragged * model.partial_write / run)
+    if edge.neighbours <= option.tile.lines:
+        return nbytes
+    waste = model.strided_write if writing else model.strided_read
+    waste += ragged * (model.partial_column_write if writing else model.partial_read)
+    return nbytes * max(1, SECTOR / run) * (1 + waste / run)
 
 
 def block_time(parts: tuple[Option, ...], cluster: int = 1, model: Model = MODEL) -> float:
@@ -54,7 +71,13 @@ def block_time(parts: tuple[Option, ...], cluster: int = 1, model: Model = MODEL
     instructions = sum(part.work.instructions for part in parts)
     issue = instructions * -(-threads // WARP) * model.instruction
     on_chip = sum(part.work.wavefronts for part in parts) * model.wavefront
-    on_chip += model.remote * memory * (cluster > 1)
+    if cluster > 1:
+        ragged = first.tile.lines * 2 * first.demand.word % SECTOR != 0
+        on_chip += memory * (model.remote + ragged * model.remote_partial)
+    tables = sum(part.work.table_bytes for part in parts)
+    cache = max(_L1_BYTES - blocks * max(part.shared_bytes for part in parts), _L1_BYTES // 8)
+    on_chip += model.table_miss * tables * min(1, tables / cache)
+    memory *= 1 + model.long_thread * first.core.size / first.tile.width / 32
     barriers = sum(part.work.barriers for part in parts) + 2 * (len(parts) - 1)
     serial = model.latency + model.barrier * barriers + model.serial * instructions
     if first.demand.few:

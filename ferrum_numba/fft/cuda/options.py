@@ -18,7 +18,7 @@ LARGEST_PRIME_RADIX = {4: 61, 8: 31}
 _MAX_REGISTERS = 255
 _SHARED_RESERVED = 1024  # bytes that the driver takes for each block
 _MAX_BLOCKS_PER_SM = 16  # the least among the supported architectures
-_SECTOR, _CACHE_LINE = 32, 128
+SECTOR, _CACHE_LINE = 32, 128
 _PADDED_LENGTHS = 6  # convolution lengths tried for Bluestein
 
 Pattern = Literal["plain", "paired", "scattered"]
@@ -28,7 +28,8 @@ class Edge(NamedTuple):
     """One side of a pass.
 
     `item` is the bytes moved for each element of the FFT, 0 for shared memory, and `element` the
-    size of the array's own. Across, `neighbours` lines lie side by side (at most 32 matter).
+    size of the array's own. Across, `neighbours` lines lie side by side. `dense` lines follow each
+    other without a gap, and `aligned` runs start on a sector.
     """
 
     across: bool
@@ -37,6 +38,7 @@ class Edge(NamedTuple):
     neighbours: int = 32
     pattern: Pattern = "plain"
     dense: bool = False
+    aligned: bool = True
 
 
 class Demand(NamedTuple):
@@ -53,12 +55,15 @@ class Demand(NamedTuple):
 
 
 class Work(NamedTuple):
-    """For a block: instructions of each thread, and wavefronts through the L1 and shared memory."""
+    """For a block: instructions of each thread, wavefronts through the L1 and shared memory, and
+    the bytes of the tables that it reads.
+    """
 
     instructions: float
     wavefronts: float
     barriers: int
     registers: int
+    table_bytes: int = 0
 
 
 class Option(NamedTuple):
@@ -226,12 +231,16 @@ def _count_work(demand: Demand, core: Core, tile: Tile, orders: tuple[Order, Ord
             )
         else:
             accesses += share
+    last = core.radices[-1]
+    tables_read = transforms * length // last * _twiddle_loads(last) + (transforms - 1) * length
+    tables_read += core.size * convolving
     warps = -(-tile.threads // WARP)
     return Work(
         instructions=arithmetic * word / 4 + accesses + 2 * share + 40,
         wavefronts=warps * (accesses * word / 2 + requests),
         barriers=trades,
         registers=_registers(core, width, word, transforms) + addresses,
+        table_bytes=2 * word * tables_read,
     )
 
 

@@ -12,7 +12,7 @@ from ferrum_numba.core.layout import Dimension, alignment_of, contiguous_strides
 from ferrum_numba.core.plans import Table
 from ferrum_numba.fft import recipes
 from ferrum_numba.fft.cuda.cores import core_tables, rounded
-from ferrum_numba.fft.cuda.options import Demand, Edge, Option, Pattern
+from ferrum_numba.fft.cuda.options import SECTOR, Demand, Edge, Option, Pattern
 from ferrum_numba.fft.cuda.specs import (
     Access,
     Constants,
@@ -105,13 +105,18 @@ def whole_pass(sweep: Sweep, precision: DType, batch: tuple[Dimension, ...] | No
     )
 
 
+def _between(p: Pass, end: End) -> int:
+    """Bytes from a line to the next."""
+    assert end.view is not None
+    if p.column != 0:
+        return abs(end.strides[0])
+    return abs(end.view.stride) * (end.spacing.inner if p.span > 1 else end.spacing.outer)
+
+
 def _neighbours(p: Pass, end: End) -> int:
     """How many lines lie closer together than a line's own elements do; 0 if none."""
     assert end.view is not None
-    along = abs(end.view.stride) * end.spacing.gap
-    between = abs(end.strides[0])
-    if p.column == 0:
-        between = abs(end.view.stride) * (end.spacing.inner if p.span > 1 else end.spacing.outer)
+    along, between = abs(end.view.stride) * end.spacing.gap, _between(p, end)
     if p.sizes[0] == 1 or between >= along or along <= end.view.dtype.itemsize:
         return 0
     dense = p.sizes[0] < 32 and along == p.sizes[0] * between
@@ -135,7 +140,8 @@ def _edge(p: Pass, end: End, is_exit: bool) -> Edge:
         )
     element = end.view.dtype.itemsize
     length = _line_length(p, end, is_exit)
-    item = max(1, round(element * length / recipe.size(p.n)))
+    inner_length = p.size * (1 if p.column is None else p.sizes[p.column])
+    item = max(1, round(element * length / inner_length))
     neighbours = _neighbours(p, end)
     gapless = contiguous_strides((*p.sizes[::-1], length), element)[::-1]
     dense = (
@@ -143,7 +149,8 @@ def _edge(p: Pass, end: End, is_exit: bool) -> Edge:
         and end.view.length == length
         and (end.view.stride, *end.strides) == gapless
     )
-    return Edge(neighbours > 0, item, element, neighbours, pattern, dense)
+    pitch = end.view.stride * end.spacing.gap if neighbours else _between(p, end)
+    return Edge(neighbours > 0, item, element, neighbours, pattern, dense, pitch % SECTOR == 0)
 
 
 def demand_of(p: Pass, sm_count: int, lines: int = 0) -> Demand:
