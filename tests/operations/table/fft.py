@@ -1,0 +1,184 @@
+"""fn.fft. Samples share the lengths 6 and 12 where they can, since each length is a new kernel."""
+
+import numpy as np
+import scipy.fft
+from hypothesis import strategies as st
+
+from tests.operations.records import Mistake, Operation, Sample
+
+REAL = ("float32", "float64", "float16", "bfloat16", "int16", "uint8", "int64", "bool")
+COMPLEX = ("complex64", "complex128")
+
+_NORMS = st.sampled_from([None, "backward", "ortho", "forward"])
+_SIZES = st.sampled_from([1, 2, 5, 6, 12, 17])
+
+
+def _readable(x):
+    return x.astype(np.float32) if x.dtype.name == "bfloat16" else x
+
+
+def _scipy(name):
+    def reference(x, centered=False, **options):
+        transform = getattr(scipy.fft, name)
+        if not centered:
+            return transform(_readable(x), **options)
+        axes = options.get("axes", options.get("axis", -1))
+        return np.fft.fftshift(transform(np.fft.ifftshift(_readable(x), axes), **options), axes)
+
+    return reference
+
+
+def _filter(x, response, axes=-1, real=False):
+    x, response, axes = _readable(x), _readable(response), tuple(np.atleast_1d(axes))
+    spectrum = (scipy.fft.rfftn if real else scipy.fft.fftn)(x, axes=axes)
+    spectrum *= response
+    inverse = scipy.fft.irfftn if real else scipy.fft.ifftn
+    return inverse(spectrum, [x.shape[axis] for axis in axes], axes)
+
+
+@st.composite
+def _shapes_and_axes(draw, most_axes=3):
+    shape = tuple(draw(st.lists(_SIZES, min_size=1, max_size=4)))
+    order = draw(st.permutations(range(len(shape))))
+    axes = order[: draw(st.integers(1, most_axes))]
+    return shape, tuple(axis - len(shape) * draw(st.booleans()) for axis in axes)
+
+
+@st.composite
+def _draw_transform(draw, one_axis, half_spectrum, trigonometric):
+    shape, axes = draw(_shapes_and_axes(1 if one_axis else 3))
+    sizes = draw(st.none() | st.tuples(*[_SIZES] * len(axes)))
+    lengths = sizes or tuple(shape[axis] for axis in axes)
+    if half_spectrum and lengths[-1] == 1:
+        sizes = lengths  # the default, 2 * (1 - 1), is no length
+    options = {"n": sizes and sizes[0], "axis": axes[0]} if one_axis else {"s": sizes, "axes": axes}
+    if trigonometric:
+        options["type"] = draw(st.integers(2 if 1 in lengths else 1, 4))
+    return Sample(shape, norm=draw(_NORMS), **options)
+
+
+@st.composite
+def _draw_filter(draw):
+    shape, axes = draw(_shapes_and_axes())
+    response = tuple(draw(st.sampled_from([size, 1])) for size in shape)
+    return Sample(shape, response[draw(st.integers(0, len(shape))) :], axes=axes)
+
+
+def _line_samples(last):
+    return [
+        Sample((3, 6, last)),
+        Sample((3, last, 6), axis=1, norm="ortho"),
+        Sample((5, 7), n=12, norm="forward"),
+        Sample((17,), n=12),
+        Sample((2, 15), n=15),
+        Sample((1, 1), n=1),
+        Sample((2, 134), n=134),
+    ]
+
+
+def _block_samples(last):
+    return [
+        Sample((3, 6, last), axes=(-2, -1)),
+        Sample((last, 2, 6), axes=(2, 0), norm="ortho"),
+        Sample((2, 5, 17), s=(6, 12), axes=(1, 2), norm="forward"),
+        Sample((6, last)),
+        Sample((5, 6, 5), s=(5, -1, 5), axes=(0, 1, 2)),
+        Sample((1, 1), s=(1, 1)),
+    ]
+
+
+_ANY_TRANSFORM_MISTAKES = [
+    Mistake(Sample((6, 12), norm="unitary"), ValueError, "norm value 'unitary'"),
+    Mistake(Sample((6, 12), workers=0), ValueError, "workers must not be zero"),
+    Mistake(Sample((6, 12), workers=-100_000), ValueError, "workers .* -100000"),
+    Mistake(Sample((6, 0)), ValueError, "number of data points"),
+    Mistake(Sample((6, 12)), TypeError, "dtype float8", "float8_e5m2", only_ours=True),
+]
+_LINE_MISTAKES = [
+    # SciPy's irfft reads 0 as its default.
+    Mistake(Sample((12,), n=0), ValueError, "number of data points", only_ours=True),
+    Mistake(Sample((12,), n=-1), ValueError, "number of data points"),
+    Mistake(Sample((12,), n=2.5), TypeError, "integer"),
+    Mistake(Sample((6, 12), axis=2), IndexError, "2 dimensions"),
+    Mistake(Sample((6, 12), axis=-3), IndexError, "2 dimensions"),
+    Mistake(Sample(()), IndexError, "0 dimensions"),
+]
+_BLOCK_MISTAKES = [
+    Mistake(Sample((6, 12), axes=(1, -1)), ValueError, "unique"),
+    Mistake(Sample((6, 12), axes=(0, 2)), ValueError, "2 dimensions"),
+    Mistake(Sample((6, 12), axes=(0.0, 1.0)), ValueError, "axes must be .* integers"),
+    Mistake(Sample((6, 12), s=(6,), axes=(0, 1)), ValueError, "same length"),
+    Mistake(Sample((6, 12), s=(6, 0)), ValueError, "number of data points"),
+    Mistake(Sample((6, 12), s=(6, -2)), ValueError, "number of data points"),
+    Mistake(Sample((6, 12), s=(2, 6, 12)), ValueError, "axes"),
+]
+
+
+def _transform(stem, suffix):
+    one_axis, trigonometric = not suffix, stem[-3:] in ("dct", "dst")
+    half_spectrum, real_only = stem in ("irfft", "hfft"), stem in ("rfft", "ihfft")
+    samples = (_line_samples if one_axis else _block_samples)(7 if half_spectrum else 12)
+    mistakes = _ANY_TRANSFORM_MISTAKES + (_LINE_MISTAKES if one_axis else _BLOCK_MISTAKES)
+    if trigonometric:
+        mistakes.append(Mistake(Sample((6, 12), type=5), ValueError, "type 5"))
+    else:
+        mistakes.append(Mistake(Sample((6, 12), plan=1), NotImplementedError, "plan must be None"))
+    if real_only:
+        mistakes.append(Mistake(Sample((6, 12)), TypeError, "real sequence", "complex64"))
+    if stem in ("fft", "ifft"):
+        where = {} if one_axis else {"axes": (0, 1)}
+        samples += [Sample(shape, centered=True, **where) for shape in ((5, 12), (6, 5))]
+    if suffix == "2":  # the same code as the n-dimensional form, but for the default axes
+        samples = [Sample(samples[0].shapes[0]), samples[1]]
+
+    dtypes = REAL if real_only else REAL + COMPLEX if trigonometric else COMPLEX + REAL
+    draws = _draw_transform(one_axis, half_spectrum, trigonometric)
+    name = stem + suffix
+    return Operation(f"fft.{name}", _scipy(name), dtypes, samples, mistakes, draws)
+
+
+_FILTER_MISTAKES = [
+    Mistake(Sample((3, 12), (7,)), ValueError, r"response has shape \(7,\)"),
+    Mistake(Sample((12,), (3, 12)), ValueError, "response has shape"),
+    Mistake(Sample((3, 12), (12,), real=True), ValueError, "response has shape", "float32"),
+    Mistake(Sample((3, 12), (7,), real=True), TypeError, "real input", "complex64"),
+    Mistake(Sample((3, 12), (12,), axes=2), ValueError, "2 dimensions"),
+    Mistake(Sample((3, 12), (12,), axes=()), ValueError, "axes is empty", only_ours=True),
+]
+
+RECORDS = [
+    *(
+        _transform(stem, suffix)
+        for stem in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
+        for suffix in ("", "2", "n")
+    ),
+    *(_transform(stem, suffix) for stem in ("dct", "idct", "dst", "idst") for suffix in ("", "n")),
+    Operation(
+        "fft.spectral_filter",
+        _filter,
+        COMPLEX + REAL,
+        [
+            Sample((3, 6, 12), (12,)),
+            Sample((3, 6, 12), (6, 12), axes=(1, 2)),
+            Sample((3, 12, 6), (3, 12, 1), axes=1),
+            Sample((2, 17), (2, 17)),
+            Sample((1, 1), ()),
+        ],
+        _FILTER_MISTAKES,
+        _draw_filter(),
+    ),
+    Operation(
+        "fft.spectral_filter:real",
+        _filter,
+        REAL,
+        [
+            Sample((3, 6, 12), (7,), real=True),
+            Sample((3, 6, 12), (6, 7), axes=(1, 2), real=True),
+            Sample((3, 6, 12), (4, 12), axes=(2, 1), real=True),
+            Sample((2, 15), (2, 8), real=True),
+            Sample((1, 1), (), real=True),
+        ],
+        [],
+        _shapes_and_axes().map(lambda drawn: Sample(drawn[0], (), axes=drawn[1], real=True)),
+    ),
+]
