@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -19,6 +20,7 @@ _MAX_REGISTERS = 255
 _SHARED_RESERVED = 1024  # bytes that the driver takes for each block
 _MAX_BLOCKS_PER_SM = 16  # the least among the supported architectures
 SECTOR, _CACHE_LINE = 32, 128
+_SHORTLISTED = 40
 _PADDED_LENGTHS = 6  # convolution lengths tried for Bluestein
 
 Pattern = Literal["plain", "paired", "scattered"]
@@ -104,7 +106,7 @@ def _twiddle_loads(radix: int) -> int:
 
 @functools.lru_cache(maxsize=4096)
 def _factorings(n: int, word: int, ceiling: int) -> tuple[tuple[int, ...], ...]:
-    """Descending radices, with at most one stage more than needed."""
+    """Descending radices, with a stage more than needed, or two where registers run short."""
     found = [
         (radix, *rest)
         for radix in divisors(n)[1:]
@@ -113,7 +115,7 @@ def _factorings(n: int, word: int, ceiling: int) -> tuple[tuple[int, ...], ...]:
         for rest in (_factorings(n // radix, word, radix) if radix < n else [()])
     ]
     fewest = min(map(len, found), default=0)
-    return tuple(radices for radices in found if len(radices) <= fewest + 1)
+    return tuple(radices for radices in found if len(radices) <= fewest + 1 + (n > 16384))
 
 
 def _cores(size: int, word: int, longest: int) -> Iterator[Core]:
@@ -137,6 +139,7 @@ def _prime_weight(prime: int) -> float:
     return 2.0 if prime == 2 else butterfly_instructions(prime) / prime + 1
 
 
+@functools.lru_cache(maxsize=4096)
 def _widths(core: Core, word: int) -> set[int]:
     """Threads for a line such that some stage leaves none of them idle."""
     length = math.prod(core.radices)
@@ -146,13 +149,15 @@ def _widths(core: Core, word: int) -> set[int]:
         for radix in core.radices
         for rounds in range(1, most_held // radix + 1)
         for width in [-(-length // radix // rounds)]
-        if _held(core, width) <= most_held
+        if _held(core.radices, width) <= most_held
     }
 
 
-def _held(core: Core, width: int) -> int:
-    length = math.prod(core.radices)
-    return max(-(-length // radix // width) * radix for radix in core.radices)
+@functools.lru_cache(maxsize=4096)
+def _held(radices: tuple[int, ...], width: int) -> int:
+    """The most elements that a thread holds in any stage."""
+    length = math.prod(radices)
+    return max(-(-length // radix // width) * radix for radix in radices)
 
 
 def _line_counts(demand: Demand, width: int) -> set[int]:
@@ -185,11 +190,25 @@ def run_bytes(edge: Edge, order: Order, tile: Tile) -> int:
     return (WARP if order in ("flat", "spooled") else min(tile.width, WARP)) * edge.item
 
 
+@functools.lru_cache(maxsize=4096)
+def _stage_work(radices: tuple[int, ...], width: int) -> tuple[float, int]:
+    """A thread's arithmetic instructions and memory accesses in one FFT."""
+    length, arithmetic, accesses = math.prod(radices), 0.0, 0
+    for stage, radix in enumerate(radices):
+        rounds, loads = -(-length // radix // width), _twiddle_loads(radix)
+        arithmetic += rounds * butterfly_instructions(radix)
+        if stage:
+            arithmetic += rounds * (4 * (2 * radix - 2 - loads) + 8)
+            accesses += rounds * (2 * radix + loads)
+    return arithmetic, accesses
+
+
+@functools.lru_cache(maxsize=4096)
 def _registers(core: Core, width: int, word: int, transforms: int) -> int:
     """What ptxas needs to avoid spilling. Rounds of one stage keep their twiddles between them."""
     length, twiddled = math.prod(core.radices), core.radices[transforms == 1 :]
     kept = max([radix for radix in twiddled if length // radix > width], default=0)
-    reals = 2 * _held(core, width) + max(min(max(core.radices), 24) // 2, 3 * kept // 2)
+    reals = 2 * _held(core.radices, width) + max(min(max(core.radices), 24) // 2, 3 * kept // 2)
     return (
         reals * word // 4
         + (24 if word == 4 else 32)
@@ -201,14 +220,8 @@ def _count_work(demand: Demand, core: Core, tile: Tile, orders: tuple[Order, Ord
     length, width, word = math.prod(core.radices), tile.width, demand.word
     convolving = core.method != "stockham"
     transforms = demand.transforms * (2 if convolving else 1)
-    held = _held(core, width)
-    arithmetic = accesses = 0.0
-    for stage, radix in enumerate(core.radices):
-        rounds, loads = -(-length // radix // width), _twiddle_loads(radix)
-        arithmetic += rounds * butterfly_instructions(radix)
-        if stage:
-            arithmetic += rounds * (4 * (2 * radix - 2 - loads) + 8)
-            accesses += rounds * (2 * radix + loads)
+    held = _held(core.radices, width)
+    arithmetic, accesses = _stage_work(core.radices, width)
     arithmetic, accesses = transforms * arithmetic, transforms * accesses
     trades = transforms * (len(core.radices) - 1)
     share = -(-core.size // width)  # elements of the line for a thread
@@ -269,18 +282,36 @@ def _fit(demand: Demand, core: Core, tile: Tile, work: Work, limits: Limits) -> 
     return Tile(tile.lines, tile.width, min(most, room // line_bytes), blocks)
 
 
-def options(demand: Demand, limits: Limits) -> Iterator[Option]:
+def _shortlist(demand: Demand, limits: Limits) -> list[tuple[Core, int]]:
+    """Cores and widths that can fit in a block, those that take the least work first."""
+    across = demand.entry.across or demand.exit.across
     longest = limits.shared_per_block // (2 * demand.word * max(1, demand.lines))
+    lines = demand.lines or (4 if across else 1)
+    ranked = []
     for core in _cores(demand.size, demand.word, longest):
+        convolving = core.method != "stockham"
+        for width in _widths(core, demand.word):
+            registers = _registers(core, width, demand.word, demand.transforms * (1 + convolving))
+            if width <= MAX_THREADS and resident_blocks(width, registers, 0, limits):
+                cramped = lines * width > MAX_THREADS or not resident_blocks(
+                    lines * width, registers, 0, limits
+                )
+                arithmetic, accesses = _stage_work(core.radices, width)
+                ranked.append(
+                    (cramped, (1 + convolving) * width * (arithmetic + 4 * accesses), core, width)
+                )
+    ranked.sort(key=lambda entry: (*entry[:2], entry[3]))
+    return [entry[2:] for entry in ranked[:_SHORTLISTED]]
+
+
+def options(demand: Demand, limits: Limits) -> Iterator[Option]:
+    for core, width in _shortlist(demand, limits):
         last = core.radices[-1 if core.method == "stockham" and demand.transforms == 1 else 0]
-        for width in sorted(_widths(core, demand.word)):
-            entries = _orders(demand.entry, core, width, core.radices[0], is_exit=False)
-            exits = _orders(demand.exit, core, width, last, is_exit=True)
-            for lines in sorted(_line_counts(demand, width)):
-                if lines * width > MAX_THREADS:
-                    continue
-                bare = Tile(lines, width, 0, 1)
-                for orders in [(a, b) for a in entries for b in exits]:
-                    work = _count_work(demand, core, bare, orders)
-                    if tile := _fit(demand, core, bare, work, limits):
-                        yield Option(demand, core, tile, *orders, work)
+        entries = _orders(demand.entry, core, width, core.radices[0], is_exit=False)
+        exits = _orders(demand.exit, core, width, last, is_exit=True)
+        for lines in sorted(_line_counts(demand, width)):
+            bare = Tile(lines, width, 0, 1)
+            for orders in itertools.product(entries, exits) if bare.threads <= MAX_THREADS else ():
+                work = _count_work(demand, core, bare, orders)
+                if tile := _fit(demand, core, bare, work, limits):
+                    yield Option(demand, core, tile, *orders, work)
