@@ -16,7 +16,7 @@ FOURIER = ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
 
 def test_what_scipy_has_beyond_us():
     rest = {name for name in scipy.fft.__all__ if "backend" not in name} - set(FOLLOWED)
-    assert rest <= {"fht", "ifht", "fhtoffset", "get_workers", "set_workers", "prev_fast_len"}
+    assert rest == {"fht", "ifht", "fhtoffset"}
 
 
 @pytest.mark.parametrize("name", FOLLOWED)

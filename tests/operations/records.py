@@ -65,3 +65,7 @@ class Elsewhere:
 
     def __repr__(self):
         return self.name
+
+
+def elsewhere(tests, *names):
+    return [Elsewhere(name, tests) for name in names]

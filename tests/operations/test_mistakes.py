@@ -25,7 +25,7 @@ def test_mistake(call, mistake, device):
 
 
 @pytest.mark.parametrize("dtype", ["U1", "datetime64[s]"])
-@pytest.mark.parametrize("call", usual_calls())
+@pytest.mark.parametrize("call", usual_calls(lambda operation: not operation.exact))
 def test_data_that_is_not_numbers(call, dtype):
     data, *others = call.inputs()
     with pytest.raises(TypeError, match="dtype"):

@@ -4,7 +4,7 @@ import numpy as np
 import scipy.fft
 from hypothesis import strategies as st
 
-from tests.operations.records import Mistake, Operation, Sample
+from tests.operations.records import Mistake, Operation, Sample, elsewhere
 
 REAL = ("float32", "float64", "float16", "bfloat16", "int16", "uint8", "int64", "bool")
 COMPLEX = ("complex64", "complex128")
@@ -137,6 +137,23 @@ def _transform(stem, suffix):
     return Operation(f"fft.{name}", _scipy(name), dtypes, samples, mistakes, draws)
 
 
+def _shift(name):
+    samples = [
+        Sample((3, 5, 12), axes=(1, 2)),
+        Sample((3, 5, 12)),
+        Sample((5, 12), axes=0),
+        Sample((1031,)),
+        Sample((1, 1)),
+    ]
+    mistakes = [
+        Mistake(Sample((5, 12), axes=2), IndexError, "axis 2 is out of bounds"),
+        Mistake(Sample((5, 12), axes=1.0), TypeError, "integer"),
+    ]
+    draws = _shapes_and_axes().map(lambda drawn: Sample(drawn[0], axes=drawn[1]))
+    model = getattr(np.fft, name)
+    return Operation(f"fft.{name}", model, COMPLEX + REAL, samples, mistakes, draws, exact=True)
+
+
 _FILTER_MISTAKES = [
     Mistake(Sample((3, 12), (7,)), ValueError, r"response has shape \(7,\)"),
     Mistake(Sample((12,), (3, 12)), ValueError, "response has shape"),
@@ -181,4 +198,11 @@ RECORDS = [
         [],
         _shapes_and_axes().map(lambda drawn: Sample(drawn[0], (), axes=drawn[1], real=True)),
     ),
+    _shift("fftshift"),
+    _shift("ifftshift"),
+    *elsewhere("fft/test_helpers.py", "fft.fftfreq", "fft.rfftfreq"),
+    *elsewhere("fft/test_helpers.py", "fft.next_fast_len", "fft.prev_fast_len"),
+    *elsewhere("fft/test_helpers.py", "fft.get_workers", "fft.set_workers"),
+    *elsewhere("fft/test_ferrum_gpu.py", "fft.fft_1d_c2c_pow2", "fft.fft_2d_c2c_pow2"),
+    *elsewhere("fft/test_plan.py", "fft.plan"),
 ]
