@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from ferrum_numba.core import dispatch
 from ferrum_numba.core.dispatch import Operand, Options
 from ferrum_numba.core.plans import Operation, Plan
@@ -42,7 +44,8 @@ def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Explanat
 
     token = dispatch.interceptor.set(record)
     try:
-        function(*args, **kwargs)
+        with np.errstate(all="ignore"):  # the results that it is given are not initialised
+            function(*args, **kwargs)
     finally:
         dispatch.interceptor.reset(token)
     if not chosen:

@@ -27,7 +27,7 @@ def integers(values: Any, name: str) -> tuple[int, ...] | None:
 
 def _refuse_plan(plan: Any) -> None:
     raise NotImplementedError(
-        f"plan must be None, got {plan!r}; use fn.fft.plan to reuse a transform"
+        f"plan must be None, got {plan!r}; a precomputed plan from fn.fft.plan is called by itself"
     )
 
 

@@ -23,6 +23,10 @@ Axes = tuple[int, ...] | None
 _NORMS = (None, "backward", "ortho", "forward")
 
 
+class _TooShort(ValueError, RuntimeError):
+    """A bad value for which SciPy raises RuntimeError."""
+
+
 @dataclass(frozen=True)
 class Step:
     """A transform of length `n` along one axis. `scale` includes the recipe's gain."""
@@ -126,7 +130,7 @@ def _trigonometric_step(
     recipe: Recipe
     if kind == 1:
         if n == 1 and not sine:
-            raise ValueError("a type 1 DCT needs at least 2 points along each transformed axis")
+            raise _TooShort("a type 1 DCT needs at least 2 points along each transformed axis")
         recipe = recipes.Sine1(True) if sine else recipes.Cosine1(True, orthogonalize)
         return _step(axis, n, recipe, inverse, norm, recipe.period(n))
     if kind == 4:

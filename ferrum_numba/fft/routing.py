@@ -107,7 +107,7 @@ def _scratch_layout(shapes: list[tuple[int, ...]], dtype: DType) -> tuple[Layout
     per_boundary = _SCRATCH_ROW_BYTES // dtype.itemsize
     pitch = shape[-1] + (-shape[-1] % per_boundary if shape[-1] > 8 * per_boundary else 0)
     padded = (*shape[:-1], pitch)
-    nbytes = math.prod(padded) * dtype.itemsize
+    nbytes = max(1, math.prod(padded)) * dtype.itemsize  # even empty lines need an address
     layout = Layout(shape, contiguous_strides(padded, dtype.itemsize), dtype)
     return layout, nbytes + -nbytes % WIDEST_ACCESS
 
@@ -175,4 +175,5 @@ def route(task: Task[FftProblem], can_fuse: Callable[[Step], bool]) -> Route:
         shares = source.slot == slot or (task.in_place and (source.slot, slot) == (0, result_slot))
         sweeps.append(_sweep(group, places, shares))
         source = target
-    return Route(tuple(sweeps), scratch_slot, scratch_bytes)
+    # An empty input that is padded along several axes gives the first sweeps no lines.
+    return Route(tuple(sweep for sweep in sweeps if sweep.lines), scratch_slot, scratch_bytes)
