@@ -1,0 +1,84 @@
+"""The `ferrum-numba` command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import platform
+from collections.abc import Iterator, Sequence
+
+import ferrum_numba
+from ferrum_numba.backends.cpu.pool import thread_count
+from ferrum_numba.backends.cuda import diagnosis, session
+from ferrum_numba.backends.cuda.device import Device
+from ferrum_numba.core import registry
+from ferrum_numba.core.errors import DeviceError
+from ferrum_numba.jit import cache
+
+_DISTRIBUTIONS = (
+    "numpy", "scipy", "numba", "llvmlite", "numba-cuda", "cuda-bindings", "nvidia-nvvm",
+    "nvidia-cuda-nvcc-cu12",
+)  # fmt: skip
+_SETTINGS = ("FERRUM_", "NUMBA_NUM_THREADS", "CUDA_VISIBLE_DEVICES")
+
+Rows = Iterator[tuple[str, object]]
+
+
+def _devices() -> Rows:
+    usable = registry.devices()
+    for device in usable:
+        details = [device.name, f"{device.memory_bytes / 2**30:.1f} GiB"]
+        if isinstance(device, Device):
+            details += [f"sm_{device.limits.capability}", f"{device.limits.sm_count} SMs"]
+        elif device.type == "cpu":
+            details += [f"{thread_count()} threads"]
+        yield str(device), ", ".join(details)
+    if not any(device.type == "cuda" for device in usable):
+        yield "cuda", diagnosis.trouble() or "no NVIDIA GPU is visible"
+    try:
+        yield "default", registry.as_device(os.environ.get("FERRUM_DEVICE") or usable[0])
+    except (DeviceError, ValueError) as error:
+        yield "default", f"FERRUM_DEVICE cannot be used: {error}"
+
+
+def _versions() -> Rows:
+    yield "ferrum-numba", ferrum_numba.__version__
+    yield "Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"
+    for name in _DISTRIBUTIONS:
+        if version := cache.installed_version(name):
+            yield name, version
+    if any(device.type == "cuda" for device in registry.devices()):
+        yield "driver", "supports CUDA {}.{}".format(*session.driver().version())
+
+
+def _cache() -> Rows:
+    folder = cache.directory().absolute()
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    writable = nearest.is_dir() and os.access(nearest, os.W_OK)
+    yield "folder", f"{folder}{'' if writable else ' (not writable; set FERRUM_CACHE_DIR)'}"
+    sizes = [path.stat().st_size for path in folder.glob(f"*{cache.SUFFIX}")]
+    yield "kernels", f"{len(sizes)}, {sum(sizes) / 2**20:.1f} MiB"
+
+
+def _settings() -> Rows:
+    return (item for item in sorted(os.environ.items()) if item[0].startswith(_SETTINGS))
+
+
+def info() -> None:
+    sections = {"Devices": _devices, "Versions": _versions, "Cache": _cache, "Settings": _settings}
+    for title, section in sections.items():
+        if rows := list(section()):
+            width = max(len(label) for label, _ in rows)
+            print(title, *(f"  {label:<{width}}  {text}" for label, text in rows), sep="\n")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="ferrum-numba", description=ferrum_numba.__doc__)
+    parser.add_argument("--version", action="version", version=ferrum_numba.__version__)
+    commands = parser.add_subparsers(title="commands", required=True)
+    summary = "show the devices, versions and cache, and how to mend a GPU that cannot be used"
+    commands.add_parser("info", help=summary, description=summary).set_defaults(run=info)
+    try:
+        parser.parse_args(arguments).run()
+    except ValueError as error:  # a bad setting, such as FERRUM_MAX_ARCH
+        parser.exit(1, f"{parser.prog}: {error}\n")
