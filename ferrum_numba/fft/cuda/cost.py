@@ -27,7 +27,9 @@ class Model(NamedTuple):
     strided_read: float = 4.0
     strided_write: float = 10.0
     partial_read: float = 5.0
-    partial_write: float = 2.05
+    short_read: float = 2.0
+    partial_write: float = 2.0
+    partial_run: float = 60.0
     partial_column_write: float = 10.0
     long_thread: float = 0.01
     table_miss: float = 0.1
@@ -41,7 +43,7 @@ class Model(NamedTuple):
 
 
 MODEL = Model()
-_CANDIDATES_FOR_A_PLANE = 10
+_CANDIDATES_FOR_A_PLANE = 16
 _L1_BYTES = 256 << 10  # shared memory included
 
 
@@ -52,8 +54,11 @@ def _traffic(option: Option, edge: Edge, order: Order, writing: bool, model: Mod
     run = run_bytes(edge, order, option.tile)
     ragged = not edge.aligned or run % SECTOR != 0
     if not edge.across:
-        ragged = ragged and order not in ("flat", "spooled")
-        return nbytes * (1 + writing * ragged * model.partial_write / run)
+        if not writing:
+            return nbytes * (1 + model.short_read / run)
+        span = option.core.size // option.core.radices[-1]
+        ragged = order not in ("flat", "spooled") and (ragged or span * edge.item % SECTOR != 0)
+        return nbytes * (1 + ragged * min(model.partial_write, (model.partial_run / run) ** 2))
     if edge.neighbours <= option.tile.lines:
         return nbytes
     waste = model.strided_write if writing else model.strided_read

@@ -28,6 +28,7 @@ from ferrum_numba.fft.roots import Array
 from ferrum_numba.fft.routing import View
 
 _SPLITS_TRIED = 4
+_CHIRP_COLUMNS = 256
 _PAIRS_TILE = Tile(lines=256, width=1, capacity=0, blocks_per_sm=4)
 
 
@@ -82,7 +83,8 @@ class _LongLine:
             exit=exit,
             response=response if entry.extras.weighted else replace(response, view=None),
             scale=1.0,
-            column=self.column,
+            columns=columns,
+            column=tuple(int(i == self.column) for i in range(len(whole.sizes) + 1)),
             span=span,
         )
 
@@ -198,6 +200,8 @@ class _LongLine:
                 whole.precision, Table(_nested_response, (whole.size, tuple(factors)))
             ),
         )
+        chunk = min(_CHIRP_COLUMNS, factors[-1])
+        down[0], middle, up[0] = map(_batch_first, (down[0], middle, up[0]), (chunk, 1, chunk))
         kernels = (one_kernel(p, self.target.limits) for p in (*down, middle, *reversed(up)))
         schedule = in_sequence([*kernels, *self.pairs(work)])
         if schedule is None:
@@ -207,6 +211,16 @@ class _LongLine:
             description=f"bluestein {whole.size}: {schedule.description}",
             scratch_bytes=nbytes,
         )
+
+
+def _batch_first(p: Pass, chunk: int) -> Pass:
+    """Take `chunk` columns through the whole batch before the next, while their table is cached."""
+    if p.column[0] != 1:
+        return p
+    ends = {name: getattr(p, name) for name in ("entry", "exit", "response")}
+    ends = {name: replace(end, strides=(*end.strides, 0)) for name, end in ends.items()}
+    sizes = (chunk, *p.sizes[1:], p.columns // chunk)
+    return replace(p, sizes=sizes, column=(*p.column, chunk), **ends)
 
 
 def _nested_response(size: int, factors: tuple[int, ...]) -> Array:
@@ -253,7 +267,7 @@ def _cluster_splits(size: int, max_cluster: int, word: int) -> list[tuple[int, .
 
 def _paddings(size: int, longest: int, word: int) -> Iterator[tuple[int, ...]]:
     """Factors of a length for Bluestein: a power of two last, and the least that then suffices."""
-    least = 2 * size - 2
+    least = 2 * size - 1
     rows = [1 << k for k in range(4, 15) if 1 << k <= longest and 4 << k <= least]
     rows.sort(key=lambda row: abs(math.log2(row**2 / (8 * least))))
     for row in rows[:3]:

@@ -62,7 +62,8 @@ class End:
 class Pass:
     """FFTs of `size` elements over a batch of `sizes`, innermost first.
 
-    In a long transform, `column` says which batch dimension counts the subsequences of a line.
+    In a long transform, a line has `columns` subsequences, and `column` says how far along them a
+    step in each batch dimension goes.
     `response_table` takes the place of the response's view in the middle of a long convolution.
     """
 
@@ -76,7 +77,8 @@ class Pass:
     available: int
     scale: float = 1.0
     filtering: bool = False
-    column: int | None = None
+    columns: int = 1
+    column: tuple[int, ...] = ()
     span: int = 1
     chirp: Table | None = None
     response_table: Table | None = None
@@ -108,7 +110,7 @@ def whole_pass(sweep: Sweep, precision: DType, batch: tuple[Dimension, ...] | No
 def _between(p: Pass, end: End) -> int:
     """Bytes from a line to the next."""
     assert end.view is not None
-    if p.column != 0:
+    if p.column[:1] != (1,):
         return abs(end.strides[0])
     return abs(end.view.stride) * (end.spacing.inner if p.span > 1 else end.spacing.outer)
 
@@ -130,9 +132,9 @@ def _line_length(p: Pass, end: End, is_exit: bool) -> int:
 def _edge(p: Pass, end: End, is_exit: bool) -> Edge:
     recipe = end.recipe
     pattern: Pattern = "plain"
-    if p.column is None and (recipe.paired if is_exit else recipe.paired_input):
+    if not p.column and (recipe.paired if is_exit else recipe.paired_input):
         pattern = "paired"
-    if p.column is None and is_exit and isinstance(recipe, recipes.Type3 | recipes.Type4):
+    if not p.column and is_exit and isinstance(recipe, recipes.Type3 | recipes.Type4):
         pattern = "scattered"
     if end.view is None:
         return Edge(
@@ -140,14 +142,11 @@ def _edge(p: Pass, end: End, is_exit: bool) -> Edge:
         )
     element = end.view.dtype.itemsize
     length = _line_length(p, end, is_exit)
-    inner_length = p.size * (1 if p.column is None else p.sizes[p.column])
-    item = max(1, round(element * length / inner_length))
+    item = max(1, round(element * min(end.view.length / (p.size * p.columns), 2)))
     neighbours = _neighbours(p, end)
     gapless = contiguous_strides((*p.sizes[::-1], length), element)[::-1]
     dense = (
-        p.column is None
-        and end.view.length == length
-        and (end.view.stride, *end.strides) == gapless
+        not p.column and end.view.length == length and (end.view.stride, *end.strides) == gapless
     )
     pitch = end.view.stride * end.spacing.gap if neighbours else _between(p, end)
     return Edge(neighbours > 0, item, element, neighbours, pattern, dense, pitch % SECTOR == 0)
@@ -192,7 +191,7 @@ def _side(p: Pass, end: End, edge: Edge, order: Order, is_exit: bool) -> Side:
 def kernel_of(p: Pass, option: Option) -> LinesKernel:
     return LinesKernel(
         p.precision,
-        p.n if p.column is None else None,
+        None if p.column else p.n,
         option.core,
         option.tile,
         _side(p, p.entry, option.demand.entry, option.entry_order, is_exit=False),
@@ -205,7 +204,7 @@ def kernel_of(p: Pass, option: Option) -> LinesKernel:
 
 def _roots(p: Pass, end: End) -> tuple[Any, ...]:
     wanted = end.recipe.roots(p.n)
-    if p.column is not None:
+    if p.column:
         return tuple(turn_of(roots, p.precision) for roots in wanted)
     return tuple(rounded(p.precision, Table(Roots.values, (roots,))) for roots in wanted)
 
@@ -227,7 +226,7 @@ def constants_of(p: Pass, kernel: LinesKernel) -> Constants:
         core_tables(kernel.core, p.precision, p.filtering),
         _roots(p, p.entry),
         _roots(p, p.exit),
-        () if p.column is None else tuple(int(i == p.column) for i in range(len(p.sizes))),
+        p.column,
         p.span,
         turn_of(Roots(p.span * p.size, 0), p.precision) if twiddled else 0,
         p.chirp or 0,
@@ -247,7 +246,7 @@ def launch_of(p: Pass, kernel: LinesKernel) -> Launch:
 
 def plane_launch(passes: tuple[Pass, Pass], parts: tuple[Option, ...], cluster: int) -> Launch:
     (rows, columns), (first, second) = passes, map(kernel_of, passes, parts)
-    planes_rows = columns.available if columns.column is None else columns.size
+    planes_rows = columns.size if columns.column else columns.available
     kernel = PlaneKernel(
         first, second, planes_rows, columns.lines * planes_rows // rows.lines, cluster
     )

@@ -177,8 +177,8 @@ class Walk(NamedTuple):
 class Constants(NamedTuple):
     """Numbers and Tables in the planner, registers in the kernel.
 
-    `sizes` lists the batch dimensions, innermost first. In a pass the columns are one of them,
-    marked by a 1 in `column`.
+    `sizes` lists the batch dimensions, innermost first. In a pass, `column` is like strides
+    that lead to a line's column.
     """
 
     lines: Any

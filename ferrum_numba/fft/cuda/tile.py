@@ -50,6 +50,11 @@ class TilePass:
     def _index(self, side: Side, slot: Slot, walk: Walk) -> Any:
         return slot.index if side.access is None else self.arrays.long_index(slot, walk)
 
+    def _is_padding(self, side: Side, slot: Slot) -> bool:
+        """A long convolution is at least twice as long as its data, less one."""
+        index = slot.index
+        return side.chirped and isinstance(index, Index) and 2 * index.low >= self.spec.core.size
+
     def _chirp(self, side: Side, k: Any) -> tuple[Condition, Complex]:
         """In a long convolution: whether element k is more than padding, and its factor."""
         if not side.chirped:
@@ -73,6 +78,9 @@ class TilePass:
                 held |= {s: z for s, z in zip((slot, mirror), pair, strict=True) if not s.is_void}
         else:
             for slot in wanted if side.order == "direct" else self._dealt(side, size):
+                if self._is_padding(side, slot):
+                    held[slot] = Complex(0.0)
+                    continue
                 k = self._index(side, slot, self.arrays.constants.source)
                 inside, chirp = self._chirp(side, k)
                 line = self.arrays.line(slot, source(slot), extras, roots, guard=inside)
@@ -177,6 +185,8 @@ class TilePass:
             held = self.space.regroup(held, self._dealt(side, size), size)
         ready()
         for slot, z in held.items():
+            if self._is_padding(side, slot):
+                continue
             k = self._index(side, slot, self.arrays.constants.target)
             inside, chirp = self._chirp(side, k)
             line = self.arrays.line(slot, target(slot), extras, roots, scale, inside)
