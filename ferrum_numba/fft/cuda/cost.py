@@ -22,29 +22,27 @@ from ferrum_numba.fft.cuda.specs import Order
 class Model(NamedTuple):
     """Weights, in units of the time in which an SM's share of the bandwidth moves a byte."""
 
-    instruction: float = 3.52
-    wavefront: float = 10.4
-    strided_read: float = 4.0
-    strided_write: float = 10.0
-    partial_read: float = 5.0
-    short_read: float = 2.0
+    instruction: float = 3.83
+    wavefront: float = 9.34
+    strided_read: float = 8.51
+    narrow_column: float = 10.8
     partial_write: float = 2.0
-    partial_run: float = 60.0
-    partial_column_write: float = 10.0
-    long_thread: float = 0.01
-    table_miss: float = 0.1
-    overlap: float = 1.52
-    overlap_growth: float = 0.423
-    latency: float = 2080.0
-    barrier: float = 100.0
-    serial: float = 10.6
-    remote: float = 0.662
-    remote_partial: float = 0.3
+    partial_run: float = 28.4
+    partial_column_write: float = 20.3
+    long_thread: float = 0.0441
+    overlap: float = 1.63
+    overlap_growth: float = 0.557
+    latency: float = 385.0
+    barrier: float = 103.0
+    serial: float = 9.69
+    remote: float = 0.813
+    remote_partial: float = 0.293
 
 
 MODEL = Model()
+_FEW_ELEMENTS = 1024  # what each SM is taken to get from a pass that does not fill the GPU
+_COLD_STAGE = 2000.0  # a stage's wait for its twiddles, when no other block has fetched them
 _CANDIDATES_FOR_A_PLANE = 16
-_L1_BYTES = 256 << 10  # shared memory included
 
 
 def _traffic(option: Option, edge: Edge, order: Order, writing: bool, model: Model) -> float:
@@ -55,15 +53,14 @@ def _traffic(option: Option, edge: Edge, order: Order, writing: bool, model: Mod
     ragged = not edge.aligned or run % SECTOR != 0
     if not edge.across:
         if not writing:
-            return nbytes * (1 + model.short_read / run)
+            return nbytes
         span = option.core.size // option.core.radices[-1]
         ragged = order not in ("flat", "spooled") and (ragged or span * edge.item % SECTOR != 0)
         return nbytes * (1 + ragged * min(model.partial_write, (model.partial_run / run) ** 2))
     if edge.neighbours <= option.tile.lines:
         return nbytes
-    waste = model.strided_write if writing else model.strided_read
-    waste += ragged * (model.partial_column_write if writing else model.partial_read)
-    return nbytes * max(1, SECTOR / run) * (1 + waste / run)
+    waste = ragged * model.partial_column_write if writing else model.strided_read
+    return nbytes * (1 + waste / run + (model.narrow_column / run) ** 2)
 
 
 def block_time(parts: tuple[Option, ...], cluster: int = 1, model: Model = MODEL) -> float:
@@ -79,14 +76,12 @@ def block_time(parts: tuple[Option, ...], cluster: int = 1, model: Model = MODEL
     if cluster > 1:
         ragged = first.tile.lines * 2 * first.demand.word % SECTOR != 0
         on_chip += memory * (model.remote + ragged * model.remote_partial)
-    tables = sum(part.work.table_bytes for part in parts)
-    cache = max(_L1_BYTES - blocks * max(part.shared_bytes for part in parts), _L1_BYTES // 8)
-    on_chip += model.table_miss * tables * min(1, tables / cache)
     memory *= 1 + model.long_thread * first.core.size / first.tile.width / 32
     barriers = sum(part.work.barriers for part in parts) + 2 * (len(parts) - 1)
     serial = model.latency + model.barrier * barriers + model.serial * instructions
     if first.demand.few:
-        return (serial + issue + on_chip) * first.tile.lines**0.9
+        blocks_queued = max(1, _FEW_ELEMENTS / (first.tile.lines * first.core.size))
+        return serial + barriers * _COLD_STAGE + blocks_queued * (issue + on_chip + memory / 2)
     # The more blocks share an SM, the better the arithmetic of one hides behind another's loads.
     power = 1 + model.overlap * blocks**model.overlap_growth
     terms = memory, issue, on_chip, (serial + (issue + on_chip) / 2) / blocks
@@ -94,7 +89,7 @@ def block_time(parts: tuple[Option, ...], cluster: int = 1, model: Model = MODEL
 
 
 class Choice(NamedTuple):
-    """`time` is for one element of the FFT, in the model's unit: 16 is copy speed for complex64."""
+    """`time` is an SM's for one element (16 is copy speed for complex64), or if `few`, in all."""
 
     parts: tuple[Option, ...]
     time: float
@@ -102,7 +97,7 @@ class Choice(NamedTuple):
 
 def _rate(parts: tuple[Option, ...], cluster: int = 1) -> Choice:
     elements = parts[0].tile.lines * parts[0].core.size
-    return Choice(parts, block_time(parts, cluster) / elements)
+    return Choice(parts, block_time(parts, cluster) / (1 if parts[0].demand.few else elements))
 
 
 @functools.lru_cache(maxsize=1024)

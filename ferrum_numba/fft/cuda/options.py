@@ -57,15 +57,12 @@ class Demand(NamedTuple):
 
 
 class Work(NamedTuple):
-    """For a block: instructions of each thread, wavefronts through the L1 and shared memory, and
-    the bytes of the tables that it reads.
-    """
+    """For a block: each thread's instructions, and wavefronts through L1 and shared memory."""
 
     instructions: float
     wavefronts: float
     barriers: int
     registers: int
-    table_bytes: int = 0
 
 
 class Option(NamedTuple):
@@ -180,6 +177,8 @@ def _orders(edge: Edge, core: Core, width: int, radix: int, is_exit: bool) -> tu
         return ("spooled",)
     regular: Order = "natural" if core.method == "rader" else "direct"
     run = min(width, math.prod(core.radices) // radix) * edge.item
+    if run < 2 * SECTOR:
+        return ("flat",)
     return (regular,) if run >= 2 * _CACHE_LINE else (regular, "flat")
 
 
@@ -244,16 +243,12 @@ def _count_work(demand: Demand, core: Core, tile: Tile, orders: tuple[Order, Ord
             )
         else:
             accesses += share
-    last = core.radices[-1]
-    tables_read = transforms * length // last * _twiddle_loads(last) + (transforms - 1) * length
-    tables_read += core.size * convolving
     warps = -(-tile.threads // WARP)
     return Work(
         instructions=arithmetic * word / 4 + accesses + 2 * share + 40,
         wavefronts=warps * (accesses * word / 2 + requests),
         barriers=trades,
         registers=_registers(core, width, word, transforms) + addresses,
-        table_bytes=2 * word * tables_read,
     )
 
 

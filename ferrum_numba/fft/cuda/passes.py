@@ -30,6 +30,7 @@ from ferrum_numba.fft.roots import Roots
 from ferrum_numba.fft.routing import Sweep, View
 
 _NARROW_LINES, _NARROW_LENGTH = 2**31 - 2**12, 2**27  # the roots' order is up to 8 times a length
+_FEW_ELEMENTS_PER_SM = 2048
 PLAIN = ComplexTransform(inverse=False)
 
 
@@ -161,11 +162,8 @@ def demand_of(p: Pass, sm_count: int, lines: int = 0) -> Demand:
         transforms=2 if p.filtering else 1,
         twiddled=p.entry.twiddled or p.exit.twiddled,
         lines=lines,
-        few=p.lines * p.size <= sm_count * FEW_ELEMENTS_PER_SM,
+        few=p.lines * p.size <= sm_count * _FEW_ELEMENTS_PER_SM,
     )
-
-
-FEW_ELEMENTS_PER_SM = 2048
 
 
 def _access(p: Pass, end: End) -> Access | None:

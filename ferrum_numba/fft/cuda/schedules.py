@@ -21,7 +21,7 @@ from ferrum_numba.fft.cuda.passes import (
 )
 from ferrum_numba.fft.routing import Sweep
 
-_LAUNCH_TIME = 6e6  # in the model's unit: about 2 us, in which an H100 moves this many bytes
+_LAUNCH_TIME = 1e7  # in the model's unit: the 3 to 4 us in which an H100 moves this many bytes
 _SMALL_PLANE_TILES = (1024, 2048, 4096)  # elements that a block may gather from small planes
 
 
@@ -67,6 +67,8 @@ def in_sequence(schedules: Iterable[Schedule | None]) -> Schedule | None:
 
 def _time(p: Pass, choice: cost.Choice, limits: Limits) -> float:
     """With fewer blocks than SMs, the time is still that of a block."""
+    if choice.parts[0].demand.few:
+        return choice.time * limits.sm_count + _LAUNCH_TIME
     block_lines = choice.parts[0].tile.lines
     return max(p.lines, block_lines * limits.sm_count) * p.size * choice.time + _LAUNCH_TIME
 
