@@ -60,6 +60,7 @@ class InterpretedDriver:
     def __init__(self, cards):
         self.cards, self.heap, self.objects = cards, Heap(), {}
         self._handles = itertools.count(0x1000, 16)
+        self.contexts = {}
         self._entered = _Entered()
         self._reports = None
         self._engine, self._default_queues = Engine(), [Queue() for _ in cards]
@@ -174,9 +175,21 @@ class InterpretedDriver:
         for table in program.tables:
             self.free_table(table)
 
-    def launcher(self, function, blocks, threads, shared_bytes, cluster):
-        grid = Grid(blocks, threads, shared_bytes, cluster)
-        return partial(self._launch, function, grid)
+    def launcher(self, index, calls, on_capture):
+        def launch(stream, *pointers):
+            pushed = self.enter(index)
+            try:
+                if self.is_capturing(stream):
+                    on_capture()
+                for call in calls:
+                    grid = Grid(call.blocks, call.threads, call.shared_bytes, call.cluster)
+                    packed = call.addresses.pack(*call.pick(pointers)) + call.constants
+                    self._launch(call.function, grid, stream, packed)
+            finally:
+                if pushed:
+                    self.leave()
+
+        return launch
 
     def _launch(self, function, grid, stream, packed):
         entry, program, shared_limit = self._get("module", function)

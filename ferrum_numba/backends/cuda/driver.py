@@ -1,7 +1,7 @@
 """The seam between the library and the CUDA driver: nothing else calls cuda-bindings.
 
-Handles and addresses are plain ints. Except for `device_count`, `limits` and `enter`, a method
-acts on the device that has been entered.
+Handles and addresses are plain ints. A method that is not given a device's index acts on the
+device that has been entered.
 """
 
 from __future__ import annotations
@@ -9,16 +9,16 @@ from __future__ import annotations
 import ctypes
 import functools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from cuda.bindings import driver as cu
 
+from ferrum_numba.backends.cuda.calls import KernelCall
 from ferrum_numba.backends.cuda.limits import Limits
 from ferrum_numba.core.errors import DeviceError
 
-_MAX_PARAMETER_BYTES = 4096
 _Attribute = cu.CUdevice_attribute
 
 
@@ -32,16 +32,22 @@ def _check(returned: tuple[Any, ...]) -> Any:
     return results[0] if len(results) == 1 else results
 
 
-class _Parameters(threading.local):
-    """A launch releases the GIL, so each thread passes its arguments in a buffer of its own."""
+class _PreparedCalls(threading.local):
+    """A launch releases the GIL, so each thread passes its arguments in buffers of its own."""
 
-    def __init__(self) -> None:
-        buffer, size = ctypes.create_string_buffer(_MAX_PARAMETER_BYTES), ctypes.c_size_t()
-        # CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE, CU_LAUNCH_PARAM_END
-        self.extra = (ctypes.c_void_p * 5)(
-            1, ctypes.addressof(buffer), 2, ctypes.addressof(size), 0
-        )
-        self.slots = buffer, size, ctypes.addressof(self.extra)
+    def __init__(self, calls: Sequence[KernelCall]) -> None:
+        self.calls, self._held = [], []
+        for call in calls:
+            arguments = bytes(call.addresses.size) + call.constants
+            buffer, size = ctypes.create_string_buffer(arguments), ctypes.c_size_t(len(arguments))
+            # CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE, CU_LAUNCH_PARAM_END
+            extra = (ctypes.c_void_p * 5)(1, ctypes.addressof(buffer), 2, ctypes.addressof(size), 0)
+            self._held.append((size, extra))
+            fill = functools.partial(call.addresses.pack_into, memoryview(buffer).cast("B"), 0)
+            grid = call.blocks, call.threads, call.shared_bytes, call.cluster
+            self.calls.append(
+                (fill, call.pick, cu.CUfunction(call.function), *grid, ctypes.addressof(extra))
+            )
 
 
 @contextmanager
@@ -76,8 +82,7 @@ class Driver:
             _check(cu.cuInit(0))
         except (RuntimeError, OSError) as error:  # cuda-bindings found no driver library
             raise DeviceError(f"the NVIDIA driver did not start ({error})") from error
-        self._contexts: dict[int, Any] = {}
-        self._parameters = _Parameters()
+        self.contexts: dict[int, Any] = {}
 
     def version(self) -> tuple[int, int]:
         """The newest CUDA that the driver supports."""
@@ -111,10 +116,10 @@ class Driver:
 
     def enter(self, index: int) -> bool:
         """Make a device's primary context current. True means that `leave` must follow."""
-        context = self._contexts.get(index)
+        context = self.contexts.get(index)
         if context is None:
             device = _check(cu.cuDeviceGet(index))
-            context = self._contexts[index] = int(_check(cu.cuDevicePrimaryCtxRetain(device)))
+            context = self.contexts[index] = int(_check(cu.cuDevicePrimaryCtxRetain(device)))
         current = int(cu.cuCtxGetCurrent()[1])
         if current == context:
             return False
@@ -144,29 +149,36 @@ class Driver:
             _check(cu.cuModuleUnload(module))
 
     def launcher(
-        self, function: int, blocks: int, threads: int, shared_bytes: int, cluster: int
-    ) -> Callable[[int, bytes], None]:
-        """A function of a stream and the packed arguments. Grids and blocks have one dimension."""
-        handle, parameters = cu.CUfunction(function), self._parameters
+        self, index: int, calls: Sequence[KernelCall], on_capture: Callable[[], None]
+    ) -> Callable[..., None]:
+        """`launch(stream, *pointers)` queues the calls, entering the device if it has to.
+
+        This is most of the time that a small call takes, so it is kept flat.
+        """
+        prepared, contexts = _PreparedCalls(calls), self.contexts
+        current_context, is_capturing = cu.cuCtxGetCurrent, cu.cuStreamIsCapturing
         launch_kernel, default_stream = cu.cuLaunchKernel, cu.CUstream(0)
 
-        def launch(stream: int, packed: bytes) -> None:
-            buffer, size, extra = parameters.slots
-            buffer.raw, size.value = packed, len(packed)
-            if cluster == 1:
+        def launch(stream: int, *pointers: int) -> None:
+            pushed = int(current_context()[1] or 0) != contexts.get(index) and self.enter(index)
+            try:
+                if stream and is_capturing(stream)[1]:
+                    on_capture()
                 queue = stream or default_stream
-                returned = launch_kernel(
-                    handle, blocks, 1, 1, threads, 1, 1, shared_bytes, queue, 0, extra
-                )
-            else:
-                returned = cu.cuLaunchKernelEx(
-                    _cluster_config(blocks, threads, shared_bytes, cluster, stream),
-                    handle,
-                    0,
-                    extra,
-                )
-            if returned[0]:
-                _check(returned)
+                for fill, pick, function, blocks, threads, shared, cluster, extra in prepared.calls:
+                    fill(*pick(pointers))
+                    if cluster == 1:
+                        returned = launch_kernel(
+                            function, blocks, 1, 1, threads, 1, 1, shared, queue, 0, extra
+                        )
+                    else:
+                        config = _cluster_config(blocks, threads, shared, cluster, stream)
+                        returned = cu.cuLaunchKernelEx(config, function, 0, extra)
+                    if returned[0]:
+                        _check(returned)
+            finally:
+                if pushed:
+                    self.leave()
 
         return launch
 
@@ -226,9 +238,6 @@ class Driver:
 
     def synchronize_stream(self, stream: int) -> None:
         _check(cu.cuStreamSynchronize(stream))
-
-    def is_capturing(self, stream: int) -> bool:
-        return bool(cu.cuStreamIsCapturing(stream)[1])
 
     def wait_event(self, stream: int, event: int) -> None:
         _check(cu.cuStreamWaitEvent(stream, event, 0))

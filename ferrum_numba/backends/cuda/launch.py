@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from ferrum_numba.backends.cuda.calls import KernelCall
 from ferrum_numba.backends.cuda.device import Device
 from ferrum_numba.backends.cuda.limits import Limits
 from ferrum_numba.core import device as core
@@ -133,16 +134,14 @@ _loaded: WeakValueDictionary[Any, Any] = WeakValueDictionary()
 _captured: set[Any] = set()
 
 
-def _address_packer(buffers: Sequence[Buffer]) -> tuple[Callable[..., bytes], Callable[..., Any]]:
-    """How to pack a launch's addresses, and how to pick them from the runner's pointers."""
-    pack = struct.Struct(f"{len(buffers)}Q").pack
+def _picker(buffers: Sequence[Buffer]) -> Callable[[Sequence[int]], Sequence[int]]:
+    """How to find a launch's addresses among the runner's pointers."""
     if len(buffers) > 1 and not any(buffer.offset for buffer in buffers):
-        return pack, itemgetter(*(buffer.slot for buffer in buffers))
-    return pack, lambda pointers: [pointers[slot] + offset for slot, offset in buffers]
+        return itemgetter(*(buffer.slot for buffer in buffers))
+    return lambda pointers: [pointers[slot] + offset for slot, offset in buffers]
 
 
 def _load(device: Device, launches: Sequence[Launch]) -> Runner:
-    driver, index = device.driver, device.index
     held: set[Any] = set()
 
     def shared(key: Any, load: Callable[[], Any]) -> Any:
@@ -155,27 +154,25 @@ def _load(device: Device, launches: Sequence[Launch]) -> Runner:
             return shared(constant, partial(_LoadedTable, device, constant)).pointer
         return constant
 
-    def bind(launch: Launch) -> tuple[Any, ...]:
+    def bind(launch: Launch) -> KernelCall:
         kernel = shared((launch.kernel, launch.signature), partial(_LoadedKernel, device, launch))
         threads, shared_bytes, _, cluster = launch.kernel.resources
         codes = "".join(dtype.char for dtype in _flatten(_dtypes(launch.constants)))
         constants = struct.pack(codes, *map(number, _flatten(launch.constants)))
-        start = driver.launcher(kernel.function, launch.blocks, threads, shared_bytes, cluster)
-        return start, _address_packer(launch.buffers), constants
+        addresses, pick = struct.Struct(f"{len(launch.buffers)}Q"), _picker(launch.buffers)
+        return KernelCall(
+            kernel.function,
+            launch.blocks,
+            threads,
+            shared_bytes,
+            cluster,
+            addresses,
+            pick,
+            constants,
+        )
 
-    bound = [bind(launch) for launch in launches]
-
-    def run(stream: int, *pointers: int) -> None:
-        pushed = driver.enter(index)
-        try:
-            if stream and driver.is_capturing(stream):
-                _captured.update(held)
-            for start, (pack, pick), constants in bound:
-                start(stream, pack(*pick(pointers)) + constants)
-        finally:
-            if pushed:
-                driver.leave()
-
+    calls = [bind(launch) for launch in launches]
+    run = device.driver.launcher(device.index, calls, on_capture=partial(_captured.update, held))
     return Runner(run, sum(item.nbytes for item in held if isinstance(item, _LoadedTable)))
 
 

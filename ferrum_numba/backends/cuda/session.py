@@ -47,6 +47,7 @@ def _after_fork() -> None:
     _lock = threading.Lock()
     if _driver is not None:
         _driver.enter = _refuse  # type: ignore[method-assign]
+        _driver.contexts.clear()  # so that every launch tries to enter
 
 
 if hasattr(os, "register_at_fork"):

@@ -161,7 +161,7 @@ def _line_counts(demand: Demand, width: int) -> set[int]:
     if demand.lines:
         return {demand.lines}
     if demand.entry.across or demand.exit.across:
-        counts = {1 << k for k in range(9)}
+        counts = {1 << k for k in range(2 * demand.few, 9)}
         return {
             n for n in counts if 64 <= n * width <= MAX_THREADS and (n <= 32 or n * width <= 256)
         }
