@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ferrum_numba.fft.butterflies import dft
@@ -10,6 +12,15 @@ from ferrum_numba.fft.roots import Array, unit_roots
 from ferrum_numba.jit.complex import Complex
 
 _LARGEST_RADIX = 16
+_LONGEST_EXTENDED = 1 << 14
+
+
+def _precision(length: int) -> Any:
+    """A response computed in float64 adds a third transform's error to a float64 convolution.
+
+    Long double spares short lengths that, and would take too long for the others.
+    """
+    return np.longdouble if length <= _LONGEST_EXTENDED else np.float64
 
 
 def _table_fft(x: Array) -> Array:
@@ -20,24 +31,24 @@ def _table_fft(x: Array) -> Array:
         choices = divisors(left)[1:]
         radix = max([r for r in choices if r <= _LARGEST_RADIX] or choices[:1])
         span = len(done)
-        twiddles = unit_roots(np.outer(np.arange(span), np.arange(radix)), span * radix)
+        powers = np.outer(np.arange(span), np.arange(radix))
+        twiddles = unit_roots(powers, span * radix, _precision(n))
         parts = (done.reshape(span, radix, -1) * twiddles[:, :, None]).transpose(1, 0, 2)
         outputs = dft([Complex(part.real.copy(), part.imag.copy()) for part in parts])
         done = np.concatenate([z.real + 1j * z.imag for z in outputs])
     return done.ravel()
 
 
-def chirp(n: int) -> Array:
+def chirp(n: int, real: Any = np.float64) -> Array:
     """Bluestein: fft(x) = chirp * ifft(fft(x * chirp, m) * chirp_response(n, m))[:n], unscaled."""
-    return unit_roots(np.arange(n, dtype=np.int64) ** 2, 2 * n)
+    return unit_roots(np.arange(n, dtype=np.int64) ** 2, 2 * n, real)
 
 
 def chirp_response(n: int, m: int) -> Array:
     """For m >= 2 n - 2: the two ends may meet, since they are equal. Includes the 1 / m."""
-    wrapped = np.zeros(m, complex)
-    wrapped[:n] = chirp(n).conj()
+    wrapped = np.pad(chirp(n, _precision(m)).conj(), (0, m - n))
     wrapped[m - n + 1 :] = wrapped[n - 1 : 0 : -1].copy()
-    return _table_fft(wrapped) / m
+    return (_table_fft(wrapped) / m).astype(complex, copy=False)
 
 
 def rader_order(prime: int) -> Array:
@@ -55,4 +66,5 @@ def rader_order(prime: int) -> Array:
 def rader_response(prime: int) -> Array:
     """Includes the 1 / (prime - 1)."""
     backwards = np.roll(rader_order(prime)[::-1], 1)
-    return _table_fft(unit_roots(backwards, prime)) / (prime - 1)
+    response = _table_fft(unit_roots(backwards, prime, _precision(prime - 1))) / (prime - 1)
+    return response.astype(complex, copy=False)

@@ -12,11 +12,11 @@ Array = np.ndarray[Any, Any]
 _QUARTER_TURNS = np.array([1, -1j, -1, 1j])
 
 
-def unit_roots(powers: Any, order: int) -> Array:
+def unit_roots(powers: Any, order: int, real: Any = np.float64) -> Array:
     """exp(-2 pi i powers / order). The angle is reduced in integers, so its size costs nothing."""
     fourths = 4 * (np.asarray(powers, np.int64) % order)
     quarters = (2 * fourths + order) // (2 * order)
-    angle = (fourths - quarters * order) / order * (-np.pi / 2)
+    angle = (fourths - quarters * order) / real(order) * -np.arccos(real(0))
     return (np.cos(angle) + 1j * np.sin(angle)) * _QUARTER_TURNS[quarters % 4]
 
 
