@@ -38,8 +38,9 @@ class Measurement(NamedTuple):
 
     @property
     def ratio(self):
-        """At the shortest lengths SciPy only adds, and may be exact. No result that is scaled or
-        meets a twiddle factor can follow it there, so less than one rounding counts as half of one.
+        """SciPy's error counts as at least one typical rounding, a quarter of epsilon.
+
+        At the shortest lengths it only adds and may be exact, which leaves no ratio to take.
         """
         return self.error / max(self.scipy_error, float(np.finfo(self.precision).eps) / 4)
 
