@@ -119,11 +119,11 @@ class Driver:
         context = self.contexts.get(index)
         if context is None:
             device = _check(cu.cuDeviceGet(index))
-            context = self.contexts[index] = int(_check(cu.cuDevicePrimaryCtxRetain(device)))
-        current = int(cu.cuCtxGetCurrent()[1])
+            context = self.contexts[index] = _check(cu.cuDevicePrimaryCtxRetain(device))
+        current = cu.cuCtxGetCurrent()[1]
         if current == context:
             return False
-        if current == 0 and index == 0:  # what the CUDA runtime would pick for this thread anyway
+        if index == 0 == int(current):  # what the CUDA runtime would pick for this thread anyway
             _check(cu.cuCtxSetCurrent(context))
             return False
         _check(cu.cuCtxPushCurrent(context))
@@ -160,7 +160,7 @@ class Driver:
         launch_kernel, default_stream = cu.cuLaunchKernel, cu.CUstream(0)
 
         def launch(stream: int, *pointers: int) -> None:
-            pushed = int(current_context()[1] or 0) != contexts.get(index) and self.enter(index)
+            pushed = current_context()[1] != contexts.get(index, False) and self.enter(index)
             try:
                 if stream and is_capturing(stream)[1]:
                     on_capture()

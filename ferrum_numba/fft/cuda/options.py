@@ -216,7 +216,7 @@ def _registers(core: Core, width: int, word: int, transforms: int) -> int:
 
 
 def _count_work(demand: Demand, core: Core, tile: Tile, orders: tuple[Order, Order]) -> Work:
-    length, width, word = math.prod(core.radices), tile.width, demand.word
+    width, word = tile.width, demand.word
     convolving = core.method != "stockham"
     transforms = demand.transforms * (2 if convolving else 1)
     held = _held(core.radices, width)
