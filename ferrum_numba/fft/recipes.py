@@ -33,6 +33,11 @@ class Recipe:
         return False
 
     @property
+    def hermitian(self) -> bool:
+        """Whether the FFT's input is real, so that `scatter` ignores elements past size // 2."""
+        return False
+
+    @property
     def gain(self) -> float:
         return 1.0
 
@@ -117,6 +122,10 @@ class _FromReals(_ThroughReals):
     @property
     def paired(self) -> bool:
         return self.even
+
+    @property
+    def hermitian(self) -> bool:
+        return not self.even
 
     @property
     def gain(self) -> float:

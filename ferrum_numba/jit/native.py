@@ -49,8 +49,10 @@ class Variable:
         builder().store(value.ir, self._slot)
 
 
-def branch(condition: Value, likely: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+def branch(condition: Value | bool, likely: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
     """Run one of two bodies. Both return a Value, which this returns, or both return None."""
+    if not isinstance(condition, Value):
+        return likely() if condition else otherwise()
     emit, outcomes = builder(), []
     with emit.if_else(condition.ir, likely=True) as arms:
         for arm, body in zip(arms, (likely, otherwise), strict=True):
@@ -72,6 +74,14 @@ def stack_memory(nbytes: int) -> Value:
     return Value(builder().ptrtoint(memory, _I64), INT64)
 
 
+def align_stack() -> None:
+    """Have spilled vectors lie within cache lines, which halves their cost.
+
+    LLVM aligns a frame only for the sake of a variable, so this makes one and uses it.
+    """
+    prefetch(stack_memory(1))
+
+
 def call_address(address: Value, *arguments: Value) -> None:
     """Call a C function of int64 arguments that returns nothing."""
     kind = ir.FunctionType(ir.VoidType(), [_I64] * len(arguments))
@@ -82,6 +92,11 @@ def fetch_add(address: Value, amount: Value) -> Value:
     """Add to an int64 atomically, and give what it held before."""
     before = builder().atomic_rmw("add", pointer_to(_I64, address), amount.ir, "seq_cst")
     return Value(before, INT64)
+
+
+def fence() -> None:
+    """Make every store so far visible to other threads."""
+    builder().fence("seq_cst")
 
 
 def prefetch(address: Value) -> None:

@@ -6,12 +6,14 @@ instructions that it emitted say how the lanes of the result are spaced.
 
 from __future__ import annotations
 
+import operator
 from itertools import pairwise, product
 from typing import Any, NamedTuple
 
+import numpy as np
 from llvmlite import ir
 
-from ferrum_numba.jit.control import Condition, both
+from ferrum_numba.jit.control import Condition, both, either
 from ferrum_numba.jit.values import BOOL, Value
 
 
@@ -27,6 +29,12 @@ def _constant_ramps(vector: Any) -> list[Ramp]:
     numbers = [item.constant for item in vector.constant]
     steps = {b - a for a, b in pairwise(numbers)}
     return [Ramp(numbers[0], steps.pop())] if len(steps) == 1 else []
+
+
+def _is_broadcast(made: Any) -> bool:
+    return isinstance(made, ir.ShuffleVector) and not any(
+        pick.constant for pick in made.operands[2].constant
+    )
 
 
 def _combined(operation: str, a: Ramp, b: Ramp) -> Ramp | None:
@@ -45,9 +53,8 @@ def ramps(index: Value) -> list[Ramp]:
     made = index.ir
     if isinstance(made, ir.Constant):
         return _constant_ramps(made)
-    if isinstance(made, ir.ShuffleVector):
-        broadcast = not any(pick.constant for pick in made.operands[2].constant)
-        return [Ramp(index.lane(0), 0)] if broadcast else []
+    if _is_broadcast(made):
+        return [Ramp(index.lane(0), 0)]
     if isinstance(made, ir.SelectInstr):
         condition = Value(made.cond, BOOL).broadcast(index.lanes)
         arms = [ramps(Value(arm, index.dtype)) for arm in (made.lhs, made.rhs)]
@@ -58,3 +65,50 @@ def ramps(index: Value) -> list[Ramp]:
     operands = [ramps(Value(operand, index.dtype)) for operand in made.operands]
     combined = [_combined(made.opname, a, b) for a, b in product(*operands)]
     return [ramp for ramp in combined if ramp] if all(combined) else []
+
+
+class Verdict(NamedTuple):
+    """Scalar conditions under which a mask is surely true, or surely false, in every lane."""
+
+    everywhere: Condition
+    nowhere: Condition
+
+
+_ORDERINGS = {"slt": operator.lt, "sle": operator.le, "sgt": operator.gt, "sge": operator.ge}
+
+
+def _ordering_verdict(made: Any, lanes: int) -> Verdict:
+    """Two ramps cross at most once, so their ends decide."""
+    dtype = np.dtype(f"int{made.operands[0].type.element.width}")
+    sides = [ramps(Value(operand, dtype)) for operand in made.operands]
+    everywhere: Condition = False
+    nowhere: Condition = False
+    for a, b in product(*sides):
+        first, last = (
+            _ORDERINGS[made.op](a.first + lane * a.step, b.first + lane * b.step)
+            for lane in (0, lanes - 1)
+        )
+        applies = verdict(both(a.holds, b.holds)).everywhere
+        everywhere = either(everywhere, both(applies, both(first, last)))
+        nowhere = either(nowhere, both(applies, either(first, last) ^ True))
+    return Verdict(everywhere, nowhere)
+
+
+def verdict(mask: Condition) -> Verdict:
+    """Judge a mask by scalar arithmetic, so that most turns of a loop need not compute it."""
+    if not isinstance(mask, Value) or mask.lanes == 1:
+        return Verdict(mask, mask ^ True)
+    made = mask.ir
+    if isinstance(made, ir.Constant):
+        values = [bool(item.constant) for item in made.constant]
+        return Verdict(all(values), not any(values))
+    if _is_broadcast(made):
+        return verdict(mask.lane(0))
+    if isinstance(made, ir.ICMPInstr) and made.op in _ORDERINGS:
+        return _ordering_verdict(made, mask.lanes)
+    if getattr(made, "opname", None) not in ("and", "xor"):
+        return Verdict(False, False)
+    a, b = (verdict(Value(operand, BOOL)) for operand in made.operands)
+    if made.opname == "and":
+        return Verdict(both(a.everywhere, b.everywhere), either(a.nowhere, b.nowhere))
+    return Verdict(a.nowhere, a.everywhere) if b.everywhere is True else Verdict(False, False)

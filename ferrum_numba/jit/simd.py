@@ -136,6 +136,13 @@ def store_lanes(address: Value, value: Value, mask: Value) -> None:
     )
 
 
+def stream(address: Value, value: Value) -> None:
+    """Write whole, aligned cache lines without reading them first. A `fence` must follow."""
+    emit = builder()
+    written = emit.store(value.ir, pointer_to(value.ir.type, address), align=64)
+    written.set_metadata("nontemporal", emit.module.add_metadata([ir.IntType(32)(1)]))
+
+
 def _pointers(addresses: Value, dtype: np.dtype[Any]) -> Any:
     kind = ir.VectorType(llvm_type(dtype).as_pointer(), addresses.lanes)
     return builder().inttoptr(addresses.ir, kind)

@@ -82,7 +82,7 @@ class Executor:
         def call(at: Value, variables: Value, arguments: Value) -> Value:
             return _call(at, variables, arguments)
 
-        fetch_add = unrolled(native.fetch_add)
+        fetch_add, fence = unrolled(native.fetch_add), unrolled(native.fence)
 
         def run(stage: int, team: int, first: int, second: int, third: int, fourth: int) -> None:
             variables, arguments, stack = frame()
@@ -124,6 +124,7 @@ class Executor:
                             at += 24
                     item += 1
                 if team or header.is_last:
+                    fence()
                     return
                 stage += header.stage_bytes
 

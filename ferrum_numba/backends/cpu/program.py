@@ -12,6 +12,7 @@ import numpy as np
 
 from ferrum_numba.core.plans import Table
 from ferrum_numba.jit.memory import load
+from ferrum_numba.jit.native import align_stack
 from ferrum_numba.jit.values import Value
 
 
@@ -91,6 +92,7 @@ class Kernel:
 
         @unrolled
         def body(address: Value) -> None:
+            align_stack()
             offsets = range(0, 8 * len(self.Arguments._fields), 8)
             self.emit(self.Arguments(*(load(address + offset, np.int64) for offset in offsets)))
 

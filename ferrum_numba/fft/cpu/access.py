@@ -16,7 +16,7 @@ from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import Condition, both, when, where
 from ferrum_numba.jit.memory import decode, load, store, stored_as
 from ferrum_numba.jit.native import branch
-from ferrum_numba.jit.ramps import Ramp, ramps
+from ferrum_numba.jit.ramps import Ramp, ramps, verdict
 from ferrum_numba.jit.values import BOOL, Value, constant, select, shuffle
 
 
@@ -228,11 +228,8 @@ class _Run:
                 return whole()
             return some(simd.constants([owner is not None for owner in owners], BOOL))
 
-        return branch(
-            simd.all_lanes(self.mask),
-            fully,
-            lambda: branch(~simd.any_lane(self.mask), lambda: none, partly),
-        )
+        everywhere, nowhere = verdict(self.mask)
+        return branch(everywhere, fully, lambda: branch(nowhere, lambda: none, partly))
 
     def load(self) -> list[Value]:
         if self.step == 0:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ferrum_numba.backends.cpu.program import Buffer, Kernel, Linear, float_bits
-from ferrum_numba.fft.cpu import edges, passes
+from ferrum_numba.fft.cpu import edges, transposes
 from ferrum_numba.fft.cpu.access import Form, Lanes, Vectors
 from ferrum_numba.fft.cpu.pipeline import Pipeline, Place, pass_calls, split_place
 
@@ -15,9 +15,9 @@ from ferrum_numba.fft.cpu.pipeline import Pipeline, Place, pass_calls, split_pla
 class Across(Pipeline):
     along = False
 
-    def __init__(self, vectors: Vectors, lines: Linear) -> None:
+    def __init__(self, vectors: Vectors, lines: Linear, buffers: tuple[Buffer, Buffer]) -> None:
         """`lines` is how many are left; all beyond a vector's width are for later."""
-        super().__init__(vectors)
+        super().__init__(vectors, buffers)
         self._lines = lines
 
     def in_buffer(self, buffer: Buffer, length: int) -> Place:
@@ -37,7 +37,7 @@ class Across(Pipeline):
         )
 
     def _transpose(self, rows: Place, mirror: Place, back: bool) -> None:
-        call = passes.Transpose(self.vectors, back)(
+        call = transposes.Transpose(self.vectors, back, rows.streams)(
             rows=rows.address,
             buffer=mirror.address,
             lines=self._lines,

@@ -10,11 +10,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from ferrum_numba.backends.cpu.program import Buffer, Counter, Kernel, Linear, Loop
-from ferrum_numba.fft.cpu import costs, edges, passes, tables
+from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Kernel, Linear, Loop
+from ferrum_numba.fft.cpu import costs, edges, tables, transposes
 from ferrum_numba.fft.cpu.access import Form, Lanes, Vectors
+from ferrum_numba.fft.cpu.across import Across
 from ferrum_numba.fft.cpu.pipeline import Pipeline, Place, pass_calls, split_place, table
 
+# Memory is quickest read in order, so the whole next line is fetched if the cache has room for it.
+_LONGEST_PREFETCHED_BYTES = 1 << 19
 _EDGE_CHUNK = 1 << 12  # turns that a thread takes at a time; a multiple of every vector's width
 
 
@@ -22,7 +25,7 @@ class Along(Pipeline):
     along = True
 
     def __init__(self, vectors: Vectors, shared: bool) -> None:
-        super().__init__(vectors, shared)
+        super().__init__(vectors, (Buffer(shared), Buffer(shared)))
         self._columns = Buffer(), Buffer()
 
     def in_buffer(self, buffer: Buffer, length: int) -> Place:
@@ -68,14 +71,18 @@ class Along(Pipeline):
 
     def _column_vectors(self, line: Place, columns: int, group: Linear) -> Place:
         """A vector of the columns of a line, seen as a matrix."""
-        size = self.vectors.element_bytes
-        return replace(
+        size, nbytes = self.vectors.element_bytes, line.length * self.dtype.itemsize
+        some = replace(
             line,
             address=line.address + group * size,
             form=Form(self.dtype, Lanes.ADJACENT),
             stride=columns * self.dtype.itemsize,
-            ahead=size if columns > self.vectors.width else line.ahead,
+            ahead=size,
         )
+        if not line.ahead or nbytes > _LONGEST_PREFETCHED_BYTES:
+            return some
+        share = line.length // columns * size
+        return replace(some, ahead=group * (share - size) + line.ahead, ahead_step=size)
 
     def stockham(self, n: int, source: Place, target: Place | None) -> Place:
         vectors, width, size = self.vectors, self.vectors.width, self.vectors.element_bytes
@@ -88,9 +95,9 @@ class Along(Pipeline):
         if head:
             twiddles, first = table(tables.head_twiddles, rows, columns, vectors), str(rows)
             ends = source.address, turned.address
-            kernel = passes.Head(vectors, rows)
+            reading = int(source.swap), source.address + source.ahead, size
             self.body.append(
-                kernel(*ends, twiddles, columns, pitch, int(source.swap), source.ahead)
+                transposes.Head(vectors, rows)(*ends, twiddles, columns, pitch, *reading)
             )
         else:
             group = Linear.of(column_groups)
@@ -100,7 +107,7 @@ class Along(Pipeline):
             twiddles = table(tables.turn_twiddles, rows, columns, vectors)
             twiddles += group * ((width + row_groups.count) * size)
             square = turned.address + group * (width * size)
-            calls.append(passes.Turn(vectors)(done.address, square, twiddles, rows, pitch))
+            calls.append(transposes.Turn(vectors)(done.address, square, twiddles, rows, pitch))
             self.body.append(Loop(column_groups, tuple(calls)))
 
         group, target = Linear.of(row_groups), target or self.spare(turned, n)
@@ -111,3 +118,50 @@ class Along(Pipeline):
         self.body.append(Loop(row_groups, tuple(calls)))
         self.descriptions.append(f"stockham ({first})x({second})")
         return target
+
+    def resized(self, place: Place, length: int) -> Place | int:
+        return length if place.buffer is None else self.in_buffer(place.buffer, length)
+
+    def chirp_convolution(self, line: Place, n: int, scale: float) -> Place:
+        """A long one stays in one buffer: its spectrum need not be in order, so is never turned."""
+        m, vectors = line.length, self.vectors
+        if not costs.convolves_in_place(m, vectors):
+            return super().chirp_convolution(line, n, scale)
+        rows = costs.split_in_place(m, vectors).rows
+        columns, width, size = m // rows, vectors.width, vectors.element_bytes
+
+        column_groups = Counter(-(-columns // width))
+        some = self._column_vectors(line, columns, Linear.of(column_groups))
+        lanes = columns - Linear.of(column_groups) * width
+        calls, _, radices = pass_calls(rows, vectors, lanes, some, some, self._spare_columns)
+        down_columns = Loop(column_groups, tuple(calls))
+
+        row_groups = Counter(-(-rows // width))
+        group, pitch = Linear.of(row_groups), columns * self.dtype.itemsize
+        some = replace(
+            line,
+            address=line.address + group * (width * pitch),
+            form=Form(self.dtype, Lanes.ROWS),
+            length=columns,
+            lane_stride=pitch,
+            ahead=width * pitch,
+        )
+        fine, response = (
+            Place(address, Form(self.dtype, Lanes.SPLIT), columns, size)
+            for address in (
+                table(tables.lane_twiddles, rows, columns, vectors),
+                table(tables.chirp_response_by_rows, n, m, scale, rows, vectors)
+                + group * (columns * size),
+            )
+        )
+        coarse = table(tables.group_twiddles, rows, columns, width, self.dtype) + group * pitch
+        across = Across(vectors, rows - group * width, self._columns)
+        twiddled = across.edge(edges.Twiddle, columns, some, columns, fine, first_table=coarse)
+        product = across.weighed(across.stockham(columns, twiddled, None), response, True, columns)
+        convolved = across.stockham(columns, product, None)
+        across.edge(edges.Twiddle, columns, convolved, some, fine, first_table=coarse)
+
+        along_rows = Loop(row_groups, tuple(call for call in across.body if isinstance(call, Call)))
+        self.body += [down_columns, along_rows, down_columns]
+        self.descriptions.append(f"{across.descriptions[0]} and {radices} in place")
+        return line

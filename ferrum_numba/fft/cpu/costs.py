@@ -10,17 +10,23 @@ import math
 from typing import NamedTuple
 
 from ferrum_numba.fft.cpu.access import Form, Lanes, Vectors
-from ferrum_numba.fft.factors import divisors, largest_prime_factor, prime_factors, smooth_lengths
+from ferrum_numba.fft.factors import divisors, largest_prime_factor, smooth_lengths
 
 LARGEST_UNROLLED = 16
 CALL = 40.0
 SMALL_BUFFER_BYTES = 1 << 20  # a thread may have this much, however small the operands
 # Below this, summing a prime factor directly is more accurate than a convolution.
-_LEAST_CONVOLVED_PRIME = 110
+_LEAST_CONVOLVED_PRIME = 79
 _LARGEST_DIRECT_PRIME = 300  # its matrix outgrows the cache, and its sums lose accuracy
-_LARGEST_HEAD_BYTES = 1 << 17  # the head's twiddles are as large as the line
-_CACHE_LEVELS = ((32 << 10, 0.0), (768 << 10, 2.0), (16 << 20, 5.0), (math.inf, 14.0))
-_TRANSPOSE = 9.0
+_LARGEST_HEAD_BYTES = 1 << 18  # the head's twiddles are as large as the line
+_CACHE_LEVELS = ((32 << 10, 0.0), (640 << 10, 0.7), (16 << 20, 4.0), (math.inf, 16.0))
+_CACHE_LINE, _WAY_BYTES, _WAYS = 64, 4096, 8  # of the first level
+_UNROLLED = {
+    1: 5.0, 2: 6.0, 3: 7.0, 4: 6.8, 5: 8.6, 6: 8.7, 7: 9.8, 8: 9.3, 9: 10.3, 10: 10.2, 11: 16.0,
+    12: 11.0, 13: 19.5, 14: 13.5, 15: 13.6, 16: 14.0,
+}  # fmt: skip
+_RADICES = (*range(2, 14), 16)  # 14 and 15 would gain too little to be worth compiling
+_TRANSPOSE = 10.0
 _PRODUCT = 7.0
 _PERMUTED_ELEMENT = 4.0
 
@@ -30,21 +36,31 @@ def traffic(working_bytes: int) -> float:
     return next(cycles for size, cycles in _CACHE_LEVELS if working_bytes <= size)
 
 
-def _pass(radix: int) -> float:
+def _crowding(streams: int, stride: int) -> float:
+    """The cost of accesses that fall into the same set of the cache."""
+    per_set = streams * math.gcd(stride, _WAY_BYTES) // _WAY_BYTES
+    return 0.0 if streams <= _WAYS or per_set < _WAYS else streams / (6 if per_set == _WAYS else 2)
+
+
+def _pass(radix: int, stride: int = _CACHE_LINE) -> float:
+    """`stride` is the distance between the inputs of a butterfly."""
     if radix > LARGEST_UNROLLED:
-        return 9 + radix * 1.05
-    arithmetic = sum(0.55 * p + 0.1 if p > 2 else 0.85 for p in prime_factors(radix))
-    return 3.5 + arithmetic + (0.8 if radix > 12 else 0)
+        return 22 + 0.85 * radix
+    return _UNROLLED[radix] + _crowding(radix, stride)
 
 
-@functools.lru_cache(maxsize=4096)
-def _passes(n: int, overhead: float) -> tuple[float, tuple[int, ...]]:
+@functools.lru_cache(maxsize=1 << 14)
+def _passes(n: int, alignment: int, overhead: float) -> tuple[float, tuple[int, ...]]:
+    """`alignment` is the power of two in the size of the whole buffer."""
     if n == 1:
         return 0.0, ()
     largest = largest_prime_factor(n)
-    radices = [r for r in divisors(n) if r <= LARGEST_UNROLLED and r % largest == 0] or [largest]
-    rests = {radix: _passes(n // radix, overhead) for radix in radices}
-    return min((cost + _pass(r) + overhead, (r, *rest)) for r, (cost, rest) in rests.items())
+    choices = []
+    for radix in [r for r in _RADICES if n % r == 0 == r % largest] or [largest]:
+        cost, rest = _passes(n // radix, alignment, overhead)
+        stride = alignment // math.gcd(alignment, radix)
+        choices.append((cost + _pass(radix, stride) + overhead, (radix, *rest)))
+    return min(choices)
 
 
 class Chain(NamedTuple):
@@ -58,10 +74,11 @@ class Chain(NamedTuple):
 def chain(n: int, vectors: Vectors, interleaved_ends: int = 0) -> Chain:
     """An end that is interleaved needs an unrolled pass, which may have to be a mere copy."""
     overhead = traffic(2 * n * vectors.element_bytes)
-    cost, radices = _passes(n, overhead)
+    alignment = math.gcd(n * vectors.element_bytes, _WAY_BYTES * LARGEST_UNROLLED)
+    cost, radices = _passes(n, alignment, overhead)
     copies = max(0, interleaved_ends - sum(radix <= LARGEST_UNROLLED for radix in radices))
     radices = (*sorted(radices, reverse=True), *[1] * copies)
-    cost += copies * (_pass(1) + overhead) + 1.5 * interleaved_ends
+    cost += copies * (_pass(1) + overhead) + 3 * interleaved_ends
     return Chain(n * cost + CALL * len(radices), radices)
 
 
@@ -83,13 +100,32 @@ def split(n: int, vectors: Vectors) -> Split:
         head = rows <= LARGEST_UNROLLED and nbytes <= _LARGEST_HEAD_BYTES
         turning = row_groups * width * (_TRANSPOSE + traffic(3 * nbytes))
         if head:
-            first = rows * _pass(rows) + turning
+            first = rows * (_pass(rows, nbytes // rows) + 1) + turning
         else:
-            first = chain(rows, vectors, 1).cost + turning + 3 * rows + CALL
+            first = chain(rows, vectors, 1).cost + turning + 2 * rows + CALL
         cost = column_groups * first + row_groups * chain(columns, vectors, 1).cost
         return Split(cost + CALL + n / width * traffic(3 * nbytes), rows, head)
 
     return min(map(with_rows, divisors(n)))
+
+
+def convolves_in_place(m: int, vectors: Vectors) -> bool:
+    return 4 * m * vectors.precision.itemsize > SMALL_BUFFER_BYTES
+
+
+@functools.lru_cache(maxsize=4096)
+def split_in_place(m: int, vectors: Vectors) -> Split:
+    """For a whole convolution: down the columns, twice along the rows, down the columns."""
+    width, crossing = vectors.width, traffic(2 * m * vectors.precision.itemsize)
+
+    def with_rows(rows: int) -> Split:
+        columns = m // rows
+        along_rows = 2 * chain(columns, vectors).cost + columns * (2 * _TRANSPOSE + 3 * _PRODUCT)
+        down_columns = 2 * chain(rows, vectors, 2).cost
+        cost = -(-rows // width) * along_rows + -(-columns // width) * down_columns
+        return Split(cost + 3 * m / width * crossing, rows, False)
+
+    return min(map(with_rows, divisors(m)))
 
 
 class Method(NamedTuple):
@@ -112,11 +148,16 @@ def method(n: int, vectors: Vectors, along: bool) -> Method:
         count = length / per_vector
         return count * (_PRODUCT + traffic(int(3 * count * vectors.element_bytes))) + 2 * CALL
 
+    def convolution(length: int) -> float:
+        if along and convolves_in_place(length, vectors):
+            return split_in_place(length, vectors).cost
+        return 2 * stockham(length) + product(length)
+
     largest = largest_prime_factor(n)
     choices = [Method(stockham(n), "stockham", n)] if largest <= _LARGEST_DIRECT_PRIME else []
     if largest >= _LEAST_CONVOLVED_PRIME:
         for m in smooth_lengths(2 * n - 2, 5 * n // 2, (2, 3, 5)):
-            choices.append(Method(2 * stockham(m) + 2 * product(m) + product(n), "bluestein", m))
+            choices.append(Method(convolution(m) + product(m) + product(n), "bluestein", m))
         if largest == n and largest_prime_factor(n - 1) <= LARGEST_UNROLLED:
             permuting = n * (_PERMUTED_ELEMENT + traffic(n * vectors.element_bytes // per_vector))
             cost = 2 * (stockham(n - 1) + permuting) + product(n) + 8 * CALL
@@ -133,10 +174,10 @@ def moving(count: int, form: Form, lane_distance: int, vectors: Vectors) -> floa
     """Reading or writing `count` vectors of a user's array, beyond the cost of contiguous ones."""
     parts = 2 if form.dtype.kind == "c" else 1
     if form.lanes is Lanes.ROWS:
-        squares = -(-count * parts // vectors.width)
+        halves = -(-count * parts // vectors.width) * vectors.width
+        crowding = _crowding(vectors.width, lane_distance)
         return (
-            squares * vectors.width * (_TRANSPOSE + traffic(2 * count * vectors.element_bytes)) / 2
-            + CALL
+            halves / 2 * (_TRANSPOSE + crowding + traffic(2 * count * vectors.element_bytes)) + CALL
         )
     if form.lanes is Lanes.STRIDED:
         return count * vectors.width * (2.5 if lane_distance < 64 else 5) + 2 * CALL

@@ -135,10 +135,25 @@ class Scatter(_RecipeEdge):
         size = self.recipe.size(given.n)
         for k, port in self.forms.turns(given):
             line, z = self._line(port, given), port.load(k, True)
-            if self.recipe.paired:
-                self.recipe.scatter_pair(line, k, z, port.load(where(k < 1, 0, size - k), True))
-            else:
+            if not (self.recipe.paired or self.recipe.hermitian):
                 self.recipe.scatter(line, k, z)
+                continue
+            mirror = port.load(where(k < 1, 0, size - k), True)
+            if self.recipe.paired:
+                self.recipe.scatter_pair(line, k, z, mirror)
+            else:  # the two are equal but for rounding, and their mean is the more accurate
+                self.recipe.scatter(line, k, z * 0.5 + mirror.conjugate() * 0.5)
+
+
+@dataclass(frozen=True)
+class Twiddle(Edge):
+    """Multiplies by `weights` and by `first_table`: one table of the products would be large."""
+
+    forms: Forms
+
+    def emit(self, given: EdgeArguments) -> None:
+        for k, port in self.forms.turns(given):
+            port.store(k, port.load(k, True) * (port.weight(k, True) * port.root(0, k)), True)
 
 
 @dataclass(frozen=True)

@@ -10,48 +10,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.program import Kernel
 from ferrum_numba.fft.butterflies import dft
 from ferrum_numba.fft.cpu.access import Vectors
-from ferrum_numba.fft.recipes import swapped
-from ferrum_numba.jit import simd
+from ferrum_numba.fft.cpu.interleaved import Interleaved, evenly, streaming_if_aligned
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import loop, minimum, where
-from ferrum_numba.jit.memory import load, store
-from ferrum_numba.jit.native import Variable, prefetch
+from ferrum_numba.jit.native import Variable
 from ferrum_numba.jit.values import Value
-
-_CACHE_LINE = 64
-
-
-class _Interleaved:
-    """Access to the first `lanes` of a vector of complex numbers as NumPy stores them."""
-
-    def __init__(self, vectors: Vectors, lanes: Value, swap: Value, ahead: Value) -> None:
-        self._vectors, self._swap, self._ahead = vectors, swap != 0, ahead
-        self._mask = vectors.first_lanes(lanes, per_lane=2)
-
-    def _look_ahead(self, address: Value) -> None:
-        for offset in range(0, self._vectors.element_bytes, _CACHE_LINE):
-            prefetch(address + self._ahead + offset)
-
-    def load(self, address: Value) -> Complex:
-        self._look_ahead(address)
-        z = Complex(
-            *simd.deinterleave(simd.load_lanes(address, self._vectors.precision, self._mask))
-        )
-        return where(self._swap, swapped(z), z)
-
-    def store(self, address: Value, z: Complex) -> None:
-        self._look_ahead(address)
-        z = where(self._swap, swapped(z), z)
-        simd.store_lanes(address, simd.interleave(z.real, z.imag), self._mask)
-
-
-def _evenly(first: Value, step: Any, count: int) -> Iterator[Value]:
-    for _ in range(count):
-        yield first
-        first = first + step
 
 
 def _twiddled(vectors: Vectors, outputs: Sequence[Complex], twiddles: Value) -> Iterator[Complex]:
@@ -61,7 +28,7 @@ def _twiddled(vectors: Vectors, outputs: Sequence[Complex], twiddles: Value) -> 
 
 
 class FirstArguments(NamedTuple):
-    """Elements are `pitch` bytes apart; the next call will read `ahead` bytes further on."""
+    """The first `lanes` lanes are in use, and the source's elements are `pitch` bytes apart."""
 
     source: Any
     target: Any
@@ -71,6 +38,7 @@ class FirstArguments(NamedTuple):
     pitch: Any
     swap: Any
     ahead: Any
+    ahead_step: Any
 
 
 @dataclass(frozen=True)
@@ -84,13 +52,11 @@ class FirstPass(Kernel):
 
     def emit(self, given: FirstArguments) -> None:
         vectors, radix, size = self.vectors, self.radix, self.vectors.element_bytes
-        source = _Interleaved(vectors, given.lanes, given.swap, given.ahead)
+        source, apart = Interleaved(vectors, given), given.groups * given.pitch
         for p in loop(0, given.groups):
-            places = _evenly(given.source + p * given.pitch, given.groups * given.pitch, radix)
+            inputs = source.load(given.source + p * given.pitch, apart, radix, given.lanes)
             twiddles = given.twiddles + p * (radix * 2 * vectors.precision.itemsize)
-            for k, z in enumerate(
-                _twiddled(vectors, dft(list(map(source.load, places))), twiddles)
-            ):
+            for k, z in enumerate(_twiddled(vectors, dft(inputs), twiddles)):
                 vectors.store(given.target + p * (radix * size) + k * size, z)
 
 
@@ -115,8 +81,11 @@ def _butterflies(vectors: Vectors, given: MiddleArguments) -> Iterator[tuple[Val
 
 @dataclass(frozen=True)
 class MiddlePass(Kernel):
+    """The pass that ends a transform has one group, whose twiddles are all 1."""
+
     vectors: Vectors
     radix: int
+    twiddled: bool
 
     Arguments = MiddleArguments
 
@@ -124,9 +93,10 @@ class MiddlePass(Kernel):
         vectors, radix = self.vectors, self.radix
         row = given.span * vectors.element_bytes
         for source, target, twiddles in _butterflies(vectors, given):
-            outputs = dft(list(map(vectors.load, _evenly(source, given.groups * row, radix))))
-            places = _evenly(target, row, radix)
-            for at, z in zip(places, _twiddled(vectors, outputs, twiddles), strict=True):
+            outputs = dft(list(map(vectors.load, evenly(source, given.groups * row, radix))))
+            places = evenly(target, row, radix)
+            results = _twiddled(vectors, outputs, twiddles) if self.twiddled else outputs
+            for at, z in zip(places, results, strict=True):
                 vectors.store(at, z)
 
 
@@ -193,6 +163,7 @@ class LastArguments(NamedTuple):
     swap: Any
     scale: Any
     ahead: Any
+    ahead_step: Any
 
 
 @dataclass(frozen=True)
@@ -201,142 +172,20 @@ class LastPass(Kernel):
 
     vectors: Vectors
     radix: int
+    streams: bool
 
     Arguments = LastArguments
 
     def emit(self, given: LastArguments) -> None:
         vectors, radix, size = self.vectors, self.radix, self.vectors.element_bytes
-        target = _Interleaved(vectors, given.lanes, given.swap, given.ahead)
-        scale = vectors.number(given.scale)
-        for q in loop(0, given.span):
-            inputs = map(vectors.load, _evenly(given.source + q * size, given.span * size, radix))
-            places = _evenly(given.target + q * given.pitch, given.span * given.pitch, radix)
-            for at, z in zip(places, dft(list(inputs)), strict=True):
-                target.store(at, z * scale)
+        target, scale = Interleaved(vectors, given), vectors.number(given.scale)
 
+        def run(streams: bool) -> None:
+            for q in loop(0, given.span):
+                places = evenly(given.source + q * size, given.span * size, radix)
+                outputs = [z * scale for z in dft(list(map(vectors.load, places)))]
+                first = given.target + q * given.pitch
+                target.store(first, given.span * given.pitch, outputs, given.lanes, streams)
 
-def _store_turned(vectors: Vectors, address: Value, rows: Sequence[Complex]) -> None:
-    """Store a square of elements transposed; missing rows are zeros."""
-    padding = [0.0] * (vectors.width - len(rows))
-    for offset, parts in (
-        (0, [z.real for z in rows]),
-        (vectors.part_bytes, [z.imag for z in rows]),
-    ):
-        columns = simd.transposed([vectors.filled(part) for part in (*parts, *padding)])
-        for lane, column in enumerate(columns):
-            store(address + (lane * vectors.element_bytes + offset), column)
-
-
-class HeadArguments(NamedTuple):
-    """The line is a matrix of `columns` columns. Each `width` of its rows go `pitch` bytes on."""
-
-    source: Any
-    target: Any
-    twiddles: Any
-    columns: Any
-    pitch: Any
-    swap: Any
-    ahead: Any
-
-
-@dataclass(frozen=True)
-class Head(Kernel):
-    """The first half of a four-step transform whose columns are a single butterfly."""
-
-    vectors: Vectors
-    radix: int
-
-    Arguments = HeadArguments
-
-    def emit(self, given: HeadArguments) -> None:
-        vectors, radix, width = self.vectors, self.radix, self.vectors.width
-        number, size = 2 * vectors.precision.itemsize, vectors.element_bytes
-        for column in loop(0, given.columns, width):
-            source = _Interleaved(vectors, given.columns - column, given.swap, given.ahead)
-            places = _evenly(given.source + column * number, given.columns * number, radix)
-            twiddles = given.twiddles + column * (radix * number)
-            rows = [
-                z * vectors.load(twiddles + k * size) if k else z
-                for k, z in enumerate(dft(list(map(source.load, places))))
-            ]
-            for group, first in enumerate(range(0, radix, width)):
-                target = given.target + group * given.pitch + column * size
-                _store_turned(vectors, target, rows[first : first + width])
-
-
-class TurnArguments(NamedTuple):
-    source: Any
-    target: Any
-    twiddles: Any
-    rows: Any
-    pitch: Any
-
-
-@dataclass(frozen=True)
-class Turn(Kernel):
-    """Between the halves of a four-step transform: twiddles a vector of columns and transposes it.
-
-    A twiddle is a fine factor times a coarse one, which keeps the table small.
-    """
-
-    vectors: Vectors
-
-    Arguments = TurnArguments
-
-    def emit(self, given: TurnArguments) -> None:
-        vectors, width, size = self.vectors, self.vectors.width, self.vectors.element_bytes
-        for group in loop(0, (given.rows + width - 1) // width):
-            coarse = vectors.load(given.twiddles + (width + group) * size)
-            rows = []
-            for k in range(width):
-                twiddle = coarse * vectors.load(given.twiddles + k * size) if k else coarse
-                row = minimum(group * width + k, given.rows - 1)
-                rows.append(vectors.load(given.source + row * size) * twiddle)
-            _store_turned(vectors, given.target + group * given.pitch, rows)
-
-
-class TransposeArguments(NamedTuple):
-    """`lines` rows of `count` real numbers. `swap` exchanges each even number with the next."""
-
-    rows: Any
-    buffer: Any
-    lines: Any
-    count: Any
-    pitch: Any
-    swap: Any
-    scale: Any
-    ahead: Any
-
-
-@dataclass(frozen=True)
-class Transpose(Kernel):
-    """Turns rows into lanes or, with `back`, scaled lanes into rows."""
-
-    vectors: Vectors
-    back: bool
-
-    Arguments = TransposeArguments
-
-    def emit(self, given: TransposeArguments) -> None:
-        vectors, width, precision = self.vectors, self.vectors.width, self.vectors.precision
-        # Lanes past the last line stand for it again, so that no access needs a branch.
-        rows = [given.rows + minimum(given.lines - 1, i) * given.pitch for i in range(width)]
-        shift, scale = given.swap * vectors.part_bytes, vectors.number(given.scale)
-        for start in loop(0, given.count, width):
-            mask = vectors.first_lanes(given.count - start)
-            square = given.buffer + start * vectors.part_bytes
-            sides = square + shift, square - shift
-            lanes = [sides[i % 2] + i * vectors.part_bytes for i in range(width)]
-            places = [row + start * precision.itemsize for row in rows]
-            for at in places:
-                prefetch(at + given.ahead)
-            if self.back:
-                turned = simd.transposed([load(at, precision, width) for at in lanes])
-                for at, row in reversed(
-                    list(zip(places, turned, strict=True))
-                ):  # the real one last
-                    simd.store_lanes(at, row * scale, mask)
-            else:
-                turned = simd.transposed([simd.load_lanes(at, precision, mask) for at in places])
-                for at, column in zip(lanes, turned, strict=True):
-                    store(at, column)
+        whole = (given.lanes >= vectors.width) & (size >= CACHE_LINE)
+        streaming_if_aligned(self.streams, whole, given.target | given.pitch, run)

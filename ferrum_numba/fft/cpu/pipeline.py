@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from ferrum_numba.backends.cpu.program import Buffer, Call, Kernel, Linear, Loop, float_bits
-from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Table
 from ferrum_numba.fft.cpu import costs, edges, passes, tables
 from ferrum_numba.fft.cpu.access import Form, Lanes, Vectors
@@ -28,7 +27,8 @@ class Place:
     """Lines of `length` elements in memory.
 
     `swap` and `scale` are for the complex FFT to apply as it reads or writes here. `ahead` is the
-    distance to the lines that come next.
+    distance to what comes next, to be prefetched in steps of `ahead_step`, by default the stride.
+    With `streams`, stores should bypass the cache.
     """
 
     address: Linear
@@ -36,10 +36,16 @@ class Place:
     length: int
     stride: int
     lane_stride: int = 0
-    ahead: int = 0
+    ahead: Linear | int = 0
+    ahead_step: int | None = None
+    streams: bool = False
     swap: bool = False
     scale: float = 1.0
     buffer: Buffer | None = None
+
+    @property
+    def prefetching(self) -> tuple[Linear, int]:
+        return self.address + self.ahead, self.ahead_step or self.stride
 
 
 def table(compute: Callable[..., Any], *arguments: Any) -> Linear:
@@ -49,12 +55,12 @@ def table(compute: Callable[..., Any], *arguments: Any) -> Linear:
 class Pipeline(ABC):
     along: ClassVar[bool]
 
-    def __init__(self, vectors: Vectors, shared: bool = False) -> None:
-        """With `shared`, several threads may work on each entry of `body`."""
-        self.vectors, self.dtype, self.shared = vectors, complex_dtype(vectors.precision), shared
+    def __init__(self, vectors: Vectors, buffers: tuple[Buffer, Buffer]) -> None:
+        """If the buffers are shared, several threads may work on each entry of `body`."""
+        self.vectors, self.dtype = vectors, complex_dtype(vectors.precision)
         self.body: list[Call | Loop] = []
         self.descriptions: list[str] = []
-        self._buffers = Buffer(shared), Buffer(shared)
+        self._buffers, self.shared = buffers, buffers[0].shared
 
     @abstractmethod
     def in_buffer(self, buffer: Buffer, length: int) -> Place:
@@ -80,6 +86,14 @@ class Pipeline(ABC):
     ) -> Place:
         """Add `count` turns of an edge kernel. An integer target is the length of a new one."""
 
+    @abstractmethod
+    def staged_in(self, source: Place) -> Place:
+        """The lines where several edge kernels can read them."""
+
+    @abstractmethod
+    def staged_out(self, busy: Place, target: Place, write: Callable[[Place], Any]) -> Place:
+        """Let `write` fill the target, or a buffer other than `busy` that is then moved there."""
+
     def spare(self, busy: Place, length: int) -> Place:
         return self.in_buffer(self._buffers[busy.buffer is self._buffers[0]], length)
 
@@ -99,6 +113,7 @@ class Pipeline(ABC):
     def step(
         self, step: Step, source: Place, target: Place | None, response: Place | None
     ) -> Place:
+        step = self._using_symmetry(step, source)
         recipe, extras, size = step.recipe, step.extras, step.recipe.size(step.n)
         roots = (table(tables.recipe_roots, roots, self.dtype) for roots in recipe.roots(step.n))
         arguments: dict[str, Any] = dict(zip(("first_table", "second_table"), roots, strict=False))
@@ -119,11 +134,21 @@ class Pipeline(ABC):
         writing = Extras(centered=extras.centered, epilogue=extras.epilogue)
         return self.edge(
             lambda forms: edges.Scatter(forms, recipe, writing),
-            size // 2 + 1 if recipe.paired else size,
+            size // 2 + 1 if recipe.paired or recipe.hermitian else size,
             self._fft(size, sequence, None),
             target or recipe.output_length(step.n),
             **arguments,
         )
+
+    def _using_symmetry(self, step: Step, source: Place) -> Step:
+        """A convolution of real data needs the accuracy that a Hermitian recipe wins back."""
+        recipe, extras = step.recipe, step.extras
+        real = source.form.dtype.kind != "c" and not (extras.prologue or extras.weighted)
+        if real and isinstance(recipe, ComplexTransform) and step.n % 2:
+            convolves = costs.method(step.n, self.vectors, self.along).name != "stockham"
+            whole = RealForward(even=False, conjugate=recipe.inverse, whole=True)
+            return replace(step, recipe=whole) if convolves else step
+        return step
 
     def _as_complex(self, place: Place, pairs: bool) -> Place | None:
         """The place, or its pairs of reals, if the FFT can use them as they are."""
@@ -155,45 +180,48 @@ class Pipeline(ABC):
         _, name, length = costs.method(n, self.vectors, self.along)
         if name == "stockham":
             return self.stockham(n, source, target)
-        self.descriptions.append(f"{name} {n} by")
-        convolve = self._bluestein if name == "bluestein" else self._rader
+        convolve, known = (
+            self._bluestein if name == "bluestein" else self._rader,
+            len(self.descriptions),
+        )
         result = convolve(n, length, source, target)
-        self.descriptions.pop()  # the second transform is like the first
+        self.descriptions[known:] = [f"{name} {n} by {self.descriptions[known]}"]
         return result
 
-    def _table_place(self, address: Linear, length: int, dtype: DType) -> Place:
-        lanes = Lanes.ALONG if self.along else Lanes.SHARED
-        return Place(address, Form(dtype, lanes), length, dtype.itemsize)
+    def weights(self, compute: Callable[..., Any], *arguments: Any) -> Place:
+        """A table with a complex number for each element of a line."""
+        form = Form(self.dtype, Lanes.ALONG if self.along else Lanes.SHARED)
+        return Place(table(compute, *arguments, self.dtype), form, 0, self.dtype.itemsize)
 
-    def _weighed(
-        self, source: Place, weights: Linear, swap: bool, count: int, target: Place | None = None
-    ) -> Place:
-        """`source * weights`, padded to `count`, with its parts swapped if asked."""
+    def weighed(self, source: Place, weights: Place, swap: bool, target: Place | int) -> Place:
+        """`source * weights`, padded or cropped to the target, with its parts swapped if asked."""
         return self.edge(
             lambda forms: edges.Gather(forms, ComplexTransform(swap), _WEIGHING),
-            count,
+            target if isinstance(target, int) else target.length,
             replace(source, swap=False),
-            count if target is None else replace(target, swap=False, scale=1.0),
-            self._table_place(weights, source.length, self.dtype),
+            target if isinstance(target, int) else replace(target, swap=False, scale=1.0),
+            weights,
             available=source.length,
         )
+
+    def chirp_convolution(self, line: Place, n: int, scale: float) -> Place:
+        """Bluestein's convolution for n points. It leaves the parts of its result swapped."""
+        m = line.length
+        spectrum = self.stockham(m, line, None)
+        product = self.weighed(spectrum, self.weights(tables.chirp_response, n, m, scale), True, m)
+        return self.stockham(m, product, None)
+
+    def resized(self, place: Place, length: int) -> Place | int:
+        """The target for a step that takes each element of `place` to the same index."""
+        return length
 
     def _bluestein(self, n: int, m: int, source: Place, target: Place | None) -> Place:
         """Swapping the parts of z * conj(w) gives w times z with its parts swapped."""
         scale, swap = (1.0, False) if target is None else (target.scale, target.swap)
-        first, last = (table(tables.chirp, n, conj, self.dtype) for conj in (source.swap, True))
-        response = table(tables.chirp_response, n, m, scale, self.dtype)
-        spectrum = self.stockham(m, self._weighed(source, first, source.swap, m), None)
-        convolved = self.stockham(m, self._weighed(spectrum, response, True, m), None)
-        return self._weighed(convolved, last, not swap, n, target)
-
-    @abstractmethod
-    def staged_in(self, source: Place) -> Place:
-        """The lines where several edge kernels can read them."""
-
-    @abstractmethod
-    def staged_out(self, busy: Place, target: Place, write: Callable[[Place], Any]) -> Place:
-        """Let `write` fill the target, or a buffer other than `busy` that is then moved there."""
+        first, last = (self.weights(tables.chirp, n, conj) for conj in (source.swap, True))
+        padded = self.weighed(source, first, source.swap, self.resized(source, m))
+        convolved = self.chirp_convolution(padded, n, scale)
+        return self.weighed(convolved, last, not swap, target or self.resized(convolved, n))
 
     def _rader(self, prime: int, m: int, source: Place, target: Place | None) -> Place:
         order, first = table(tables.rader_order, prime), self.in_buffer(Buffer(self.shared), 1)
@@ -246,9 +274,9 @@ def pass_calls(
     radices = list(costs.chain(n, vectors, reads_interleaved + (target is not None)).radices)
     text = "x".join(str(radix) for radix in radices if radix > 1) or "1"
     unrolled = [radix for radix in radices if radix <= costs.LARGEST_UNROLLED]
-    first = unrolled.pop(0) if reads_interleaved else None
-    last = unrolled.pop(0) if target is not None else None
-    middle = [radix for radix in radices if radix > costs.LARGEST_UNROLLED] + unrolled
+    last = unrolled.pop(0) if target is not None else None  # the largest saves the most twiddles
+    first = unrolled.pop() if reads_interleaved else None
+    middle = [radix for radix in radices if radix > costs.LARGEST_UNROLLED] + unrolled[::-1]
 
     calls, span = [], 1
     for position, radix in enumerate([first, *middle] if first else middle):
@@ -256,10 +284,11 @@ def pass_calls(
         ends = source.address, written.address
         twiddles = table(tables.pass_twiddles, groups, radix, dtype)
         if first and position == 0:
-            reading = source.stride, int(source.swap), source.ahead
+            reading = source.stride, int(source.swap), *source.prefetching
             calls.append(passes.FirstPass(vectors, radix)(*ends, lanes, twiddles, groups, *reading))
         elif radix <= costs.LARGEST_UNROLLED:
-            calls.append(passes.MiddlePass(vectors, radix)(*ends, twiddles, groups, span, radix))
+            unrolled_pass = passes.MiddlePass(vectors, radix, twiddled=groups > 1)
+            calls.append(unrolled_pass(*ends, twiddles, groups, span, radix))
         else:
             block = 4 if vectors.part_bytes == 64 else 2  # four accumulators each
             matrix = table(tables.prime_matrix, radix, block, dtype)
@@ -268,8 +297,7 @@ def pass_calls(
         source, span = written, span * radix
     if target is None or last is None:
         return calls, source, text
-    writing = target.stride, int(target.swap), float_bits(target.scale), target.ahead
-    calls.append(
-        passes.LastPass(vectors, last)(source.address, target.address, lanes, span, *writing)
-    )
+    writing = target.stride, int(target.swap), float_bits(target.scale), *target.prefetching
+    last_pass = passes.LastPass(vectors, last, target.streams)
+    calls.append(last_pass(source.address, target.address, lanes, span, *writing))
     return calls, target, text

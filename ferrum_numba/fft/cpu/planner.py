@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.pool import thread_count
-from ferrum_numba.backends.cpu.program import Counter, Linear, Loop, Slot, Stage
+from ferrum_numba.backends.cpu.program import Buffer, Counter, Linear, Loop, Slot, Stage
 from ferrum_numba.core.layout import Dimension
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.fft.cpu import costs
@@ -22,6 +23,7 @@ from ferrum_numba.fft.recipes import ComplexTransform
 from ferrum_numba.fft.routing import Sweep, View, route
 
 _CYCLES_PER_THREAD = 250_000  # waking a thread takes about a third of this
+_LEAST_STREAMED_BYTES = 48 << 20  # such operands would flush the last-level cache anyway
 _LONGEST_FUSED_BYTES = 1 << 20  # beyond it the spectrum leaves the cache anyway
 
 
@@ -71,9 +73,9 @@ def _cost(sweep: Sweep, axis: int | None, vectors: Vectors) -> float:
         if not isinstance(step.recipe, ComplexTransform):
             cost += costs.recipe_edges(size, vectors, along)
     for position, (view, length) in enumerate(zip(_views(sweep), _lengths(sweep), strict=True)):
-        nearest = abs(view.stride if axis is None else sweep.batch[axis].strides[position])
+        lane_distance = abs(view.stride if axis is None else sweep.batch[axis].strides[position])
         form = Form(view.dtype, _lanes(sweep, position, axis, vectors))
-        cost += costs.moving(-(-length // per_vector), form, nearest, vectors)
+        cost += costs.moving(-(-length // per_vector), form, lane_distance, vectors)
     return cost * (sweep.lines // lanes) * -(-lanes // width)
 
 
@@ -112,6 +114,8 @@ def _fill(
         )
         places.append(place)
     source, target, response = places[0], places[1], places[2] if sweep.response else None
+    if not sweep.in_place and _operand_bytes(sweep) >= _LEAST_STREAMED_BYTES:
+        target = replace(target, streams=True)
     for step in sweep.steps[:-1]:
         source = pipeline.step(step, source, None, response)
     pipeline.step(sweep.steps[-1], source, target, response)
@@ -132,10 +136,13 @@ def _by_lines(
     if axis is None:
         pipeline = Along(vectors, shared=False)
     else:
-        pipeline = Across(vectors, lanes.size - indices[0] * width)
+        pipeline = Across(vectors, lanes.size - indices[0] * width, (Buffer(), Buffer()))
     _fill(pipeline, sweep, axis, walked, indices)
     stage = Stage(counters, tuple(pipeline.body))
-    return pipeline, [Stage(counters, stage.body, min(threads, stage.items))]
+    work = sum(term.nbytes for term in stage.terms() if isinstance(term, Buffer))
+    if work > costs.SMALL_BUFFER_BYTES:
+        threads = min(threads, max(1, 2 * _operand_bytes(sweep) // work))
+    return pipeline, [replace(stage, threads=min(threads, stage.items))]
 
 
 def _within_lines(sweep: Sweep, vectors: Vectors, threads: int) -> tuple[Pipeline, list[Stage]]:
@@ -157,11 +164,10 @@ def _plan_sweep(sweep: Sweep, vectors: Vectors, most_threads: int) -> tuple[str,
     threads = max(1, min(most_threads, int(cost / _CYCLES_PER_THREAD)))
     # A line's threads meet after each half of the transform, so each half must be worth sharing.
     per_line = min(most_threads, int(cost / sweep.lines / (2 * _CYCLES_PER_THREAD)))
-    busy = sweep.lines / -(-sweep.lines // threads)
+    pipeline, stages = _by_lines(sweep, axis, vectors, threads)
+    busy = sweep.lines / -(-sweep.lines // stages[0].threads)
     if axis is None and per_line > 1.2 * busy:
         pipeline, stages = _within_lines(sweep, vectors, per_line)
-    else:
-        pipeline, stages = _by_lines(sweep, axis, vectors, threads)
     filling = "along lines" if axis is None else "across lines"
     return f"{' '.join(pipeline.descriptions)} {filling}", stages
 

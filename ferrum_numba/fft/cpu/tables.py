@@ -25,12 +25,16 @@ def prime_matrix(radix: int, block: int, dtype: DType) -> Array:
     return unit_roots(rows * np.arange(1, half + 1)[:, None], radix).astype(dtype)
 
 
+def _split(values: Array, vectors: Vectors) -> Array:
+    """`SPLIT` elements, whose lanes are the last axis."""
+    return np.stack([values.real, values.imag], axis=-2).astype(vectors.precision)
+
+
 def _by_column_group(rows: Array, columns: int, n: int, vectors: Vectors) -> Array:
-    """The roots of order n for row * column, as `SPLIT` elements."""
+    """The roots of order n for row * column."""
     width = vectors.width
     lanes = np.arange(columns + -columns % width).reshape(-1, 1, width)
-    roots = unit_roots(rows[:, None] * lanes, n)
-    return np.stack([roots.real, roots.imag], axis=-2).astype(vectors.precision)
+    return _split(unit_roots(rows[:, None] * lanes, n), vectors)
 
 
 def head_twiddles(rows: int, columns: int, vectors: Vectors) -> Array:
@@ -42,6 +46,17 @@ def turn_twiddles(rows: int, columns: int, vectors: Vectors) -> Array:
     return _by_column_group(fine_then_coarse, columns, rows * columns, vectors)
 
 
+def lane_twiddles(rows: int, columns: int, vectors: Vectors) -> Array:
+    """Those of the first vector of rows."""
+    return _by_column_group(np.arange(columns), vectors.width, rows * columns, vectors)
+
+
+def group_twiddles(rows: int, columns: int, width: int, dtype: DType) -> Array:
+    """Those of the first row in each vector of rows."""
+    powers = np.outer(np.arange(0, rows, width), np.arange(columns))
+    return unit_roots(powers, rows * columns).astype(dtype)
+
+
 def chirp(n: int, conjugate: bool, dtype: DType) -> Array:
     values = convolutions.chirp(n)
     return (values.conj() if conjugate else values).astype(dtype)
@@ -49,6 +64,13 @@ def chirp(n: int, conjugate: bool, dtype: DType) -> Array:
 
 def chirp_response(n: int, m: int, scale: float, dtype: DType) -> Array:
     return (convolutions.chirp_response(n, m) * scale).astype(dtype)
+
+
+def chirp_response_by_rows(n: int, m: int, scale: float, rows: int, vectors: Vectors) -> Array:
+    """In the order that the four-step method leaves a spectrum if it does not transpose."""
+    by_column = (convolutions.chirp_response(n, m) * scale).reshape(-1, rows)
+    padded = np.pad(by_column, ((0, 0), (0, -rows % vectors.width)))
+    return _split(padded.reshape(len(padded), -1, vectors.width).swapaxes(0, 1), vectors)
 
 
 def rader_order(prime: int) -> Array:
