@@ -18,7 +18,10 @@ from typing import NamedTuple
 
 import platformdirs
 
-_COMPILERS = ("numba", "llvmlite", "numba-cuda", "cuda-bindings", "nvidia-nvvm", "nvidia-nvjitlink")
+_COMPILERS = (
+    *("numba", "llvmlite", "numba-cuda", "cuda-bindings"),
+    *("nvidia-nvvm", "nvidia-nvjitlink", "nvidia-cuda-nvcc-cu12", "nvidia-nvjitlink-cu12"),
+)
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 SUFFIX = ".kernel"
 

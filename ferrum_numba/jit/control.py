@@ -36,7 +36,7 @@ def where(condition: Condition, if_true: Any, if_false: Any) -> Any:
     """Choose between two reals, Complex values or indices without branching."""
     if not isinstance(condition, Value):
         return if_true if condition else if_false
-    if isinstance(if_true, Complex):
+    if isinstance(if_true, Complex) or isinstance(if_false, Complex):
         return Complex(
             where(condition, if_true.real, if_false.real),
             where(condition, if_true.imag, if_false.imag),
@@ -72,6 +72,7 @@ def when(condition: Condition, body: Callable[[], None]) -> None:
 
 def loop(start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
     """`for i in loop(a, b)` is a run-time loop whose body is traced once; `step` is positive."""
+    start, stop, step = staged(start), staged(stop), staged(step)
     if not isinstance(start, Value) and not isinstance(stop, Value):
         start = constant(start, np.int64)
     first, last = unify(start, stop)

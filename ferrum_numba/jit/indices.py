@@ -49,10 +49,11 @@ def _atom_value(atom: _Atom, evaluate: Callable[[Index], Any]) -> Any:
     return dividend // atom.divisor if isinstance(atom, _Quotient) else dividend % atom.count
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Index:
     terms: tuple[tuple[_Atom, int], ...] = ()
     offset: int = 0
+    __array_ufunc__ = None  # so that `np.int64(2) * index` reaches __rmul__
 
     @staticmethod
     def of(atom: _Atom) -> Index:
@@ -64,6 +65,19 @@ class Index:
 
     def __hash__(self) -> int:
         return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        """Whether two formulas are the same. Comparing with a number would drop a branch."""
+        if isinstance(other, Index):
+            return self.offset == other.offset and self.terms == other.terms
+        if not isinstance(other, int | np.integer | Value):
+            return NotImplemented
+        if self.terms or isinstance(other, Value):
+            raise TypeError("an Index is not known while compiling; use < and >, or .staged() ==")
+        return bool(self.offset == other)
+
+    def __bool__(self) -> bool:
+        return self != 0
 
     @cached_property
     def low(self) -> int:
@@ -81,8 +95,8 @@ class Index:
     def __add__(self, other: Any) -> Any:
         if isinstance(other, Value):
             return self.staged() + other
-        if isinstance(other, int):
-            return Index(self.terms, self.offset + other)
+        if isinstance(other, int | np.integer):
+            return Index(self.terms, self.offset + int(other))
         factors = dict(self.terms)
         for atom, factor in other.terms:
             factors[atom] = factors.get(atom, 0) + factor
@@ -98,8 +112,9 @@ class Index:
         return Index(tuple(term for term in factors.items() if term[1]), self.offset + other.offset)
 
     def __mul__(self, other: Any) -> Any:
-        if not isinstance(other, int):
+        if not isinstance(other, int | np.integer):
             return self.staged() * staged(other)
+        other = int(other)
         terms = tuple((atom, factor * other) for atom, factor in self.terms if other)
         return Index(terms, self.offset * other)
 

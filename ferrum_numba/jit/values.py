@@ -39,6 +39,8 @@ def _operator(emit: Callable[[Value, Value], Value], swap: bool = False) -> Call
 
 def _arithmetic(name: str) -> Callable[[Value, Value], Value]:
     def emit(a: Value, b: Value) -> Value:
+        if a.dtype == BOOL:
+            raise TypeError("arithmetic on a staged bool would wrap; convert it with .astype()")
         if a.dtype.kind != "f":
             return Value(getattr(builder(), name)(a.ir, b.ir), a.dtype)
         flags = () if on_gpu() else ("contract",)  # NVVM fuses multiply and add unasked
@@ -103,6 +105,8 @@ class Value:
     __or__ = __ror__ = _operator(_bitwise("or_"))
     __xor__ = __rxor__ = _operator(_bitwise("xor"))
     __lshift__, __rshift__ = _operator(_bitwise("shl")), _operator(_shift_right)
+    __rlshift__ = _operator(_bitwise("shl"), swap=True)
+    __rrshift__ = _operator(_shift_right, swap=True)
     __lt__, __le__ = _operator(_comparison("<")), _operator(_comparison("<="))
     __gt__, __ge__ = _operator(_comparison(">")), _operator(_comparison(">="))
     __eq__ = _operator(_comparison("=="))  # type: ignore[assignment]
@@ -152,12 +156,18 @@ class Value:
         return Value(builder().extract_element(self.ir, _I32(position)), self.dtype)
 
     def broadcast(self, lanes: int) -> Value:
+        if self.lanes not in (1, lanes):
+            raise TypeError(f"a vector of {self.lanes} lanes meets one of {lanes}")
         return self if lanes == self.lanes else shuffle([0] * lanes, self)
 
 
 def constant(number: Any, dtype: DTypeLike, lanes: int = 1) -> Value:
     dtype = np.dtype(dtype)
     python_number = float(number) if dtype.kind == "f" else int(number)
+    if dtype.kind in "iu":  # a negative number beside an unsigned one is a mask or an offset
+        limits = np.iinfo(dtype.name)
+        if not -(2 ** (limits.bits - 1)) <= python_number <= limits.max:
+            raise OverflowError(f"{number} does not fit a staged {dtype}; widen it with .astype()")
     return Value(ir.Constant(llvm_type(dtype, lanes), python_number), dtype)
 
 
