@@ -49,6 +49,9 @@ class NumpyKind(Kind):
         pointer = _word_at(id(array) + _DATA_FIELD).value
         return array, pointer, (self, array.shape, array.strides, dtype, pointer % WIDEST_ACCESS)
 
+    def copies(self, array: Any) -> bool:
+        return isinstance(array, np.generic | range) or not np.asarray(array).dtype.isnative
+
     def interpret(self, key: Any) -> tuple[Layout, Device]:
         _, shape, strides, dtype, offset = key
         if not is_numeric(dtype):
@@ -89,13 +92,25 @@ class TorchKind(Kind):
             )
         if array.is_conj() or array.is_neg():
             array = array.resolve_conj().resolve_neg()
-        pointer = array.data_ptr()
+        try:
+            pointer = array.data_ptr()
+        except RuntimeError as error:
+            raise TypeError(
+                f"a {array.layout} tensor has no memory of its own to read ({error}); "
+                "pass a dense one, outside torch.vmap and torch.compile"
+            ) from None
         key = self, array.shape, array.stride(), array.dtype, array.device, pointer % WIDEST_ACCESS
         return array, pointer, key
 
+    def copies(self, array: Any) -> bool:
+        return array.is_conj() or array.is_neg()
+
     def interpret(self, key: Any) -> tuple[Layout, Device]:
         _, shape, steps, torch_dtype, device, offset = key
-        dtype = dtype_named(str(torch_dtype).removeprefix("torch."))
+        try:
+            dtype = dtype_named(str(torch_dtype).removeprefix("torch."))
+        except (TypeError, AttributeError):
+            raise TypeError(f"{torch_dtype} is not supported; convert it with .to()") from None
         strides = tuple(step * dtype.itemsize for step in steps)
         layout = Layout(tuple(shape), strides, dtype, alignment_of(offset))
         return layout, find_device(device.type, device.index or 0)
@@ -138,6 +153,7 @@ class TorchKind(Kind):
 class CupyKind(Kind):
     def __init__(self, cupy: Any) -> None:
         self._cupy = cupy
+        self._captured: list[Any] = []
 
     def describe(self, array: Any) -> tuple[Any, int, Hashable]:
         data = array.data
@@ -164,6 +180,12 @@ class CupyKind(Kind):
 
     def stream(self, array: Any, device: Device) -> int:
         return self._cupy.cuda.get_current_stream(device.index).ptr
+
+    def release_scratch(self, scratch: Any, device: Device) -> None:
+        # CuPy's pool knows nothing of graphs, and would hand out memory that a replay overwrites.
+        stream = self._cupy.cuda.get_current_stream(device.index)
+        if stream.ptr and stream.is_capturing():
+            self._captured.append(scratch)
 
 
 class NumbaKind(Kind):

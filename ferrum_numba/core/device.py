@@ -16,6 +16,9 @@ class Storage:
     def use(self) -> None:
         """Note that work on the current stream is about to touch this memory."""
 
+    def claim(self) -> None:
+        """Note that work on the current stream is about to write this memory."""
+
     def settle(self, stream: int) -> None:
         """Make `stream` wait for all the work queued so far on this memory."""
 

@@ -62,6 +62,21 @@ def _check_output(out: Layout, problem: Problem) -> None:
         )
 
 
+def check_fits(result: Layout, device: Device) -> None:
+    if result.nbytes > device.memory_bytes:
+        raise MemoryError(
+            f"a {result.dtype} result of shape {result.shape} needs {result.nbytes:,} bytes; "
+            f"{device} has {device.memory_bytes:,}"
+        )
+
+
+def _interpret(name: str, operand: Operand) -> tuple[Layout, Device]:
+    try:
+        return operand.interpret()
+    except TypeError as error:
+        raise TypeError(f"{name}: {error}") from None
+
+
 def make_task(
     operation: Operation,
     options: Options,
@@ -70,19 +85,16 @@ def make_task(
     same_address: bool = False,
 ) -> Task[Any]:
     """Everything about a call that can be checked without its data."""
-    layouts, places = zip(*(operand.interpret() for operand in inputs), strict=True)
+    layouts, places = zip(*map(_interpret, operation.inputs, inputs), strict=True)
     device = places[0]
     problem = operation.check(*layouts, *options)
     result = Layout.contiguous(problem.shape, problem.dtype)
     named = dict(zip(operation.inputs, places, strict=True))
     if out is not None:
-        result, named["out"] = out.interpret()
+        result, named["out"] = _interpret("out", out)
         _check_output(result, problem)
-    elif result.nbytes > device.memory_bytes:
-        raise MemoryError(
-            f"a {result.dtype} result of shape {result.shape} needs {result.nbytes:,} bytes; "
-            f"{device} has {device.memory_bytes:,}"
-        )
+    else:
+        check_fits(result, device)
     for name, place in named.items():
         if place is not device:
             raise ValueError(
@@ -124,8 +136,9 @@ class Prepared:
         if self.new_scratch is None:
             self.run(stream, *pointers)
         else:
-            _held_until_queued, scratch = self.new_scratch(like)
-            self.run(stream, *pointers, scratch)
+            scratch, address = self.new_scratch(like)
+            self.run(stream, *pointers, address)
+            self.kind.release_scratch(scratch, self.device)
 
     def into_new(self, x: Any, array: Any, pointer: int) -> Any:
         """The whole of a call on the one input `x`, described as `array` at `pointer`."""

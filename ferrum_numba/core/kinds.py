@@ -25,6 +25,10 @@ class Kind(ABC):
         The array is a copy only if its bytes do not hold its values (swapped, or lazily negated).
         """
 
+    def copies(self, array: Any) -> bool:
+        """Whether `describe` has to copy this array."""
+        return False
+
     @abstractmethod
     def interpret(self, key: Any) -> tuple[Layout, Device]:
         """Expand a key from `describe`."""
@@ -36,6 +40,9 @@ class Kind(ABC):
     def stream(self, array: Any, device: Device) -> int:
         """The handle of the stream on which work on a described array belongs."""
         return 0
+
+    def release_scratch(self, scratch: Any, device: Device) -> None:  # noqa: B027
+        """The work that uses this array of the allocator's has been queued."""
 
     def prepare_output(self, array: Any) -> None:  # noqa: B027
         """Raise ValueError if the caller's `array` must not be written."""

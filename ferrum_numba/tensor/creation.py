@@ -14,6 +14,7 @@ from ferrum_numba.core.adapters import NUMPY
 from ferrum_numba.core.device import Device
 from ferrum_numba.core.dispatch import Operand
 from ferrum_numba.core.dtypes import DType, dtype_named, is_numeric
+from ferrum_numba.core.kinds import kind_of
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.registry import as_device
 from ferrum_numba.tensor.tensor import Tensor, allocate, from_host
@@ -41,10 +42,12 @@ def empty(
     shape: int | Sequence[int], *, dtype: DTypeLike = np.float64, device: Device | str | None = None
 ) -> Tensor:
     """A Tensor whose elements are not initialised, on `device` or else the default device."""
-    sizes = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
+    sizes = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
     if any(size < 0 for size in sizes):
         raise ValueError(f"shape must not have a negative size, got {sizes}")
-    return allocate(Layout.contiguous(sizes, _as_dtype(dtype)), as_device(device))
+    layout, place = Layout.contiguous(sizes, _as_dtype(dtype)), as_device(device)
+    dispatch.check_fits(layout, place)
+    return allocate(layout, place)
 
 
 def asarray(
@@ -70,9 +73,8 @@ def asarray(
     stays = device is None and (isinstance(obj, Tensor) or source.device.type != "cpu")
     target = source.device if stays else as_device(device)
     wanted = source.dtype if wanted is None else wanted
-    swapped = isinstance(obj, np.ndarray) and not obj.dtype.isnative
     unchanged = target is source.device and wanted == source.dtype
-    if copy is False and (converted or swapped or not unchanged):
+    if copy is False and (converted or not unchanged or kind_of(obj).copies(obj)):
         raise ValueError(f"copy=False, but a {wanted} Tensor on {target} needs a copy of this data")
     if unchanged:
         return dispatch.execute(dispatch.COPY, (), [source], None) if copy else source

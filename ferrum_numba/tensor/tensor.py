@@ -133,7 +133,7 @@ class Tensor:
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
             if dl_device[0] != dlpack.CPU or copy is False:
                 raise BufferError(f"a Tensor on {self.device} cannot be exported to {dl_device}")
-            return self.numpy().__dlpack__(max_version=max_version)
+            return dlpack.export(self.numpy(), dlpack.device_from_code(*dl_device), max_version)
         if copy:
             duplicate = dispatch.execute(dispatch.COPY, (), [self], None)
             return duplicate.__dlpack__(stream=stream, max_version=max_version)
@@ -180,6 +180,7 @@ class TensorKind(Kind):
     def prepare_output(self, array: Any) -> None:
         if not array._writable:
             raise ValueError("out is read-only; pass a writable array")
+        array._storage.claim()
 
 
 TENSOR = TensorKind()

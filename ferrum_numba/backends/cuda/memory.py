@@ -35,6 +35,13 @@ class GpuStorage(Storage):
             self.settle(stream.handle)
             self.guests += (stream,)
 
+    def claim(self) -> None:
+        """The write waits for every earlier use, and every later use will wait for it."""
+        stream = self.memory.device.current_stream()
+        if self.guests or stream is not self.home:
+            self.settle(stream.handle)
+            self.home, self.guests = stream, ()
+
     def settle(self, stream: int) -> None:
         for used in (self.home, *self.guests):
             self.memory.device.order(used.handle, stream)
@@ -81,6 +88,7 @@ class Memory:
             ) from None
 
     def borrow(self, pointer: int, owner: object) -> GpuStorage:
+        self._return_finished_loans()
         return GpuStorage(self, pointer, 0, owner)
 
     def release(self, storage: GpuStorage) -> None:
