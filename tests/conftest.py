@@ -7,7 +7,6 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import ferrum_numba as fn
-from ferrum_numba.backends.cuda import diagnosis
 from tests import interpreter
 
 settings.register_profile(
@@ -23,15 +22,7 @@ settings.load_profile("seeded")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
-def _interpreter_unless_gpu():
-    try:
-        diagnosis.check_usable()
-    except fn.DeviceError:
-        return interpreter.install()
-    return None
-
-
-_INTERPRETER = _interpreter_unless_gpu()
+_INTERPRETER = interpreter.install_unless_gpu()
 _GPUS = {f"sm_{each}": index for index, each in enumerate(interpreter.ARCHITECTURES)}
 
 

@@ -1,0 +1,80 @@
+"""GPU memory and plans are released, and not before their last use."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import ferrum_numba as fn
+from ferrum_numba.backends.cuda import launch
+from tests.tensor.test_interchange import CudaExporter
+
+SIGNAL = np.random.default_rng(0).random((3, 1000)).astype(np.complex64)
+
+
+@pytest.mark.parametrize("exported", [False, True])
+def test_far_more_than_the_card_holds_is_allocated_and_dropped(gpu, exported):
+    allocated = 0
+    while allocated < 2 * gpu.memory_bytes:
+        tensor = fn.empty(gpu.memory_bytes // 48, dtype="u1", device=gpu)
+        if exported:
+            assert tensor.__cuda_array_interface__["data"][0]
+        allocated += tensor.nbytes
+        del tensor
+    gpu.sync()
+
+
+def test_borrowed_arrays_are_given_back(gpu):
+    tensor, lenders = fn.asarray(SIGNAL, device=gpu), []
+    for _ in range(10):
+        lender = CudaExporter(tensor)
+        lenders.append(weakref.ref(lender))
+        view = fn.asarray(lender)
+        del lender
+        assert lenders[-1]() is not None
+        del view
+        gpu.default_stream.sync()
+    assert not any(lender() for lender in lenders[:-1])
+    gpu.sync()
+    assert lenders[-1]() is None
+
+
+def held_by(driver, gpu):
+    fn.plan_cache.clear()
+    gc.collect()
+    gpu.sync()
+    handles = {handle for handle, each in driver.objects.items() if each.kind != "pool"}
+    return handles | set(driver.heap.live(gpu.index))
+
+
+def test_calls_leave_nothing_behind(interpreted, gpu):
+    def work():
+        with fn.cuda.Stream(gpu):
+            x = fn.asarray(SIGNAL, device=gpu)
+            fn.fft.fft(CudaExporter(x), out=x).__dlpack__()
+        fn.fft.fft(x).numpy()
+
+    before = held_by(interpreted, gpu)
+    work()
+    assert held_by(interpreted, gpu) <= before
+
+
+def test_tables_outlive_the_kernels_that_use_them(gpu):
+    with fn.cuda.Stream(gpu):
+        spectrum = fn.fft.fft(fn.asarray(SIGNAL, device=gpu))
+    fn.plan_cache.clear()
+    gc.collect()
+    np.testing.assert_allclose(spectrum.numpy(), np.fft.fft(SIGNAL), atol=1e-3)
+
+
+def test_what_a_graph_captured_is_kept(interpreted, gpu, monkeypatch):
+    x, before = fn.asarray(SIGNAL, device=gpu), held_by(interpreted, gpu)
+    monkeypatch.setattr(launch, "_captured", set())
+    monkeypatch.setattr(interpreted, "is_capturing", lambda stream: True)
+    with fn.cuda.Stream(gpu):
+        fn.fft.fft(x)
+    kept = held_by(interpreted, gpu) - before
+    assert any(
+        each in interpreted.objects and interpreted.objects[each].kind == "module" for each in kept
+    )
