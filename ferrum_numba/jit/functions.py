@@ -14,12 +14,13 @@ from functools import partial
 import numpy as np
 from llvmlite import ir
 
+from ferrum_numba.jit.series import SERIES, largest_angle
+from ferrum_numba.jit.simd import any_lane
 from ferrum_numba.jit.trace import builder, on_gpu
 from ferrum_numba.jit.values import Value, constant, select, vector
 
 _SAME_NAME_IN_C = (
-    "sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "exp2", "expm1", "log", "log2", "log10",
-    "log1p", "cbrt", "erf", "erfc", "fmod", "nextafter",
+    "tan", "sinh", "cosh", "tanh", "expm1", "log1p", "cbrt", "erf", "erfc", "fmod", "nextafter",
 )  # fmt: skip
 _C_NAMES = {name: name for name in _SAME_NAME_IN_C} | {
     "arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2", "arcsinh": "asinh",
@@ -54,12 +55,26 @@ def _instruction(name: str, x: Value) -> Value:
     return _call(f"llvm.{name}.{shape}f{8 * x.dtype.itemsize}", x)
 
 
-def _bits(x: Value) -> Value:
-    return x.view(f"i{x.dtype.itemsize}")
+def _elementary(name: str, x: Value) -> Value:
+    """By series for a CPU vector, unless a lane holds an angle too large for that."""
+    if x.lanes == 1:
+        return _from_library(name, x)
+    result = SERIES[name](x)
+    if name not in ("sin", "cos"):
+        return result
+    emit, too_large = builder(), absolute(x) > largest_angle(x)
+    before = emit.block
+    with emit.if_then(any_lane(too_large).ir, likely=False):
+        exact, after_calls = _from_library(name, x), emit.block
+    merged = emit.phi(result.ir.type)
+    merged.add_incoming(result.ir, before)
+    merged.add_incoming(exact.ir, after_calls)
+    # Lane by lane, so that a value's bits do not depend on its neighbours.
+    return select(too_large, Value(merged, x.dtype), result)
 
 
 def signbit(x: Value) -> Value:
-    return _bits(x) < 0
+    return x.view(f"i{x.dtype.itemsize}") < 0
 
 
 def absolute(x: Value) -> Value:
@@ -155,5 +170,6 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "hypot": hypot,
     "where": select,
     **{name: partial(_instruction, name) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
+    **{name: partial(_elementary, name) for name in SERIES},
     **{name: partial(_from_library, c_name) for name, c_name in _C_NAMES.items()},
 }

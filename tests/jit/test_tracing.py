@@ -10,11 +10,13 @@ import numpy as np
 import pytest
 import scipy.special
 
+import ferrum_numba as fn
 from ferrum_numba.backends.cpu.kernels import as_callable
 from ferrum_numba.jit import host, memory
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.functions import FUNCTIONS
 from ferrum_numba.jit.loader import LoadedCode
+from ferrum_numba.jit.series import SERIES
 from ferrum_numba.jit.tracing import trace
 from ferrum_numba.jit.tracing.complex_functions import COMPLEX_FUNCTIONS
 from ferrum_numba.jit.tracing.graph import dtype_of
@@ -110,6 +112,35 @@ def test_real_ufuncs_on_special_values(precision):
     check_against_numpy(sorted(names), precision, values, values, floor=float(tiny))
 
 
+@pytest.mark.parametrize("precision", [SINGLE, DOUBLE])
+def test_series_are_within_three_ulp_everywhere(precision):
+    rng, info = np.random.default_rng(0), np.finfo(precision)
+    magnitudes = [
+        np.exp2(rng.uniform(info.minexp - info.nmant, info.maxexp - 1, 20_000)),
+        np.exp2(rng.uniform(-2, 30, 40_000)),
+        rng.uniform(0, 2, 20_000),
+        rng.uniform(0.6, 1.2, 10_000) * info.maxexp,  # where exp overflows and underflows
+        np.arange(10_000) * (np.pi / 2),
+    ]
+    values = np.outer([1, -1], np.concatenate(magnitudes)).ravel().astype(precision)
+    results = compiled(map(ufunc, SERIES), precision, values)
+    for name, result in zip(SERIES, results, strict=True):
+        with np.errstate(all="ignore"):
+            exact = ufunc(name)(values.astype(np.longdouble)).astype(precision)
+        finite = np.isfinite(exact)
+        np.testing.assert_array_equal(result[~finite], exact[~finite], err_msg=name)
+        errors = abs(result[finite] - exact[finite]) / np.spacing(abs(exact[finite]))
+        assert errors.max() <= 3, name
+
+
+def test_logarithms_of_whole_powers_are_whole():
+    powers = np.arange(-8.0, 12.0)
+    functions = [lambda two, ten: np.log2(two), lambda two, ten: np.log10(ten)]
+    for precision in (SINGLE, DOUBLE):
+        for result in compiled(functions, precision, 2**powers, 10**powers):
+            np.testing.assert_array_equal(result, powers)
+
+
 def test_integer_ufuncs_never_trap():
     names = [*BITWISE, *DERIVED, "floor_divide", "remainder", "fmod", "divide", "absolute", "less"]
     values = np.array([0, 1, -1, 7, -7, 63, 64, 2**40])
@@ -171,6 +202,14 @@ def test_a_captured_array_is_a_snapshot_keyed_by_content():
     window[2500] = 1
     assert graph_of(function) == before
     assert len(repr(before)) < 1000
+
+
+def test_a_captured_array_may_be_of_any_kind(gpu):
+    def windowed_by(window):
+        return graph_of(lambda v, i: v * window[i])
+
+    for window in (list(WINDOW), WINDOW.astype(">f8"), fn.asarray(WINDOW, device=gpu)):
+        assert windowed_by(window) == windowed_by(WINDOW)
 
 
 def test_a_graph_survives_pickling():

@@ -18,6 +18,9 @@ from typing import Any
 
 import numpy as np
 
+from ferrum_numba.core.adapters import NUMPY
+from ferrum_numba.core.kinds import Transfer, kind_of
+from ferrum_numba.core.registry import find_device
 from ferrum_numba.jit.tracing.numbers import Traced, lookup
 from ferrum_numba.jit.tracing.standard_library import REPLACEMENTS
 
@@ -112,6 +115,12 @@ def _holds_traced(value: Any) -> bool:
     return isinstance(value, Traced)
 
 
+def _on_host(container: Any) -> np.ndarray[Any, Any]:
+    if kind_of(container) is not NUMPY:
+        container = Transfer.to_device(container, find_device("cpu"))
+    return np.asarray(container)
+
+
 def original(value: Any) -> Any:
     """`value` without stand-ins. A container that has none is not copied."""
     if type(value) is StandIn:
@@ -150,13 +159,13 @@ class StandIn:
     def __getitem__(self, key: Any) -> Any:
         container, key = self._original, original(key)
         if isinstance(key, Traced):
-            return lookup(np.asarray(container), key)
+            return lookup(_on_host(container), key)
         if isinstance(key, tuple) and _holds_traced(key):  # a row of a table: table[2, i]
             (traced, *more) = [item for item in key if isinstance(item, Traced)]
             if more:
                 raise TypeError("only one subscript of an array can be traced; flatten the array")
             line = tuple(slice(None) if item is traced else item for item in key)
-            return lookup(np.asarray(container)[line], traced)
+            return lookup(_on_host(container)[line], traced)
         return self._captures.see(container[key])
 
     def __iter__(self) -> Iterator[Any]:

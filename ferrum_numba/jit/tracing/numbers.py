@@ -12,7 +12,7 @@ from ferrum_numba.jit.tracing.graph import Node, Snapshot, dtype_of
 from ferrum_numba.jit.tracing.recorder import Recorder
 
 KINDS = "bifc"  # each holds the values of those before it
-MAX_TABLE_BYTES = 16 << 20  # a captured array is compiled into the kernel
+MAX_TABLE_BYTES = 8 << 20  # NVVM takes some 2 s and 200 MB for each MiB compiled into a kernel
 
 
 class Traced(NDArrayOperatorsMixin):

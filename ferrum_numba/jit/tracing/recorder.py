@@ -57,13 +57,16 @@ class Recorder:
         for node in self.nodes:
             own = {node.detail[0]} if node.operation == "argument" else set()
             sources.append(own.union(*(sources[operand] for operand in node.operands)))
-        for node_position, size, decisions in self._subscripts:
-            relevant = {node: outcome for node, outcome in decisions if position in sources[node]}
-            if any(sources[node] - {position} for node in (node_position, *relevant)):
+        distinct = dict.fromkeys(
+            (subscript, size, tuple(pair for pair in decisions if position in sources[pair[0]]))
+            for subscript, size, decisions in self._subscripts
+        )
+        for subscript, size, relevant in distinct:
+            if any(sources[node] - {position} for node in (subscript, *dict(relevant))):
                 continue
             for start in range(0, count, 1 << 16):
                 indices = np.arange(start, min(count, start + (1 << 16)))
-                self._check_subscript(node_position, size, relevant, indices)
+                self._check_subscript(subscript, size, dict(relevant), indices)
 
     def _check_subscript(
         self, node: int, size: int, decisions: Mapping[int, bool], indices: np.ndarray[Any, Any]
