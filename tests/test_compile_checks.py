@@ -1,0 +1,130 @@
+"""What the real planners choose for cards that are not here compiles, and compiles cleanly."""
+
+import functools
+import re
+from dataclasses import replace
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+from cuda.core import Linker, LinkerOptions, ObjectCode
+
+import ferrum_numba as fn
+from benchmarks.domains import fft_gpu
+from ferrum_numba.backends.cuda import ptx
+from ferrum_numba.backends.cuda.launch import compile_kernel
+from ferrum_numba.backends.cuda.limits import Limits
+from ferrum_numba.core import dispatch
+from tests.small_kernels import launch_of
+
+ARCHITECTURES = (75, 80, 89, 90, 100, 120)
+H100 = replace(Limits.typical(90, sm_count=132, memory_bytes=80 << 30), l2_bytes=50 << 20)
+
+# For each kernel family, a single-precision call that launches it.
+FAMILIES = {
+    "copy": (fn.fft.fftshift, (100, 1000), "f4"),
+    "tiled_copy": (lambda x: dispatch.call(dispatch.COPY, (), transposed(x)), (300, 200), "f4"),
+    "fft_lines": (fn.fft.fft, (4096, 60), "c8"),
+    "fft_plane": (fn.fft.fft2, (4096, 32, 32), "c8"),
+    "fft_pairs": (fn.fft.rfft, (16, 2**20), "f4"),
+}
+TUNED = {
+    row.case: row for row in fft_gpu.rows() if row.group is fft_gpu.TARGETS and row.explainable
+}
+TUNED_IN_EVERY_RUN = ("fft-1024", "fft-4096", "rfft-1024", "fft-65536", "fft-127")
+
+
+@functools.cache
+def posed(limits):
+    """A device that can be planned for. Its memory is never touched."""
+    driver = mock.Mock(**{"limits.return_value": limits, "allocate.return_value": 1 << 40})
+    return fn.cuda.Device.open(driver, 0)
+
+
+def transposed(x):
+    return fn.Tensor(
+        x._storage, replace(x._layout, shape=x.shape[::-1], strides=x.strides[::-1]), x.device
+    )
+
+
+def launches_of(function, limits, *inputs):
+    blanks = [fn.empty(shape, dtype=dtype, device=posed(limits)) for shape, dtype, *_ in inputs]
+    return [launch for plan in fn.explain(function, *blanks).plans for launch in plan.launches]
+
+
+def assemble(image, architecture):
+    """What ptxas says of a kernel."""
+    options = LinkerOptions(
+        arch=f"sm_{architecture}", verbose=True, ptxas_options=["-v"], no_cache=True
+    )
+    linker = Linker(ObjectCode.from_ptx(image), options=options)
+    assert linker.link("cubin").code
+    return linker.get_info_log()
+
+
+def local_bytes(image, architecture):
+    """A thread's stack frame, which holds its spills and any array that stayed out of registers."""
+    return int(re.search(r"(\d+) bytes stack frame", assemble(image, architecture))[1])
+
+
+def float64_instructions(image):
+    return re.findall(rb"^[^/\n]*\.f64\b.*", image, re.M)
+
+
+def check_row(row, limits):
+    launches = launches_of(lambda *blanks: row.ours.bind(*blanks)(), limits, *row.inputs)
+    assert launches
+    for entry, image in {compile_kernel(launch, limits, "ptx") for launch in launches}:
+        frame = local_bytes(image, limits.architecture)
+        assert frame == 0 or limits != H100, f"{entry} spills {frame} bytes"
+        assert np.finfo(row.inputs[0].dtype).bits == 64 or not float64_instructions(image)
+
+
+def test_every_family_has_a_case():
+    source = "".join(path.read_text() for path in Path(fn.__file__).parent.rglob("*.py"))
+    assert sorted(re.findall(r"@cuda_jit\s+def (\w+)", source)) == sorted(FAMILIES)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_family_assembles(family, architecture):
+    function, *x = FAMILIES[family]
+    limits = Limits.typical(architecture, sm_count=64)
+    compiled = (
+        compile_kernel(each, limits, "ptx") for each in launches_of(function, limits, x)[::-1]
+    )
+    image = next(image for entry, image in compiled if entry == family)
+    assert f"'{family}' for 'sm_{architecture}'" in assemble(image, architecture)
+    assert not float64_instructions(image)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, marks=() if case in TUNED_IN_EVERY_RUN else pytest.mark.exhaustive)
+        for case in TUNED
+    ],
+)
+def test_tuned_kernels_have_no_spills_and_no_stray_float64(case):
+    check_row(TUNED[case], H100)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("architecture", [each for each in ARCHITECTURES if each != 90])
+@pytest.mark.parametrize("case", TUNED)
+def test_tuned_cases_assemble_for_other_cards(case, architecture):
+    check_row(TUNED[case], Limits.typical(architecture, sm_count=64))
+
+
+def test_the_checks_notice_a_spill_and_a_float64():
+    def body(shared, x):
+        held = [ptx.load_global(x, 8 * i, np.float64)[0] for i in range(64)]
+        ptx.barrier()
+        for i, value in enumerate(held):
+            ptx.store_global(x, 8 * i, [value])
+
+    launch = launch_of(body, [np.dtype(np.float64)], threads=1024, staged=True)
+    image = compile_kernel(launch, H100, "ptx").image
+    assert local_bytes(image, 90) > 0
+    assert float64_instructions(image)
