@@ -134,3 +134,13 @@ def test_a_users_kernel_compiles_once_the_package_is_imported():
 @pytest.mark.gpu
 def test_vector_add():
     assert "every sum matches" in in_a_new_process("examples/vector_add.py")
+
+
+def test_matched_filter_says_when_there_is_no_gpu():
+    output = in_a_new_process("examples/matched_filter.py", CUDA_VISIBLE_DEVICES="")
+    assert "needs an NVIDIA GPU" in output
+
+
+@pytest.mark.gpu
+def test_matched_filter():
+    assert "Found 4096 of 4096" in in_a_new_process("examples/matched_filter.py")

@@ -1,6 +1,7 @@
 """Fourier, cosine and sine transforms, following `scipy.fft`."""
 
 from ferrum_numba.fft import planning, scipy_backend
+from ferrum_numba.fft.block import block_fft
 from ferrum_numba.fft.complex_transforms import fft, fft2, fftn, ifft, ifft2, ifftn
 from ferrum_numba.fft.ferrum_gpu import fft_1d_c2c_pow2, fft_2d_c2c_pow2
 from ferrum_numba.fft.filtering import spectral_filter
@@ -31,6 +32,7 @@ from ferrum_numba.fft.trigonometric import dct, dctn, dst, dstn, idct, idctn, id
 from ferrum_numba.fft.workers import get_workers, set_workers
 
 __all__ = [
+    "block_fft",
     "dct",
     "dctn",
     "dst",

@@ -1,4 +1,4 @@
-"""Inline PTX, for the vocabulary in `ferrum_numba.backends.cuda.ptx`."""
+"""Inline PTX, for the vocabulary in `ferrum_numba.backends.cuda.ptx`, and device assertions."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from ferrum_numba.jit.memory import embed
 from ferrum_numba.jit.trace import builder
 from ferrum_numba.jit.values import Value, llvm_type
 
@@ -16,6 +17,20 @@ def _constraint(dtype: np.dtype[Any]) -> str:
     if dtype.kind == "f":
         return {4: "f", 8: "d"}[dtype.itemsize]
     return {2: "h", 4: "r", 8: "l"}[dtype.itemsize]
+
+
+def fail_on_device(message: str) -> None:
+    """Stop the kernel as CUDA's `assert` does: the message is printed and the next wait raises."""
+    text, where = (
+        embed(np.frombuffer(s.encode() + b"\0", np.uint8)).ir for s in (message, "ferrum_numba")
+    )
+    arguments = [text, where, ir.IntType(32)(0), where, ir.IntType(64)(1)]
+    module, signature = (
+        builder().module,
+        ir.FunctionType(ir.VoidType(), [a.type for a in arguments]),
+    )
+    function = module.globals.get("__assertfail") or ir.Function(module, signature, "__assertfail")
+    builder().call(function, arguments)
 
 
 def inline_ptx(

@@ -1,8 +1,8 @@
 """`@unrolled`: ordinary Python that runs while Numba compiles its caller.
 
 The function receives staged values, so its loops and lists vanish into straight-line code.
-Scalars arrive as `Value`s, tuples and named tuples keep their shape, and an array arrives as the
-int64 address of its data.
+Scalars arrive as `Value`s, tuples and named tuples keep their shape, and an array arrives as an
+`ArrayAddress`.
 """
 
 from __future__ import annotations
@@ -20,8 +20,17 @@ from ferrum_numba.jit.values import Value, llvm_type
 
 Function = Callable[..., Any]
 
+_INT64 = np.dtype(np.int64)
 _serial_numbers = itertools.count()
 _handed_on: dict[Any, Any] = {}  # a step's result, by its Numba type, until the next step takes it
+
+
+class ArrayAddress(Value):
+    """The address of an array's data, with its `element` dtype, shape and strides in bytes."""
+
+    def __init__(self, address: Any, kind: Any, shape: list[Value], strides: list[Value]) -> None:
+        super().__init__(address, _INT64)
+        self.element, self.shape, self.strides = np.dtype(kind.dtype.name), shape, strides
 
 
 def numba_type(example: Any) -> Any:
@@ -45,15 +54,22 @@ def _staged(context: Any, builder: Any, kind: Any, value: Any) -> Any:
             kind, [_staged(context, builder, *pair) for pair in zip(kind, items, strict=True)]
         )
     if isinstance(kind, types.Array):
-        data = context.make_array(kind)(context, builder, value).data
-        return Value(builder.ptrtoint(data, ir.IntType(64)), np.dtype(np.int64))
+        array = context.make_array(kind)(context, builder, value)
+        shape, strides = (
+            [Value(builder.extract_value(field, axis), _INT64) for axis in range(kind.ndim)]
+            for field in (array.shape, array.strides)
+        )
+        return ArrayAddress(builder.ptrtoint(array.data, ir.IntType(64)), kind, shape, strides)
     return Value(value, np.dtype(types.unliteral(kind).name))
 
 
 def _placeholder(kind: Any) -> Any:
     if isinstance(kind, types.BaseTuple):
         return _shaped_like(kind, [_placeholder(item) for item in kind])
-    dtype = np.dtype(np.int64 if isinstance(kind, types.Array) else types.unliteral(kind).name)
+    if isinstance(kind, types.Array):
+        sizes = [_placeholder(types.int64)] * kind.ndim
+        return ArrayAddress(_placeholder(types.int64).ir, kind, sizes, sizes)
+    dtype = np.dtype(types.unliteral(kind).name)
     return Value(ir.Constant(llvm_type(dtype), ir.Undefined), dtype)
 
 

@@ -155,6 +155,8 @@ def _inline(kernel, functions, statements, scope, exit_label=None):
             guard, name, rest = _INSTRUCTION.fullmatch(statement).groups()
             opcode, *modifiers = name.split(".")
             operands = [_operand(each, scope) for each in _OPERAND.findall(rest)]
+            if opcode == "call" and "__assertfail" in operands:
+                opcode, modifiers, operands = "trap", [], []
             if opcode == "call" and not guard:
                 _inline_call(kernel, functions, operands, module)
                 continue

@@ -28,6 +28,16 @@ def thread_index() -> Value:
     return _special_register("tid.x")
 
 
+def block_threads() -> Value:
+    """`%ntid.x * %ntid.y * %ntid.z`."""
+    return _special_register("ntid.x") * _special_register("ntid.y") * _special_register("ntid.z")
+
+
+def block_width() -> Value:
+    """`%ntid.x`."""
+    return _special_register("ntid.x")
+
+
 def block_index() -> Value:
     """`%ctaid.x`."""
     return _special_register("ctaid.x")
@@ -56,6 +66,12 @@ def cluster_arrive(release: bool = True) -> None:
 def cluster_wait() -> None:
     """`barrier.cluster.wait` (sm_90): every thread of the cluster has arrived."""
     inline_ptx("barrier.cluster.wait.aligned;", [])
+
+
+def is_shared(generic: Value) -> Value:
+    """`isspacep.shared`."""
+    text = "{.reg .pred p; isspacep.shared p, $1; selp.s32 $0, 1, 0, p;}"
+    return inline_ptx(text, [_I32], generic, pure=True)[0] != 0
 
 
 def shared_address(generic: Value) -> Value:

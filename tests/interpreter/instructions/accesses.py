@@ -187,6 +187,11 @@ def _cvta(form):
     return form.compute((lambda a: a - window) if form.take("to") else (lambda a: a + window))
 
 
+def _isspacep(form):
+    window = _WINDOWS[form.take("shared", "local")]
+    return form.compute(lambda a: (a >= window) & (a < window + WINDOW_BYTES), np.dtype(np.uint64))
+
+
 def _mapa(form):
     form.require(90)
     form.ignore("shared::cluster")
@@ -210,6 +215,7 @@ DECODERS = {
     "atom": _atomic,
     "red": _atomic,
     "cvta": _cvta,
+    "isspacep": _isspacep,
     "mapa": _mapa,
     "prefetch": _prefetch,
 }
