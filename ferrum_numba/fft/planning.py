@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ferrum_numba.core import registry
 from ferrum_numba.core.dispatch import COPY
+from ferrum_numba.core.importing import import_along_with
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.fft.helpers import SHIFT
 from ferrum_numba.fft.problem import FILTER, TRANSFORM, FftProblem
@@ -25,4 +26,5 @@ def _plan(task: Task[FftProblem]) -> Plan:
 def register() -> None:
     for operation in (TRANSFORM, FILTER):
         registry.implement(operation, cpu=_plan, cuda=_plan)
+    import_along_with("numba", "ferrum_numba.fft.cpu.njit")
     registry.implement(SHIFT, cpu=copy.plan_on_cpu, cuda=copy.plan_on_gpu)

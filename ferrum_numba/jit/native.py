@@ -74,6 +74,15 @@ def stack_memory(nbytes: int) -> Value:
     return Value(builder().ptrtoint(memory, _I64), INT64)
 
 
+def static_word(name: str) -> Value:
+    """The address of an int64 that starts as 0 in each process, even in code from Numba's cache."""
+    module = builder().module
+    if name not in module.globals:
+        variable = ir.GlobalVariable(module, _I64, name)
+        variable.initializer, variable.linkage = _I64(0), "linkonce_odr"
+    return Value(builder().ptrtoint(module.globals[name], _I64), INT64)
+
+
 def align_stack() -> None:
     """Have spilled vectors lie within cache lines, which halves their cost.
 

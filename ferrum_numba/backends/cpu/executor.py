@@ -59,15 +59,8 @@ class Executor:
     """
 
     def build(self) -> Callable[..., None]:
+        from ferrum_numba.backends.cpu.words import fence, fetch_add, set_word, word
         from ferrum_numba.jit.host import unrolled
-
-        @unrolled
-        def word(address: Value, position: Value) -> Value:
-            return load(address + 8 * position, np.int64)
-
-        @unrolled
-        def set_word(address: Value, position: Value, value: Value) -> None:
-            store(address + 8 * position, value)
 
         @unrolled
         def header_at(address: Value) -> Header:
@@ -81,8 +74,6 @@ class Executor:
         @unrolled
         def call(at: Value, variables: Value, arguments: Value) -> Value:
             return _call(at, variables, arguments)
-
-        fetch_add, fence = unrolled(native.fetch_add), unrolled(native.fence)
 
         def run(stage: int, team: int, first: int, second: int, third: int, fourth: int) -> None:
             variables, arguments, stack = frame()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 from weakref import WeakValueDictionary
@@ -151,6 +152,11 @@ class Program:
         ]
 
 
+@dataclass(frozen=True, kw_only=True)
+class ProgramRunner(Runner):
+    program: Program
+
+
 def cpu_plan(
     algorithm: str, phases: Sequence[Sequence[Stage]], scratch_slot: int, reserved: int = 0
 ) -> Plan:
@@ -170,6 +176,6 @@ def cpu_plan(
 
     def load() -> Runner:
         program = Program(stages, memories, scratch_slot)
-        return Runner(program.run, program.table_bytes)
+        return ProgramRunner(program.run, program.table_bytes, program=program)
 
     return Plan(algorithm, tuple(stages), needed and needed + CACHE_LINE, load)
