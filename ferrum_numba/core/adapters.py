@@ -129,9 +129,10 @@ class TorchKind(Kind):
         # What torch.compile's own code calls. It skips the dispatcher, a tenth of a small call.
         empty_here = self._torch._C._dynamo.guards._empty_strided_cuda
         current_device, index = self._torch._C._cuda_getDevice, device.index
+        several = self._torch.cuda.device_count() > 1
 
         def allocate_on_gpu(like: Any) -> tuple[Any, int]:
-            if current_device() != index:
+            if several and current_device() != index:
                 return allocate(like)
             array = empty_here(shape, steps, dtype)
             return array, array.data_ptr()
@@ -167,10 +168,13 @@ class CupyKind(Kind):
 
     def allocator(self, layout: Layout, device: Device) -> Allocator:
         cupy, shape, dtype, index = self._cupy, layout.shape, layout.dtype, device.index
-        current_device = cupy.cuda.runtime.getDevice
+        current_device, several = (
+            cupy.cuda.runtime.getDevice,
+            cupy.cuda.runtime.getDeviceCount() > 1,
+        )
 
         def allocate(like: Any) -> tuple[Any, int]:
-            if current_device() != index:
+            if several and current_device() != index:
                 with cupy.cuda.Device(index):
                     return allocate(like)
             array = cupy.ndarray(shape, dtype)

@@ -100,7 +100,8 @@ class Device(core.Device):
         return stack[-1] if stack else self.default_stream
 
     def stream_handle(self) -> int:
-        return self.current_stream().handle
+        stack = self.entered_streams.stack
+        return stack[-1].handle if stack else 0
 
     def order(self, first: int, then: int) -> None:
         if first == then or {first, then} <= _DEFAULT_STREAMS:

@@ -18,26 +18,33 @@ if TYPE_CHECKING:
 # only after the whole device has been waited for. This much of it may gather between two waits.
 _MAX_RETIRED_BYTES = 256 << 20
 _MAX_RETIRED_BLOCKS = 1024
+# Asking the pool for a block and giving it back takes as long as a launch, so one small block of
+# each recent size is kept for the default stream, which no graph can capture.
+_MAX_SPARE_BYTES = 8 << 20
+_MAX_SPARES = 16
 
 
 class GpuStorage(Storage):
     """Memory from our pool or, with an `owner`, borrowed from another library."""
 
-    def __init__(self, memory: Memory, pointer: int, nbytes: int, owner: object = None) -> None:
-        self.pointer, self.nbytes, self.owner, self.memory = pointer, nbytes, owner, memory
-        self.home = memory.device.current_stream()
-        self.guests: tuple[Stream, ...] = ()
-        self.exported = False
+    guests: tuple[Stream, ...] = ()
+    exported = False
+
+    def __init__(
+        self, memory: Memory, home: Stream, pointer: int, nbytes: int, owner: object = None
+    ) -> None:
+        self.pointer, self.nbytes, self.owner = pointer, nbytes, owner
+        self.memory, self.home = memory, home
 
     def use(self) -> None:
-        stream = self.memory.device.current_stream()
+        stream = self.memory.current_stream()
         if stream is not self.home and stream not in self.guests:
             self.settle(stream.handle)
             self.guests += (stream,)
 
     def claim(self) -> None:
         """The write waits for every earlier use, and every later use will wait for it."""
-        stream = self.memory.device.current_stream()
+        stream = self.memory.current_stream()
         if self.guests or stream is not self.home:
             self.settle(stream.handle)
             self.home, self.guests = stream, ()
@@ -60,7 +67,9 @@ class Memory:
 
     def __init__(self, device: Device) -> None:
         self.device = device
+        self.current_stream = device.current_stream
         self.process = os.getpid()
+        self._spares: dict[int, int] = {}
         self._retired: deque[int] = deque()
         self._retired_bytes = 0
         self._lent: deque[tuple[Event, object]] = deque()
@@ -71,17 +80,19 @@ class Memory:
         return device.do(device.driver.create_pool, device.index, device.memory_bytes // 8)
 
     def allocate(self, nbytes: int) -> GpuStorage:
-        device = self.device
+        device, stream = self.device, self.current_stream()
+        if not stream.handle and (spare := self._spares.pop(nbytes, 0)):
+            return GpuStorage(self, stream, spare, nbytes)
         if self._retired_bytes > _MAX_RETIRED_BYTES or len(self._retired) > _MAX_RETIRED_BLOCKS:
             self.sync_and_release()
         self._return_finished_loans()
-        request = device.driver.allocate, self._pool, max(nbytes, 1), device.stream_handle()
+        request = device.driver.allocate, self._pool, max(nbytes, 1), stream.handle
         try:
-            return GpuStorage(self, device.do(*request), nbytes)
+            return GpuStorage(self, stream, device.do(*request), nbytes)
         except MemoryError:
             self.sync_and_release()
         try:
-            return GpuStorage(self, device.do(*request), nbytes)
+            return GpuStorage(self, stream, device.do(*request), nbytes)
         except MemoryError:
             raise MemoryError(
                 f"{device} has no room for {nbytes:,} more bytes; it holds {device.memory_bytes:,}"
@@ -89,7 +100,7 @@ class Memory:
 
     def borrow(self, pointer: int, owner: object) -> GpuStorage:
         self._return_finished_loans()
-        return GpuStorage(self, pointer, 0, owner)
+        return GpuStorage(self, self.current_stream(), pointer, 0, owner)
 
     def release(self, storage: GpuStorage) -> None:
         device = self.device
@@ -100,8 +111,19 @@ class Memory:
         elif storage.exported:
             self._retired.append(storage.pointer)
             self._retired_bytes += storage.nbytes
-        else:
+        elif (
+            storage.home.handle
+            or storage.nbytes > _MAX_SPARE_BYTES
+            or self._spares.setdefault(storage.nbytes, storage.pointer) != storage.pointer
+        ):
             device.do(device.driver.free, storage.pointer, storage.home.handle)
+        elif len(self._spares) > _MAX_SPARES:
+            self._free_spares()
+
+    def _free_spares(self) -> None:
+        for nbytes in list(self._spares):
+            if spare := self._spares.pop(nbytes, 0):
+                self.device.do(self.device.driver.free, spare, 0)
 
     def _return_finished_loans(self) -> None:
         while self._lent:
@@ -116,6 +138,7 @@ class Memory:
     def sync_and_release(self) -> None:
         """Wait for the device, then free what was waiting for that."""
         retired, self._retired, self._retired_bytes = self._retired, deque(), 0
+        self._free_spares()
         with self.device.entered() as driver:
             driver.synchronize()
             for pointer in retired:
