@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
 from ferrum_numba.backends.cpu import native_cache as layout
 from ferrum_numba.backends.cpu.words import fetch_add, set_word, word
 from ferrum_numba.jit import native
-from ferrum_numba.jit.host import unrolled
+from ferrum_numba.jit.host import jitable, unrolled
 from ferrum_numba.jit.memory import load
 from ferrum_numba.jit.values import Value, constant
 
@@ -57,12 +56,12 @@ def _execute(record: Value, x: Value, result: Value, scratch: Value) -> None:
     native.call_address(entry, program, alone, x, result, scratch, alone)
 
 
-@register_jitable
+@jitable
 def remember_table(address: int) -> None:
     set_word(_remembered(), 0, address)
 
 
-@register_jitable
+@jitable
 def acquire(key: Key) -> int:
     """The record for a key, with this thread counted among its users, or 0."""
     table, hashed = word(_remembered(), 0), hash_of(key)
@@ -77,7 +76,7 @@ def acquire(key: Key) -> int:
     return 0
 
 
-@register_jitable
+@jitable
 def run_and_release(record: int, x: Any, dtype: Any) -> Any:
     """Run a record's plan on `x`, into a new array with as many axes."""
     try:

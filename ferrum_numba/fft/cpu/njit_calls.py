@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numba import objmode, types
 from numba.core.errors import TypingError
-from numba.extending import register_jitable
 from numba.np.numpy_support import as_dtype
 from numpy.exceptions import AxisError
 
@@ -28,6 +27,7 @@ from ferrum_numba.fft.cpu.njit import TRANSFORMS
 from ferrum_numba.fft.cpu.planner import plan_on_cpu
 from ferrum_numba.fft.problem import TRANSFORM, complex_dtype, working_precision
 from ferrum_numba.fft.real_transforms import irfft
+from ferrum_numba.jit.host import jitable
 
 _ERRORS = (AxisError, ValueError, TypeError)
 
@@ -52,7 +52,7 @@ def find_plan(hashed: int, key: Key, x: Any, arguments: tuple[Any, ...]) -> tupl
     return native_cache.address, record, ""
 
 
-@register_jitable
+@jitable
 def _ask_python(key: Key, x: Any, arguments: tuple[Any, ...]) -> int:
     hashed = hash_of(key)
     with objmode(table="int64", answer="int64", message="unicode_type"):
@@ -67,14 +67,14 @@ def _ask_python(key: Key, x: Any, arguments: tuple[Any, ...]) -> int:
     raise TypeError(message)
 
 
-@register_jitable
+@jitable
 def _optional_words(number: int | None) -> tuple[Any, Any]:
     if number is None:
         return np.int64(0), np.int64(0)
     return np.int64(1), np.int64(number)
 
 
-@register_jitable
+@jitable
 def _norm_word(norm: str | None) -> int:
     if norm is None:
         return 0
@@ -104,10 +104,10 @@ def implementation(
     dtype = as_dtype(x.dtype)
     precision, dtype_number = working_precision(dtype), dtype.num
     result = (precision if TRANSFORMS[number] is irfft else complex_dtype(precision)).type
-    norm_word = _norm_word
+    norm_word: Callable[[Any], int] = _norm_word
     if isinstance(norm, types.StringLiteral):  # comparing strings takes seconds to compile
         known = _norm_word(norm.literal_value)
-        norm_word = register_jitable(lambda norm: known)
+        norm_word = jitable(lambda norm: known)
 
     def transform(
         x: Any, n: Any = None, axis: Any = -1, norm: Any = None, overwrite_x: Any = False,
