@@ -200,3 +200,45 @@ def test_one_body_capturing_4_and_8(device):
     for factor in (4, 8):
         p = fn.fft.plan(data, epilogue=lambda value, index: value * factor)  # noqa: B023
         assert_close(p(data), factor * scipy.fft.fft(double(x)))
+
+
+def signed(value, index):
+    return value * (1 + index % 5) - (index % 3 == 0)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("kind", ["fft", "ifft", "rfft", "ihfft", "irfft", "dct", "idct", "dst"])
+@pytest.mark.parametrize(
+    ("shape", "axis", "n"),
+    [
+        ((33, 2), 1, 2),
+        ((3, 45), 1, 60),
+        ((127, 19), 0, 127),
+        ((2, 1100), 1, 1009),
+        ((1, 40_000), 1, 65_536),
+        ((1, 20_011), 1, 20_011),
+    ],
+)
+def test_every_kernel_gives_the_right_index(device, kind, shape, axis, n):
+    def along_axis(values):
+        return signed(values, np.expand_dims(np.arange(values.shape[axis]), 1 - axis))
+
+    x = noise(shape, "complex64" if kind in ("fft", "irfft") else "float32")
+    data = fn.asarray(x, device=device)
+    types = {"dct": (1, 2), "idct": (2, 4), "dst": (1, 3)}.get(kind, [None])
+    for args in ([type] if type else [] for type in types):
+        p = fn.fft.plan(data, kind, *args, n, axis, "ortho", prologue=signed, epilogue=signed)
+        exact = getattr(scipy.fft, kind)(along_axis(double(x)), *args, n, axis, "ortho")
+        assert_close(p(data), along_axis(exact))
+
+
+@pytest.mark.parametrize(
+    "precision", ["float32", pytest.param("float64", marks=pytest.mark.exhaustive)]
+)
+@pytest.mark.parametrize("name", ["integers", "roundings", "with_math", "complex_arithmetic"])
+def test_users_functions_on_the_gpu(gpu, name, precision):
+    function = (users.OF_REALS | users.OF_COMPLEX)[name]
+    x = users.samples("f" if name in users.OF_REALS else "c", precision)
+    data = fn.asarray(x, device=gpu)
+    p = fn.fft.plan(data, prologue=function)
+    assert_close(p(data), scipy.fft.fft(in_python(function, x)))

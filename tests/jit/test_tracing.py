@@ -3,7 +3,6 @@
 import cmath
 import math
 import pickle
-import re
 
 import numba
 import numpy as np
@@ -12,6 +11,7 @@ import scipy.special
 
 import ferrum_numba as fn
 from ferrum_numba.backends.cpu.kernels import as_callable
+from ferrum_numba.jit import gpu as gpu_jit
 from ferrum_numba.jit import host, memory
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.functions import FUNCTIONS
@@ -293,21 +293,34 @@ def test_what_cannot_be_traced_raises(function, message):
         graph_of(function)
 
 
-def test_single_precision_has_no_double_on_the_gpu():
-    gpu = pytest.importorskip("ferrum_numba.jit.gpu")
-    names = "branches", "integers", "roundings", "windowed"  # libdevice's sine uses doubles
-    graphs = [graph_of(OF_REALS[name]) for name in names]
+def as_ptx(graphs):
+    """A kernel that stores each graph's result, which must also assemble."""
+    precision = np.dtype(graphs[0].precision)
 
-    @gpu.unrolled
+    @gpu_jit.unrolled
     def body(address, index) -> None:
         for row, graph in enumerate(graphs, 1):
-            memory.store(address + 4 * row, graph.replay(memory.load(address, SINGLE), index))
+            result = graph.replay(memory.load(address, precision), index)
+            memory.store(address + 8 * row, result.astype(precision))
 
-    @gpu.cuda_jit
+    @gpu_jit.cuda_jit
     def kernel(address, index):
         body(address, index)
 
-    text = gpu.compile_ptx(kernel, (np.dtype(np.int64), np.dtype(np.int32)), 80, 32, 1)
-    assert re.search(r"\.f32", text)
-    assert not re.search(r"\.f64", text)
-    assert gpu.assemble(text, 80)
+    text = gpu_jit.compile_ptx(kernel, (np.dtype(np.int64), np.dtype(np.int32)), 80, 32, 1)
+    assert gpu_jit.assemble(text, 80)
+    return text
+
+
+def test_single_precision_has_no_double_on_the_gpu():
+    names = "branches", "integers", "roundings", "windowed"  # libdevice's sine uses doubles
+    text = as_ptx([graph_of(OF_REALS[name]) for name in names])
+    assert ".f32" in text
+    assert ".f64" not in text
+
+
+@pytest.mark.parametrize("precision", [SINGLE, DOUBLE])
+def test_libdevice_has_every_function(precision):
+    functions = map(ufunc, sorted({*FUNCTIONS} - {*BITWISE, "where"}))
+    text = as_ptx([trace(function, "ff", precision) for function in functions])
+    assert ".extern .func" not in text
