@@ -27,6 +27,8 @@ _GPUS = {f"sm_{each}": index for index, each in enumerate(interpreter.ARCHITECTU
 
 
 def pytest_configure(config):
+    if _INTERPRETER:  # a finalizer may be what makes a faulty kernel run
+        config.addinivalue_line("filterwarnings", "error::pytest.PytestUnraisableExceptionWarning")
     if not os.environ.get("FERRUM_CACHE_DIR"):  # xdist's workers start later, and inherit it
         folder = tempfile.TemporaryDirectory(prefix="ferrum-cache-")
         config.add_cleanup(folder.cleanup)
