@@ -263,6 +263,7 @@ def test_use_after_free(gpu):
     planted, x = fn.asarray(np.zeros(1, np.int32), device=gpu), fn.asarray(RAMP, device=gpu)
     queue, stale = load(gpu, increment, [planted.dtype, x.dtype], threads=64), address_of(x)
     del x
+    gpu.sync()  # frees the spare blocks too
     with pytest.raises(faults.UseAfterFree):
         queue(address_of(planted), stale)
 
