@@ -41,6 +41,16 @@ def embed(table: np.ndarray[Any, Any]) -> Value:
     return Value(builder().ptrtoint(variable, ir.IntType(64)), np.dtype(np.int64))
 
 
+def static_shared(nbytes: int) -> Value:
+    """The generic address of new shared memory, aligned to 16 bytes, in the GPU kernel."""
+    module, kind = builder().module, ir.ArrayType(ir.IntType(8), nbytes)
+    variable = ir.GlobalVariable(module, kind, module.get_unique_name("shared"), addrspace=3)
+    variable.initializer = ir.Constant(kind, ir.Undefined)
+    variable.linkage, variable.align = "internal", 16
+    generic = builder().addrspacecast(variable, kind.as_pointer())
+    return Value(builder().ptrtoint(generic, ir.IntType(64)), np.dtype(np.int64))
+
+
 def gather(table: np.ndarray[Any, Any], digest: str, position: Value) -> Value:
     """`table[position]`, lane by lane, from a copy that the module holds once for each digest."""
     variable = _global_table(table, f"table_{digest}")
