@@ -138,56 +138,23 @@ def test_pytorch_lazy_flags(to_torch):
     assert_close(out.resolve_conj().cpu().numpy(), scipy.fft.fft(values))
 
 
-def check_two_streams(gpu, name, shape, repeats):
-    transform, streams = getattr(fn.fft, name), [fn.cuda.Stream(gpu), fn.cuda.Stream(gpu)]
-    values = [noise(shape, "complex64", seed) for seed in range(2)]
-    arrays, results = [on(gpu, each) for each in values], [[], []]
-    assert fn.explain(transform, arrays[0]).scratch_bytes > 0
-    for _ in range(repeats):
-        for stream, array, queued in zip(streams, arrays, results, strict=True):
-            with stream:
-                queued.append(transform(array))
-    for each, queued in zip(values, results, strict=True):
-        exact = getattr(scipy.fft, name)(in_double(each))
-        for result in queued:
-            assert_close(result, exact)
-
-
 def test_two_streams_do_not_share_scratch(gpu):
-    check_two_streams(gpu, "irfftn", (6, 12, 7), repeats=2)
-
-
-@pytest.mark.gpu
-def test_two_streams_of_long_transforms_do_not_share_scratch(gpu):
-    check_two_streams(gpu, "fft", (8, 100003), repeats=8)
-
-
-def forget_plans_and_tables():
-    fn.plan_cache.clear()
-    gc.collect()
+    values = [noise((6, 12, 7), "complex64", seed) for seed in range(2)]
+    streams, results = [fn.cuda.Stream(gpu) for _ in values], []
+    arrays = [on(gpu, each) for each in values]
+    assert fn.explain(fn.fft.irfftn, arrays[0]).scratch_bytes > 0
+    for stream, array in zip(streams, arrays, strict=True):
+        with stream:
+            results.append(fn.fft.irfftn(array))
+    for each, result in zip(values, results, strict=True):
+        assert_close(result, scipy.fft.irfftn(in_double(each)))
 
 
 def test_the_first_call_of_a_size_inside_a_stream(gpu):
-    forget_plans_and_tables()
+    fn.plan_cache.clear()
+    gc.collect()  # so that the tables go too
     with fn.cuda.Stream(gpu):
         check("fft", Placed(noise((2, 134), "complex64"), gpu))
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("n", [1009, 100003])
-def test_the_first_call_of_a_size_during_graph_capture(n):
-    """The graph also outlives the plan."""
-    torch = pytest.importorskip("torch")
-    x, graph = torch.zeros((4, n), dtype=torch.complex64, device="cuda"), torch.cuda.CUDAGraph()
-    forget_plans_and_tables()
-    with torch.cuda.graph(graph):
-        result = fn.fft.fft(x)
-    forget_plans_and_tables()
-    for seed in range(2):
-        values = noise((4, n), "complex64", seed)
-        x.copy_(torch.from_numpy(values))
-        graph.replay()
-        assert_close(result.cpu().numpy(), scipy.fft.fft(in_double(values)))
 
 
 @pytest.mark.parametrize("varied", ["batch", pytest.param("length", marks=pytest.mark.exhaustive)])

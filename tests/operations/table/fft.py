@@ -206,4 +206,5 @@ RECORDS = [
     *elsewhere("fft/test_ferrum_gpu.py", "fft.fft_1d_c2c_pow2", "fft.fft_2d_c2c_pow2"),
     *elsewhere("fft/test_gpu_block_fft.py", "fft.block_fft"),
     *elsewhere("fft/test_plan.py", "fft.plan"),
+    *elsewhere("fft/test_gpu_block_fft.py", "fft.block_fft"),
 ]

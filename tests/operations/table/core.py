@@ -1,0 +1,12 @@
+"""fn and fn.cuda."""
+
+from tests.operations.records import elsewhere
+
+RECORDS = [
+    *elsewhere("core/test_registry.py", "Backend", "DeviceError", "Unsupported", "plan_cache"),
+    *elsewhere("core/test_registry.py", "default_device", "devices", "cuda.Device"),
+    *elsewhere("core/test_dispatch.py", "explain"),
+    *elsewhere("tensor/test_tensor.py", "Tensor", "asarray", "empty"),
+    *elsewhere("tensor/test_offload.py", "offload"),
+    *elsewhere("backends/test_streams.py", "cuda.Event", "cuda.Stream"),
+]
