@@ -37,6 +37,6 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xfail(reason=reason, raises=AssertionError))
 
 
-def pytest_sessionfinish(session):
-    if session.testscollected and not fn.plan_cache.info().plans:
-        pytest.exit("no call reached ferrum_numba", pytest.ExitCode.TESTS_FAILED)
+@pytest.fixture(autouse=True)
+def _calls_reach_ferrum_numba():
+    assert fn.explain(scipy.fft.fft, [1.0, 2.0]).backend == "cpu"
