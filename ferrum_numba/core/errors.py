@@ -7,3 +7,7 @@ class DeviceError(RuntimeError):
 
 class Unsupported(NotImplementedError):
     """A back end declines a problem; the message says why."""
+
+
+class CaptureError(RuntimeError):
+    """Something was asked for that a graph cannot record."""

@@ -78,3 +78,32 @@ def test_what_a_graph_captured_is_kept(interpreted, gpu, monkeypatch):
     assert any(
         each in interpreted.objects and interpreted.objects[each].kind == "module" for each in kept
     )
+
+
+def test_the_pool_can_be_read_and_released(gpu):
+    gc.collect()
+    gpu.release_memory()
+    before = gpu.memory_usage()
+    tensor = fn.empty(256 << 20, dtype="u1", device=gpu)
+    assert gpu.memory_usage().used == before.used + tensor.nbytes <= gpu.memory_usage().reserved
+    del tensor
+    gpu.release_memory()
+    assert gpu.memory_usage().used == before.used
+    assert gpu.memory_usage().reserved < before.reserved + (256 << 20)
+
+
+def test_running_out_gives_the_sizes_and_leaves_the_device_usable(gpu):
+    held = fn.empty(64 << 20, dtype="u1", device=gpu)
+    wanted = gpu.memory_bytes - held.nbytes // 2
+    with pytest.raises(MemoryError, match=f"{wanted:,} more bytes.* of its {gpu.memory_bytes:,}"):
+        fn.empty(wanted, dtype="u1", device=gpu)
+    np.testing.assert_array_equal(fn.asarray(SIGNAL, device=gpu).numpy(), SIGNAL)
+
+
+def test_a_tensor_does_not_keep_every_stream_that_ever_read_it(gpu):
+    x, streams = fn.asarray(SIGNAL[:, :4], device=gpu), weakref.WeakSet()
+    for _ in range(100):
+        with fn.cuda.Stream(gpu) as stream:
+            streams.add(stream)
+            fn.asarray(x, copy=True)
+    assert len(streams) < 70

@@ -42,6 +42,7 @@ class _Event:
     timing: bool
     mark: Mark | None = None
     seconds: float | None = None
+    capture: list | None = None
 
 
 class _Entered(threading.local):
@@ -60,7 +61,7 @@ class InterpretedDriver:
     def __init__(self, cards):
         self.cards, self.heap, self.objects = cards, Heap(), {}
         self._handles = itertools.count(0x1000, 16)
-        self.contexts = {}
+        self.contexts, self._pooled = {}, {}
         self._entered = _Entered()
         self._reports = None
         self._engine, self._default_queues = Engine(), [Queue() for _ in cards]
@@ -111,6 +112,8 @@ class InterpretedDriver:
 
     def _enqueue(self, stream, work):
         queue = self._queue(stream)
+        if queue.capture is not None:
+            return queue.capture.append(work)
         self._engine.add(queue, work)
         if queue in self._eager:
             self._engine.reach(queue.mark())
@@ -132,8 +135,7 @@ class InterpretedDriver:
         return self.objects.pop(handle).value
 
     def _allocate(self, nbytes):
-        used = sum(allocation.nbytes for allocation in self.heap.live(self._device))
-        if used + nbytes > self.cards[self._device].memory_bytes:
+        if nbytes > self.free_bytes():
             raise MemoryError("the GPU is out of memory")
         return self.heap.allocate(nbytes, self._device)
 
@@ -223,10 +225,27 @@ class InterpretedDriver:
 
     def allocate(self, pool, nbytes, stream):
         self._get("pool", pool)
-        self._queue(stream)
-        return self._allocate(nbytes).start
+        _require(self._queue(stream).capture is None, "memory is allocated on a capturing stream")
+        allocation = self._allocate(nbytes)
+        self._pooled[allocation.start] = self._device, nbytes
+        return allocation.start
+
+    def pool_usage(self, pool):
+        self._get("pool", pool)
+        used = sum(
+            nbytes for device, nbytes in self._pooled.copy().values() if device == self._device
+        )
+        return used, used
+
+    def trim_pool(self, pool):
+        self._get("pool", pool)
+
+    def free_bytes(self):
+        used = sum(allocation.nbytes for allocation in self.heap.live(self._device))
+        return self.cards[self._device].memory_bytes - used
 
     def free(self, pointer, stream):
+        self._pooled.pop(pointer, None)
         self._enqueue(stream, partial(self.heap.free, pointer, self._device))
 
     def upload_table(self, host_pointer, nbytes):
@@ -270,14 +289,39 @@ class InterpretedDriver:
         self._engine.reach(self._destroy("stream", stream).mark())
 
     def synchronize_stream(self, stream):
+        _require(not self.is_capturing(stream), "a capturing stream is waited for")
         self._engine.reach(self._queue(stream).mark())
 
     def is_capturing(self, stream):
-        return False
+        return self._queue(stream).capture is not None
+
+    def begin_capture(self, stream):
+        _require(not self.is_capturing(stream), "the stream is already capturing")
+        self._queue(stream).capture = []
+
+    def end_capture(self, stream):
+        """The graph's nodes run in the order in which they were queued."""
+        nodes = self._queue(stream).capture
+        for each in self.objects.copy().values():
+            if each.kind == "stream" and each.value.capture is nodes:
+                each.value.capture = None
+        return self._create("graph", nodes)
+
+    def launch_graph(self, graph, stream):
+        for work in self._get("graph", graph):
+            self._enqueue(stream, work)
+
+    def destroy_graph(self, graph):
+        self._destroy("graph", graph)
 
     def wait_event(self, stream, event):
-        if mark := self._get("event", event, any_device=True).mark:
-            self._enqueue(stream, mark)
+        state, queue = self._get("event", event, any_device=True), self._queue(stream)
+        if state.capture is not None:
+            _require(stream not in _DEFAULT_STREAMS, "the default stream joins a capture")
+            queue.capture = state.capture
+        elif state.mark:
+            _require(queue.capture is None, "a capturing stream waits for work outside its graph")
+            self._enqueue(stream, state.mark)
 
     def create_event(self, timing):
         return self._create("event", _Event(timing))
@@ -287,6 +331,9 @@ class InterpretedDriver:
 
     def record_event(self, event, stream):
         state = self._get("event", event)
+        state.capture = self._queue(stream).capture
+        if state.capture is not None:
+            return
         self._enqueue(stream, lambda: setattr(state, "seconds", time.perf_counter()))
         state.mark = self._queue(stream).mark()
 

@@ -9,6 +9,7 @@ class Queue:
     def __init__(self):
         self.pending = deque()
         self.queued = self.finished = 0
+        self.capture = None  # while the stream is capturing, the nodes of its graph
 
     def mark(self):
         return Mark(self, self.queued)

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from ferrum_numba.backends.cuda import diagnosis, session
 from ferrum_numba.backends.cuda.limits import Limits
-from ferrum_numba.backends.cuda.memory import Memory
+from ferrum_numba.backends.cuda.memory import Memory, MemoryUsage
 from ferrum_numba.backends.cuda.streams import Stream
 from ferrum_numba.core import device as core
+from ferrum_numba.core.errors import CaptureError
 from ferrum_numba.core.registry import find_device
 
 if TYPE_CHECKING:
@@ -91,8 +92,25 @@ class Device(core.Device):
 
         weakref.finalize(owner, release).atexit = False
 
+    def refuse_during_capture(self, action: str) -> None:
+        if self.current_stream().recording is not None:
+            raise CaptureError(
+                f"{action} has to wait for the GPU, and nothing runs while fn.capture is "
+                "recording; do it before the capture, or with the graph's results"
+            )
+
     def sync(self) -> None:
+        self.refuse_during_capture("Device.sync()")
         self.memory.sync_and_release()
+
+    def memory_usage(self) -> MemoryUsage:
+        """The bytes that Tensors and graphs use, and those that the pool holds in all."""
+        return self.memory.usage()
+
+    def release_memory(self) -> None:
+        """Wait for the device and give the pool's unused memory back, for other libraries."""
+        self.sync()
+        self.memory.trim()
 
     def current_stream(self) -> Stream:
         """The innermost stream entered by this thread with `with`, else the default stream."""
@@ -119,6 +137,7 @@ class Device(core.Device):
         return self.memory.borrow(pointer, owner)
 
     def copy_bytes(self, target: int, source: int, nbytes: int) -> None:
+        self.refuse_during_capture("copying to or from the host")
         stream = self.stream_handle()
         with self.entered() as driver:
             driver.copy(target, source, nbytes, stream)

@@ -200,6 +200,20 @@ class Driver:
     def free(self, pointer: int, stream: int) -> None:
         _check(cu.cuMemFreeAsync(pointer, stream))
 
+    def pool_usage(self, pool: int) -> tuple[int, int]:
+        """Bytes in use, and bytes taken from the card."""
+        used, reserved = (
+            int(_check(cu.cuMemPoolGetAttribute(pool, getattr(cu.CUmemPool_attribute, name))))
+            for name in ("CU_MEMPOOL_ATTR_USED_MEM_CURRENT", "CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT")
+        )
+        return used, reserved
+
+    def trim_pool(self, pool: int) -> None:
+        _check(cu.cuMemPoolTrimTo(pool, 0))
+
+    def free_bytes(self) -> int:
+        return int(_check(cu.cuMemGetInfo())[0])
+
     def upload_table(self, host_pointer: int, nbytes: int) -> int:
         """Copy data to memory of its own, ready for every stream, without waiting for any."""
         with _outside_capture():
@@ -238,6 +252,27 @@ class Driver:
 
     def synchronize_stream(self, stream: int) -> None:
         _check(cu.cuStreamSynchronize(stream))
+
+    def begin_capture(self, stream: int) -> None:
+        """Relaxed, since compiling, allocating and other threads' work go on meanwhile."""
+        _check(
+            cu.cuStreamBeginCapture(stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        )
+
+    def end_capture(self, stream: int) -> int:
+        """An executable graph."""
+        graph = _check(cu.cuStreamEndCapture(stream))
+        try:
+            return int(_check(cu.cuGraphInstantiate(graph, 0)))
+        finally:
+            _check(cu.cuGraphDestroy(graph))
+
+    def launch_graph(self, graph: int, stream: int) -> None:
+        _check(cu.cuGraphLaunch(graph, stream))
+
+    def destroy_graph(self, graph: int) -> None:
+        """A replay that is under way finishes first."""
+        _check(cu.cuGraphExecDestroy(graph))
 
     def wait_event(self, stream: int, event: int) -> None:
         _check(cu.cuStreamWaitEvent(stream, event, 0))

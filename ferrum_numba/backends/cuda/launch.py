@@ -130,7 +130,7 @@ class _LoadedTable:
 
 # Plans share kernels and tables, which go when the last plan that holds them does.
 _loaded: WeakValueDictionary[Any, Any] = WeakValueDictionary()
-# A graph can be replayed at any time, so what a captured launch uses is never released.
+# Another library's graph can be replayed at any time, so what it uses is never released.
 _captured: set[Any] = set()
 
 
@@ -172,7 +172,12 @@ def _load(device: Device, launches: Sequence[Launch]) -> Runner:
         )
 
     calls = [bind(launch) for launch in launches]
-    run = device.driver.launcher(device.index, calls, on_capture=partial(_captured.update, held))
+
+    def on_capture() -> None:
+        recording = device.current_stream().recording
+        (_captured if recording is None else recording.held).update(held)
+
+    run = device.driver.launcher(device.index, calls, on_capture)
     return Runner(run, sum(item.nbytes for item in held if isinstance(item, _LoadedTable)))
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import os
 import sys
 from collections import deque
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ferrum_numba.backends.cuda.streams import Event, Stream
 from ferrum_numba.core.device import Storage
@@ -22,6 +24,12 @@ _MAX_RETIRED_BLOCKS = 1024
 # each recent size is kept for the default stream, which no graph can capture.
 _MAX_SPARE_BYTES = 8 << 20
 _MAX_SPARES = 16
+_MAX_GUESTS = 64  # a program may make a new stream for every call, and each guest is kept alive
+
+
+class MemoryUsage(NamedTuple):
+    used: int
+    reserved: int
 
 
 class GpuStorage(Storage):
@@ -38,24 +46,40 @@ class GpuStorage(Storage):
 
     def use(self) -> None:
         stream = self.memory.current_stream()
-        if stream is not self.home and stream not in self.guests:
-            self.settle(stream.handle)
+        if stream is self.home or stream in self.guests:
+            return
+        if stream.recording is not None and stream.recording is not self.home.recording:
+            stream.recording.shadow(self).use()
+        elif len(self.guests) < _MAX_GUESTS:
+            self.precede(stream.handle)
             self.guests += (stream,)
+        else:
+            self.claim()
 
     def claim(self) -> None:
         """The write waits for every earlier use, and every later use will wait for it."""
         stream = self.memory.current_stream()
-        if self.guests or stream is not self.home:
-            self.settle(stream.handle)
+        if stream.recording is not None and stream.recording is not self.home.recording:
+            shadow = stream.recording.shadow(self)
+            shadow.written = True
+            shadow.claim()
+        elif self.guests or stream is not self.home:
+            self.precede(stream.handle)
             self.home, self.guests = stream, ()
 
-    def settle(self, stream: int) -> None:
+    def precede(self, stream: int) -> None:
         for used in (self.home, *self.guests):
             self.memory.device.order(used.handle, stream)
 
+    def settle(self, stream: int) -> None:
+        self.memory.device.refuse_during_capture(
+            "reading a Tensor, or lending it to another library,"
+        )
+        self.precede(stream)
+
     def export(self, stream: int) -> None:
-        self.exported = True
         self.settle(stream)
+        self.exported = True
 
     def __del__(self) -> None:
         if sys is not None and not sys.is_finalizing() and os.getpid() == self.memory.process:
@@ -80,34 +104,56 @@ class Memory:
         return device.do(device.driver.create_pool, device.index, device.memory_bytes // 8)
 
     def allocate(self, nbytes: int) -> GpuStorage:
-        device, stream = self.device, self.current_stream()
+        stream = self.current_stream()
         if not stream.handle and (spare := self._spares.pop(nbytes, 0)):
             return GpuStorage(self, stream, spare, nbytes)
+        if stream.recording is not None:
+            return stream.recording.allocate(stream, nbytes)
         if self._retired_bytes > _MAX_RETIRED_BYTES or len(self._retired) > _MAX_RETIRED_BLOCKS:
             self.sync_and_release()
         self._return_finished_loans()
-        request = device.driver.allocate, self._pool, max(nbytes, 1), stream.handle
         try:
-            return GpuStorage(self, stream, device.do(*request), nbytes)
+            return self.from_pool(stream, nbytes)
         except MemoryError:
+            gc.collect()
             self.sync_and_release()
-        try:
-            return GpuStorage(self, stream, device.do(*request), nbytes)
-        except MemoryError:
-            raise MemoryError(
-                f"{device} has no room for {nbytes:,} more bytes; it holds {device.memory_bytes:,}"
-            ) from None
+        return self.from_pool(stream, nbytes)
+
+    def from_pool(self, stream: Stream, nbytes: int) -> GpuStorage:
+        device = self.device
+        with contextlib.suppress(MemoryError):
+            if nbytes <= device.memory_bytes:
+                pointer = device.do(
+                    device.driver.allocate, self._pool, max(nbytes, 1), stream.handle
+                )
+                return GpuStorage(self, stream, pointer, nbytes)
+        raise MemoryError(
+            f"{device} has no room for {nbytes:,} more bytes: Tensors use {self.usage().used:,} of "
+            f"its {device.memory_bytes:,}, and {device.do(device.driver.free_bytes):,} are free"
+        )
+
+    def usage(self) -> MemoryUsage:
+        self._free_spares()
+        return MemoryUsage(*self.device.do(self.device.driver.pool_usage, self._pool))
+
+    def trim(self) -> None:
+        with self.device.entered() as driver:
+            driver.synchronize()  # frees are queued like kernels
+            driver.trim_pool(self._pool)
 
     def borrow(self, pointer: int, owner: object) -> GpuStorage:
+        self.device.refuse_during_capture("taking in another library's array")
         self._return_finished_loans()
         return GpuStorage(self, self.current_stream(), pointer, 0, owner)
 
     def release(self, storage: GpuStorage) -> None:
         device = self.device
         if storage.guests:
-            storage.settle(storage.home.handle)
+            storage.precede(storage.home.handle)
         if storage.owner is not None:
-            self._lent.append((Event(device, timing=False).record(storage.home), storage.owner))
+            done = Event(device, timing=False)
+            device.do(device.driver.record_event, done.handle, storage.home.handle)
+            self._lent.append((done, storage.owner))
         elif storage.exported:
             self._retired.append(storage.pointer)
             self._retired_bytes += storage.nbytes

@@ -8,6 +8,7 @@ from ferrum_numba.core.registry import as_device
 
 if TYPE_CHECKING:
     from ferrum_numba.backends.cuda.device import Device
+    from ferrum_numba.backends.cuda.graphs import Recording
 
 
 def _gpu(device: Device | str) -> Device:
@@ -24,6 +25,8 @@ class Stream:
     streams that have used them.
     """
 
+    recording: Recording | None = None  # set on the branches of a graph while it is captured
+
     def __init__(self, device: Device | str = "cuda", *, handle: int | None = None) -> None:
         self.device = gpu = _gpu(device)
         if handle is None:
@@ -31,8 +34,12 @@ class Stream:
             gpu.release_with(self, gpu.driver.destroy_stream, handle)
         self.handle: int = handle
 
+    def _in_effect(self) -> Stream:
+        recording = self.device.current_stream().recording
+        return self if recording is None else recording.branch(self)
+
     def __enter__(self) -> Stream:
-        self.device.entered_streams.stack.append(self)
+        self.device.entered_streams.stack.append(self._in_effect())
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -43,6 +50,7 @@ class Stream:
 
     def sync(self) -> None:
         """Wait for the work queued on this stream."""
+        self.device.refuse_during_capture("waiting for a stream")
         self.device.do(self.device.driver.synchronize_stream, self.handle)
 
     def wait(self, other: Event | Stream) -> None:
@@ -50,7 +58,7 @@ class Stream:
         event = (
             other if isinstance(other, Event) else Event(other.device, timing=False).record(other)
         )
-        self.device.do(self.device.driver.wait_event, self.handle, event.handle)
+        self.device.do(self.device.driver.wait_event, self._in_effect().handle, event.handle)
 
 
 class Event:
@@ -63,11 +71,12 @@ class Event:
 
     def record(self, stream: Stream | None = None) -> Event:
         """Mark the end of the work queued so far on `stream`, by default the current one."""
-        stream = stream or self.device.current_stream()
+        stream = stream._in_effect() if stream else self.device.current_stream()
         self.device.do(self.device.driver.record_event, self.handle, stream.handle)
         return self
 
     def sync(self) -> None:
+        self.device.refuse_during_capture("waiting for an event")
         self.device.do(self.device.driver.synchronize_event, self.handle)
 
     @property

@@ -36,6 +36,7 @@ class Model(NamedTuple):
     barrier: float = 103.0
     serial: float = 9.69
     remote: float = 0.813
+    cluster_wait: float = 0.2
     remote_partial: float = 0.293
 
 
@@ -76,6 +77,7 @@ def block_time(parts: tuple[Option, ...], cluster: int = 1, model: Model = MODEL
     if cluster > 1:
         ragged = first.tile.lines * 2 * first.demand.word % SECTOR != 0
         on_chip += memory * (model.remote + ragged * model.remote_partial)
+        memory *= 1 + model.cluster_wait / blocks**2
     memory *= 1 + model.long_thread * first.core.size / first.tile.width / 32
     barriers = sum(part.work.barriers for part in parts) + 2 * (len(parts) - 1)
     serial = model.latency + model.barrier * barriers + model.serial * instructions
