@@ -195,6 +195,8 @@ class CupyKind(Kind):
 class NumbaKind(Kind):
     """Numba has no current stream: an array carries its own."""
 
+    has_current_stream = False
+
     def __init__(self, cuda: Any) -> None:
         self._cuda = cuda
 

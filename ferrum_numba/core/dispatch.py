@@ -15,12 +15,16 @@ from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.kinds import KINDS, Kind, Transfer, kind_of
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plan_cache import plan_cache
-from ferrum_numba.core.plans import NOTHING_TO_DO, Operation, Plan, Problem, Task
+from ferrum_numba.core.plans import NOTHING_TO_DO, Operation, Plan, Task, hazards
+from ferrum_numba.core.promotion import can_store
 from ferrum_numba.core.registry import make_plan
+from ferrum_numba.core.scalars import SCALAR_KINDS, Scalar, ScalarKind
 
 Options = tuple[Hashable, ...]
 Interceptor = Callable[[Operation, Options, Sequence[Any], Any], Any]
 Planning = Callable[[Operation, Task[Any]], tuple[str, Plan]]
+
+_NO_KINDS: dict[type, Kind] = {}
 
 # Set by `explain` and `offload`, which take over every call made within them.
 interceptor: ContextVar[Interceptor | None] = ContextVar("interceptor", default=None)
@@ -33,8 +37,8 @@ class Operand(NamedTuple):
     key: Hashable
 
     @staticmethod
-    def of(array: Any) -> Operand:
-        kind = kind_of(array)
+    def of(array: Any, scalars: bool = False) -> Operand:
+        kind = (SCALAR_KINDS.get(type(array)) if scalars else None) or kind_of(array)
         return Operand(kind, *kind.describe(array))
 
     def interpret(self) -> tuple[Layout, Device]:
@@ -51,11 +55,13 @@ class _Copy:
 COPY = Operation("copy", lambda x: _Copy(x.shape, x.dtype), in_place=True)
 
 
-def _check_output(out: Layout, problem: Problem) -> None:
-    if out.shape != problem.shape:
-        raise ValueError(f"out has shape {out.shape}; the result has shape {problem.shape}")
-    if out.dtype != problem.dtype:
-        raise TypeError(f"out has dtype {out.dtype}; the result has dtype {problem.dtype}")
+def _check_output(out: Layout, result: Layout, pointwise: bool) -> None:
+    sizes = zip(result.shape[::-1], out.shape[::-1], strict=False)
+    broadcasts = result.ndim <= out.ndim and all(n in (1, wanted) for n, wanted in sizes)
+    if out.shape != result.shape and not (pointwise and broadcasts):
+        raise ValueError(f"out has shape {out.shape}; the result has shape {result.shape}")
+    if out.dtype != result.dtype and not (pointwise and can_store(result.dtype, out.dtype)):
+        raise TypeError(f"out has dtype {out.dtype}; the result has dtype {result.dtype}")
     if out.may_overlap_itself:
         raise ValueError(
             f"out has strides {out.strides}, so its elements overlap; pass a plain array"
@@ -77,32 +83,46 @@ def _interpret(name: str, operand: Operand) -> tuple[Layout, Device]:
         raise TypeError(f"{name}: {error}") from None
 
 
+def data_position(operands: Sequence[Operand]) -> int:
+    """The first array, which gives a call its device, its stream and the kind of its results."""
+    arrays = (i for i, operand in enumerate(operands) if not isinstance(operand.kind, ScalarKind))
+    return next(arrays, 0)
+
+
 def make_task(
     operation: Operation,
     options: Options,
     inputs: Sequence[Operand],
-    out: Operand | None = None,
-    same_address: bool = False,
+    outputs: Sequence[Operand] = (),
 ) -> Task[Any]:
     """Everything about a call that can be checked without its data."""
-    layouts, places = zip(*map(_interpret, operation.inputs, inputs), strict=True)
-    device = places[0]
-    problem = operation.check(*layouts, *options)
-    result = Layout.contiguous(problem.shape, problem.dtype)
-    named = dict(zip(operation.inputs, places, strict=True))
-    if out is not None:
-        result, named["out"] = _interpret("out", out)
-        _check_output(result, problem)
-    else:
-        check_fits(result, device)
-    for name, place in named.items():
-        if place is not device:
+    operands = [*inputs, *outputs]
+    names = [*operation.inputs, *["out"] * len(outputs)]
+    layouts, places = zip(*map(_interpret, names, operands), strict=True)
+    sources, targets = layouts[: len(inputs)], layouts[len(inputs) :]
+    data = data_position(operands)
+    device = places[data]
+    problem = operation.check(*sources, *options)
+    first = Layout.contiguous(problem.shape, problem.dtype)
+    results = (first, *getattr(problem, "other_results", ()))
+    if outputs and len(outputs) != len(results):
+        raise ValueError(f"out has {len(outputs)} array(s); there are {len(results)} result(s)")
+    for target, result in zip(targets, results, strict=False):
+        _check_output(target, result, operation.pointwise)
+    if operation.pointwise and len({target.shape for target in targets}) > 1:
+        raise ValueError(f"out has shapes {[target.shape for target in targets]}; they must agree")
+    if not outputs:
+        check_fits(first, device)
+    for name, layout, place in zip(names, layouts, places, strict=True):
+        if place is not device and not isinstance(layout, Scalar):
             raise ValueError(
-                f"{name} is on {place} but {operation.inputs[0]} is on {device}; "
+                f"{name} is on {place} but {names[data]} is on {device}; "
                 "move one with fn.asarray(array, device=...)"
             )
-    in_place = operation.in_place and same_address and layouts[0] == result
-    return Task(problem, layouts, result, device, in_place)
+    first, *others = targets or results
+    same_address = bool(outputs) and outputs[0].pointer == inputs[0].pointer
+    in_place = operation.in_place and same_address and sources[0] == first
+    return Task(problem, sources, first, device, in_place, tuple(others))
 
 
 def plan_task(operation: Operation, task: Task[Any]) -> tuple[str, Plan]:
@@ -120,15 +140,22 @@ planning: ContextVar[Planning] = ContextVar("planning", default=plan_task)
 class Prepared:
     """A loaded plan with the allocators of the caller's array kind: an entry of the plan cache."""
 
-    def __init__(self, operation: Operation, task: Task[Any], kind: Kind) -> None:
+    def __init__(self, operation: Operation, task: Task[Any], operands: Sequence[Operand]) -> None:
         _, plan = planning.get()(operation, task)
         runner = plan.load()
         self.run, self.table_bytes = runner.run, runner.table_bytes
-        self.kind, self.device, self.in_place = kind, task.device, task.in_place
-        self.extents = [layout.extent for layout in (*task.inputs, task.result)]
-        self.recently_used = True
-        result = Layout.contiguous(task.result.shape, task.result.dtype)
-        self.new_result = kind.allocator(result, task.device)
+        self.data = data_position(operands)
+        self.kind = kind = operands[self.data].kind
+        self.device, self.recently_used = task.device, True
+        self.one_stream = task.device.type == "cpu" or (
+            kind.has_current_stream
+            and all(o.kind is kind or isinstance(o.kind, ScalarKind) for o in operands)
+        )
+        self.hazards = list(hazards(task, operation.pointwise))
+        self.new_result, *self.new_others = (
+            kind.allocator(Layout.contiguous(result.shape, result.dtype), task.device)
+            for result in task.results
+        )
         scratch = Layout.contiguous((plan.scratch_bytes,), np.dtype(np.uint8))
         self.new_scratch = kind.allocator(scratch, task.device) if plan.scratch_bytes else None
 
@@ -140,58 +167,57 @@ class Prepared:
             self.run(stream, *pointers, address)
             self.kind.release_scratch(scratch, self.device)
 
-    def into_new(self, x: Any, array: Any, pointer: int) -> Any:
-        """The whole of a call on the one input `x`, described as `array` at `pointer`."""
+    def into_new(self, x: Any, array: Any, *pointers: int) -> Any:
+        """The whole of a call on inputs at `pointers`, whose data `x` is described as `array`."""
         kind = self.kind
         result, result_pointer = self.new_result(array)
         stream = kind.stream(array, self.device)
+        if self.new_others:
+            others, addresses = zip(*[new(array) for new in self.new_others], strict=True)
+            self.launch(array, stream, *pointers, result_pointer, *addresses)
+            results = result, *others
+            return results if kind.convert is None else tuple(kind.convert(r, x) for r in results)
         if self.new_scratch is None:
-            self.run(stream, pointer, result_pointer)
+            self.run(stream, *pointers, result_pointer)
         else:
-            self.launch(array, stream, pointer, result_pointer)
+            self.launch(array, stream, *pointers, result_pointer)
         return result if kind.convert is None else kind.convert(result, x)
 
-    def try_into(self, array: Any, pointer: int, out: Any, out_pointer: int) -> bool:
+    def overlapping(self, pointers: Sequence[int]) -> int | None:
+        """The position of an operand that writing a later one would spoil."""
+        for read, written, low, high, may_coincide in self.hazards:
+            gap = pointers[written] - pointers[read]
+            if low < gap < high and (gap or not may_coincide):
+                return read
+        return None
+
+    def try_into(self, array: Any, out: Any, *pointers: int) -> bool:
         """The same into an `out` of the same kind, unless that takes a temporary or two streams."""
-        (first, last), (low, high) = self.extents
-        gap, kind = out_pointer - pointer, self.kind
-        stream = kind.stream(array, self.device)
-        overlaps = first - high < gap < last - low and not self.in_place
-        if overlaps or kind.stream(out, self.device) != stream:
+        if not self.one_stream or self.overlapping(pointers) is not None:
             return False
-        kind.prepare_output(out)
-        self.launch(array, stream, pointer, out_pointer)
+        KINDS[type(out)].prepare_output(out)
+        self.launch(array, self.kind.stream(array, self.device), *pointers)
         return True
 
-    def result_overlaps(self, inputs: Sequence[Operand], result: int) -> bool:
-        low, high = self.extents[-1]
-        return any(
-            operand.pointer + first < result + high and result + low < operand.pointer + last
-            for operand, (first, last) in list(zip(inputs, self.extents, strict=False))[
-                self.in_place :
-            ]
-        )
 
-
-def signature(inputs: Sequence[Operand], out: Operand | None) -> Hashable:
+def signature(inputs: Sequence[Operand], outputs: Sequence[Operand]) -> Hashable:
     """All that a plan knows of a call's arrays. For one input alone, that is its key."""
-    keys = [operand.key for operand in inputs]
-    if out is not None:
-        keys += (out.key, out.pointer == inputs[0].pointer)
+    keys = [operand.key for operand in (*inputs, *outputs)]
+    if outputs:
+        keys.append(outputs[0].pointer == inputs[0].pointer)
     return keys[0] if len(keys) == 1 else tuple(keys)
 
 
 def prepare(
-    operation: Operation, options: Options, inputs: Sequence[Operand], out: Operand | None
+    operation: Operation, options: Options, inputs: Sequence[Operand], outputs: Sequence[Operand]
 ) -> Prepared:
-    key: tuple[Any, ...] = operation, options, signature(inputs, out)
+    key: tuple[Any, ...] = operation, options, signature(inputs, outputs)
     if planning.get() is not plan_task:
         key += (planning.get(),)
     prepared: Prepared | None = plan_cache.get(key)
     if prepared is None:
-        same_address = out is not None and out.pointer == inputs[0].pointer
-        task = make_task(operation, options, inputs, out, same_address)
-        prepared = Prepared(operation, task, inputs[0].kind)
+        task = make_task(operation, options, inputs, outputs)
+        prepared = Prepared(operation, task, [*inputs, *outputs])
         plan_cache.add(key, prepared)
     prepared.recently_used = True
     return prepared
@@ -204,13 +230,22 @@ def _device_of(kind: Kind, key: Hashable) -> Device:
 
 def describe_inputs(operation: Operation, arrays: Sequence[Any]) -> list[Operand]:
     """Describe the inputs, sending design inputs from the host to the data's device."""
-    inputs = [Operand.of(array) for array in arrays]
+    inputs = [Operand.of(array, operation.scalars) for array in arrays]
     for position, name in enumerate(operation.inputs):
-        if name in operation.design_inputs:
+        kind, _, _, key = inputs[position]
+        if name in operation.design_inputs and not isinstance(kind, ScalarKind):
             device = _device_of(inputs[0].kind, inputs[0].key)
-            if device.type != "cpu" == _device_of(inputs[position].kind, inputs[position].key).type:
+            if device.type != "cpu" == _device_of(kind, key).type:
                 inputs[position] = Operand.of(Transfer.to_device(arrays[position], device))
     return inputs
+
+
+def _each(out: Any) -> tuple[Any, ...]:
+    return () if out is None else out if type(out) is tuple else (out,)
+
+
+def describe_outputs(out: Any) -> list[Operand]:
+    return [Operand.of(array) for array in _each(out)]
 
 
 def execute(
@@ -221,38 +256,79 @@ def execute(
     find: Callable[..., Prepared] = prepare,
 ) -> Any:
     """Run any call, whatever its number of inputs and their kinds, bypassing the interceptor."""
-    inputs = describe_inputs(operation, arrays)
-    data, target = inputs[0], None
-    if out is not None:
-        target = Operand.of(out)
-        target.kind.prepare_output(out)
-    prepared = find(operation, options, inputs, target)
-    device = prepared.device
-    if target is not None and prepared.result_overlaps(inputs, target.pointer):
-        return execute(COPY, (), [execute(operation, options, arrays, None, find)], out)
+    inputs, given = describe_inputs(operation, arrays), _each(out)
+    outputs = describe_outputs(out)
+    for target, array in zip(outputs, given, strict=True):
+        target.kind.prepare_output(array)
+    prepared = find(operation, options, inputs, outputs)
+    operands, device = [*inputs, *outputs], prepared.device
+    pointers = [operand.pointer for operand in operands]
+    spoiled = prepared.overlapping(pointers) if outputs else None
+    if spoiled is not None and operation.pointwise:
+        copied = list(arrays)
+        copied[spoiled] = execute(COPY, (), [arrays[spoiled]], None)
+        return execute(operation, options, copied, out, find)
+    if spoiled is not None:
+        results = _each(execute(operation, options, arrays, None, find))
+        for result, array in zip(results, given, strict=True):
+            execute(COPY, (), [result], array)
+        return out if len(given) > 1 else given[0]
 
+    data = operands[prepared.data]
     stream = data.kind.stream(data.array, device)
-    guests = inputs[1:] if target is None else [*inputs[1:], target]
+    guests = [operand for operand in operands if not isinstance(operand.kind, ScalarKind)]
     other_streams = {guest.kind.stream(guest.array, device) for guest in guests} - {stream}
     for other in other_streams:
         device.order(other, stream)
-    result, pointer = prepared.new_result(data.array) if target is None else target[1:3]
-    prepared.launch(data.array, stream, *[operand.pointer for operand in inputs], pointer)
+    if outputs:
+        prepared.launch(data.array, stream, *pointers)
+        result = out if len(given) > 1 else given[0]
+    else:
+        result = prepared.into_new(arrays[prepared.data], data.array, *pointers)
     for other in other_streams:
         device.order(stream, other)
+    for target, array in zip(outputs, given, strict=True):
+        if target.array is not array:
+            target.kind.write_back(array, target.array)
+    return result
 
-    if target is None:
-        return result if data.kind.convert is None else data.kind.convert(result, arrays[0])
-    if result is not out:
-        target.kind.write_back(out, result)
-    return out
+
+def _call_on_several(operation: Operation, options: Options, arrays: Any, out: Any) -> Any:
+    """`execute` for a cached plan whose arrays share a stream, with the least work."""
+    by_value = SCALAR_KINDS if operation.scalars else _NO_KINDS
+    described, pointers, keys = [], [], []
+    for x in arrays:
+        array, pointer, key = (by_value.get(type(x)) or KINDS.get(type(x)) or kind_of(x)).describe(
+            x
+        )
+        described.append(array)
+        pointers.append(pointer)
+        keys.append(key)
+    if out is None:
+        prepared = plan_cache.get((operation, options, tuple(keys)))
+        if prepared is not None and prepared.one_stream:
+            prepared.recently_used = True
+            return prepared.into_new(arrays[prepared.data], described[prepared.data], *pointers)
+    elif (kind := KINDS.get(type(out))) is not None and type(out) is not tuple:
+        target, address, key = kind.describe(out)
+        described.append(target)
+        prepared = plan_cache.get((operation, options, (*keys, key, address == pointers[0])))
+        pointers.append(address)
+        if (
+            prepared
+            and target is out
+            and prepared.try_into(described[prepared.data], out, *pointers)
+        ):
+            prepared.recently_used = True
+            return out
+    return execute(operation, options, arrays, out)
 
 
 def call(operation: Operation, options: Options, x: Any, out: Any = None, *others: Any) -> Any:
     """What every public function ends in. `options` must be hashable and of their final types."""
     intercept = interceptor.get()
     if intercept is not None or others:
-        return (intercept or execute)(operation, options, (x, *others), out)
+        return (intercept or _call_on_several)(operation, options, (x, *others), out)
     # `execute` for one input and a cached plan, which is most calls, with the least work.
     kind = KINDS.get(type(x)) or kind_of(x)
     array, pointer, key = kind.describe(x)
@@ -264,7 +340,7 @@ def call(operation: Operation, options: Options, x: Any, out: Any = None, *other
     elif type(out) is type(x):
         target, address, out_key = kind.describe(out)
         prepared = plan_cache.get((operation, options, (key, out_key, address == pointer)))
-        if prepared and target is out and prepared.try_into(array, pointer, out, address):
+        if prepared and target is out and prepared.try_into(array, out, pointer, address):
             prepared.recently_used = True
             return out
     return execute(operation, options, (x,), out)

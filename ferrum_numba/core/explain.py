@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ferrum_numba.core import dispatch
-from ferrum_numba.core.dispatch import Operand, Options
+from ferrum_numba.core.dispatch import Options
 from ferrum_numba.core.plans import Operation, Plan
 
 
@@ -34,13 +34,13 @@ def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Explanat
 
     def record(operation: Operation, options: Options, arrays: Sequence[Any], out: Any) -> Any:
         inputs = dispatch.describe_inputs(operation, arrays)
-        target = None if out is None else Operand.of(out)
-        same_address = target is not None and target.pointer == inputs[0].pointer
-        task = dispatch.make_task(operation, options, inputs, target, same_address)
+        task = dispatch.make_task(operation, options, inputs, dispatch.describe_outputs(out))
         chosen.append(dispatch.planning.get()(operation, task))
         if out is not None:
             return out
-        return inputs[0].kind.allocator(task.result, task.device)(inputs[0].array)[0]
+        data = inputs[dispatch.data_position(inputs)]
+        made = [data.kind.allocator(result, task.device)(data.array)[0] for result in task.results]
+        return tuple(made) if task.other_results else made[0]
 
     token = dispatch.interceptor.set(record)
     try:

@@ -17,6 +17,8 @@ class Kind(ABC):
 
     # Turns a result into what the caller expects, given the caller's original array.
     convert: Callable[[Any, Any], Any] | None = None
+    # Whether `stream` is the same for all of this kind's arrays on a device.
+    has_current_stream = True
 
     @abstractmethod
     def describe(self, array: Any) -> tuple[Any, int, Hashable]:

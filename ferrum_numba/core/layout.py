@@ -64,6 +64,12 @@ class Layout:
         return low, high + self.dtype.itemsize
 
     @property
+    def placement(self) -> tuple[Any, ...]:
+        """Equal for two arrays at one address if their elements coincide when they broadcast."""
+        axes = enumerate(zip(self.shape[::-1], self.strides[::-1], strict=True))
+        return self.dtype.itemsize, *((axis, n, stride) for axis, (n, stride) in axes if n != 1)
+
+    @property
     def may_overlap_itself(self) -> bool:
         spanned = self.dtype.itemsize
         for stride, n in sorted(zip(map(abs, self.strides), self.shape, strict=True)):

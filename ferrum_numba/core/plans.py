@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -14,7 +14,11 @@ from ferrum_numba.core.layout import Layout
 
 
 class Problem(Protocol):
-    """A checked call: a dataclass, of which only `shape` has the sizes of the batch axes."""
+    """A checked call: a dataclass, of which only `shape` has the sizes of the batch axes.
+
+    A call with several results also has `other_results`, the contiguous Layouts of those after the
+    first. It returns a tuple, and its `out` is a tuple.
+    """
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -38,7 +42,10 @@ class Operation:
 
     `inputs` names the array arguments. Those in `design_inputs` may be host arrays when the data
     is on a GPU. With `in_place`, planners accept a result that is exactly the first input; any
-    other overlap goes through a temporary.
+    other overlap goes through a temporary. With `scalars`, Python's and NumPy's scalars are passed
+    by value (see `core.scalars`). A `pointwise` operation reads each input only where it writes:
+    any input may be exactly a result, and as in NumPy `out` may be larger by broadcasting and of
+    another dtype of the same kind.
     """
 
     name: str
@@ -46,6 +53,8 @@ class Operation:
     inputs: tuple[str, ...] = ("x",)
     design_inputs: tuple[str, ...] = ()
     in_place: bool = False
+    scalars: bool = False
+    pointwise: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,6 +66,23 @@ class Task(Generic[P]):
     result: Layout
     device: Device
     in_place: bool = False
+    other_results: tuple[Layout, ...] = ()
+
+    @property
+    def results(self) -> tuple[Layout, ...]:
+        return self.result, *self.other_results
+
+
+def hazards(task: Task[Any], pointwise: bool) -> Iterator[tuple[int, int, int, int, bool]]:
+    """For each input and result: their positions among the pointers, the open range of distances
+    from one to the other at which they share memory, and whether a distance of zero is safe."""
+    for written, result in enumerate(task.results, len(task.inputs)):
+        for read, source in enumerate(task.inputs):
+            (first, last), (low, high) = source.extent, result.extent
+            if first < last and low < high:
+                in_place = task.in_place and (read, written) == (0, len(task.inputs))
+                alike = pointwise and source.placement == result.placement
+                yield read, written, first - high, last - low, in_place or alike
 
 
 @dataclass(frozen=True)
@@ -69,7 +95,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Runner:
-    """`run(stream, *inputs, result[, scratch])` takes raw addresses and queues the work.
+    """`run(stream, *inputs, *results[, scratch])` takes raw addresses and queues the work.
 
     The scratch address is passed only if the plan asked for scratch. `table_bytes` is the memory
     that stays held for as long as the runner lives.

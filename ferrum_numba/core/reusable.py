@@ -48,7 +48,7 @@ class Reusable:
         self.result_shape, self.result_dtype = task.result.shape, task.result.dtype
         self._held: dict[Hashable, Prepared] = {}
         if interceptor.get() is None:
-            self._find(self._operation, self._options, inputs, None)
+            self._find(self._operation, self._options, inputs, [])
 
     def __call__(self, x: Any, out: Any = None) -> Any:
         intercept = interceptor.get()
@@ -64,7 +64,7 @@ class Reusable:
         elif type(out) is type(x):
             target, address, out_key = kind.describe(out)
             prepared = self._held.get((key, out_key, address == pointer))
-            if prepared and target is out and prepared.try_into(array, pointer, out, address):
+            if prepared and target is out and prepared.try_into(array, out, pointer, address):
                 return out
         return dispatch.execute(self._operation, self._options, (x, *self._others), out, self._find)
 
@@ -77,7 +77,7 @@ class Reusable:
             )
 
     def _find(
-        self, operation: Operation, options: Options, inputs: list[Operand], out: Operand | None
+        self, operation: Operation, options: Options, inputs: list[Operand], out: list[Operand]
     ) -> Prepared:
         key, held = dispatch.signature(inputs, out), self._held
         prepared = held.get(key)

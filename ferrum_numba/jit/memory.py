@@ -1,13 +1,17 @@
-"""Loads and stores at raw byte addresses, and the decoding of stored dtypes into registers."""
+"""Loads and stores at raw byte addresses, and stored dtypes to and from registers."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numpy.typing import DTypeLike
 
+from ferrum_numba.jit.complex import Complex
+from ferrum_numba.jit.loader import host_cpu
+from ferrum_numba.jit.native import call_intrinsic
 from ferrum_numba.jit.trace import builder, on_gpu
 from ferrum_numba.jit.values import Value, llvm_type, select, vector
 
@@ -71,6 +75,17 @@ def stored_as(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return dtype
 
 
+_UINT16, _FLOAT32 = np.dtype(np.uint16), np.dtype(np.float32)
+
+
+def _has_half_instructions() -> bool:
+    return not {"f16c", "neon"}.isdisjoint(host_cpu()[1])
+
+
+def _half_type(lanes: int) -> Any:
+    return ir.HalfType() if lanes == 1 else ir.VectorType(ir.HalfType(), lanes)
+
+
 def decode(stored: Value, dtype: np.dtype[Any]) -> Value:
     """What was loaded as `stored_as(dtype)`, as a number; half precision becomes float32."""
     if dtype.name == "bool":
@@ -79,6 +94,12 @@ def decode(stored: Value, dtype: np.dtype[Any]) -> Value:
         return (stored.astype(np.uint32) << 16).view(np.float32)
     if dtype.name != "float16":
         return stored
+    wide = llvm_type(_FLOAT32, stored.lanes)
+    if on_gpu():
+        return Value(call_intrinsic("llvm.convert.from.fp16.f32", wide, stored.ir), _FLOAT32)
+    if _has_half_instructions():
+        half = builder().bitcast(stored.ir, _half_type(stored.lanes))
+        return Value(builder().fpext(half, wide), _FLOAT32)
     bits = stored.astype(np.uint32)
     magnitude = bits & 0x7FFF
     # Subnormals go through an integer, so the result holds when a host flushes denormals.
@@ -86,3 +107,57 @@ def decode(stored: Value, dtype: np.dtype[Any]) -> Value:
     normal = (magnitude << 13) + (112 << 23)
     widened = select(magnitude < 0x7C00, normal, normal + (112 << 23))
     return (select(magnitude < 0x400, tiny, widened) | (bits & 0x8000) << 16).view(np.float32)
+
+
+def _rounded_to_odd(x: Value) -> Value:
+    """A float64 as a float32 that rounds to half precision as the float64 itself would."""
+    near = x.astype(np.float32)
+    back = near.astype(np.float64)
+    overshot = select(x < 0, back < x, back > x)
+    bits = near.view(np.uint32) - overshot.astype(np.uint32)
+    return (bits | (back != x).astype(np.uint32)).view(np.float32)
+
+
+def _float16_bits(x: Value) -> Value:
+    narrow = llvm_type(_UINT16, x.lanes)
+    if on_gpu():
+        return Value(call_intrinsic("llvm.convert.to.fp16.f32", narrow, x.ir), _UINT16)
+    if _has_half_instructions():
+        half = builder().fptrunc(x.ir, _half_type(x.lanes))
+        return Value(builder().bitcast(half, narrow), _UINT16)
+    bits = x.view(np.uint32)
+    magnitude = bits & 0x7FFFFFFF
+    tiny = (magnitude.view(np.float32) + 0.5).view(np.uint32) - (126 << 23)  # the sum rounds it
+    normal = (magnitude - (112 << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13
+    finite = select(magnitude < 113 << 23, tiny, select(magnitude < 143 << 23, normal, 0x7C00))
+    return (select(x != x, 0x7E00, finite) | bits >> 16 & 0x8000).astype(np.uint16)
+
+
+def encode(number: Value, dtype: np.dtype[Any]) -> Value:
+    """A real number as `stored_as(dtype)`, rounded to nearest even: the inverse of `decode`."""
+    if dtype.name == "bool":
+        return number.astype(np.bool_).astype(np.uint8)
+    if dtype.name not in ("float16", "bfloat16"):
+        return number.astype(stored_as(dtype))
+    x = _rounded_to_odd(number) if number.dtype == np.float64 else number.astype(np.float32)
+    if dtype.name == "float16":
+        return _float16_bits(x)
+    bits = x.view(np.uint32)
+    return (select(x != x, 0x7FC00000, bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
+
+
+def decode_element(parts: Sequence[Value], dtype: np.dtype[Any]) -> Any:
+    """A Value, or a Complex, from an element's one or two stored parts."""
+    return Complex(*parts) if dtype.kind == "c" else decode(parts[0], dtype)
+
+
+def encode_element(number: Any, dtype: np.dtype[Any]) -> list[Value]:
+    parts = (number.real, number.imag) if dtype.kind == "c" else (number,)
+    return [encode(part, dtype) for part in parts]
+
+
+def from_bits(words: Sequence[Value], dtype: np.dtype[Any]) -> Any:
+    """A scalar operand from the int64 that carries it, or the two for a complex128."""
+    part = stored_as(dtype)
+    pieces = [words[0], words[0] >> 32] if dtype == np.complex64 else words
+    return decode_element([p.astype(f"u{part.itemsize}").view(part) for p in pieces], dtype)

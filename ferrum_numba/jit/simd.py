@@ -13,7 +13,7 @@ from llvmlite import ir
 from numpy.typing import DTypeLike
 
 from ferrum_numba.jit.loader import host_cpu
-from ferrum_numba.jit.memory import load, store
+from ferrum_numba.jit.memory import decode_element, encode_element, load, store, stored_as
 from ferrum_numba.jit.native import branch, call_intrinsic, pointer_to
 from ferrum_numba.jit.trace import builder
 from ferrum_numba.jit.values import BOOL, Value, constant, llvm_type, shuffle
@@ -134,6 +134,18 @@ def store_lanes(address: Value, value: Value, mask: Value) -> None:
     return branch(
         all_lanes(mask), lambda: store(address, value), lambda: masked_store(address, value, mask)
     )
+
+
+def load_elements(address: Value, dtype: np.dtype[Any], lanes: int = 1) -> Any:
+    """Consecutive elements of any dtype, as a Value or a Complex; half precision as float32."""
+    if dtype.kind != "c":
+        return decode_element([load(address, stored_as(dtype), lanes)], dtype)
+    return decode_element(deinterleave(load(address, stored_as(dtype), 2 * lanes)), dtype)
+
+
+def store_elements(address: Value, dtype: np.dtype[Any], number: Any) -> None:
+    parts = encode_element(number, dtype)
+    store(address, interleave(*parts) if dtype.kind == "c" else parts[0])
 
 
 def stream(address: Value, value: Value) -> None:

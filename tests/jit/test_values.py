@@ -75,6 +75,26 @@ def test_half_precision_decodes_exactly(device):
         np.testing.assert_array_equal(np.signbit(ours), patterns >> 15)
 
 
+@pytest.mark.parametrize("half", [np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)], ids=str)
+@pytest.mark.parametrize("instructions", [True, False])
+def test_half_precision_encodes_to_nearest_even(device, half, instructions, monkeypatch):
+    monkeypatch.setattr(memory, "_has_half_instructions", lambda: instructions)
+    with np.errstate(all="ignore"):
+        exact = np.arange(2**16, dtype=np.uint16).view(half).astype(np.float64)
+        ties = exact / 2 + np.roll(exact, -1) / 2
+        singles = np.concatenate([exact, ties, ties * (1 + 2e-7), exact * 1.5]).astype(np.float32)
+        wanted = singles.astype(half)
+    doubles = np.tile(ties * (1 + 1e-12), 4)  # a float32 in between would make these ties
+
+    def encoded(*numbers):
+        return [memory.decode(memory.encode(x, half), half) for x in numbers]
+
+    from_singles, from_doubles = mapped(device, encoded, ["f4", "f4"], singles, doubles)
+    np.testing.assert_array_equal(from_singles, wanted.astype(np.float32))
+    finite = np.isfinite(ties)
+    np.testing.assert_array_equal(from_doubles[: 2**16][finite], np.roll(exact, -1)[finite])
+
+
 @pytest.mark.usefixtures("emitting")
 @pytest.mark.parametrize(
     ("mistake", "error", "match"),

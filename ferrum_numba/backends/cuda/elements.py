@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import or_
+from typing import Any
 
 import numpy as np
 
 from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.jit.control import Condition
+from ferrum_numba.jit.memory import decode_element, encode_element, stored_as
 from ferrum_numba.jit.values import Value
 
 
@@ -52,3 +57,47 @@ def store_parts(
     together = min(len(parts), alignment // size)
     for first in range(0, len(parts), together):
         ptx.store_global(address, offset + first * size, parts[first : first + together], where)
+
+
+def _word_for(part: DType, nbytes: int, alignment: int) -> DType:
+    """An access has at most four registers, so narrow parts travel packed in words."""
+    return _unsigned(4) if part.itemsize < 4 <= math.gcd(nbytes, alignment) else part
+
+
+def load_elements(
+    address: Value,
+    offset: int,
+    dtype: DType,
+    count: int,
+    alignment: int,
+    where: Condition = True,
+    load: Callable[..., list[Value]] = ptx.load_global,
+) -> list[Any]:
+    """A power of two of consecutive elements, as Values or Complex; half precision as float32."""
+    part, nbytes = stored_as(dtype), count * dtype.itemsize
+    word = _word_for(part, nbytes, alignment)
+    parts = load_parts(address, offset, word, nbytes // word.itemsize, alignment, where, load)
+    if word != part:
+        shifts = range(0, 32, 8 * part.itemsize)
+        parts = [(packed >> shift).astype(part) for packed in parts for shift in shifts]
+    each = dtype.itemsize // part.itemsize
+    return [decode_element(parts[i : i + each], dtype) for i in range(0, len(parts), each)]
+
+
+def store_elements(
+    address: Value,
+    offset: int,
+    dtype: DType,
+    numbers: Sequence[Any],
+    alignment: int,
+    where: Condition = True,
+) -> None:
+    """The inverse of `load_elements`."""
+    parts = [part for number in numbers for part in encode_element(number, dtype)]
+    size = parts[0].dtype.itemsize
+    if _word_for(parts[0].dtype, len(parts) * size, alignment) != parts[0].dtype:
+        each = 4 // size
+        wide = [part.view(_unsigned(size)).astype(np.uint32) for part in parts]
+        shifted = [part << 8 * size * (i % each) for i, part in enumerate(wide)]
+        parts = [reduce(or_, shifted[i : i + each]) for i in range(0, len(parts), each)]
+    store_parts(address, offset, parts, alignment, where)

@@ -19,6 +19,7 @@ from ferrum_numba.backends.cuda.limits import Limits
 from ferrum_numba.core import device as core
 from ferrum_numba.core.errors import Unsupported
 from ferrum_numba.core.plans import Plan, Runner, Table
+from ferrum_numba.core.scalars import WORD_MASK
 from ferrum_numba.jit import cache
 
 _MAX_BLOCKS = 2**31 - 1
@@ -45,10 +46,14 @@ class GpuKernel(Protocol):
 
 
 class Buffer(NamedTuple):
-    """An address that changes from call to call: one of the runner's pointers, plus bytes."""
+    """An address that changes from call to call: one of the runner's pointers, plus bytes.
+
+    A scalar operand's slot holds its bits; `word` picks a half of a complex128's.
+    """
 
     slot: int
     offset: int = 0
+    word: int | None = None
 
 
 @dataclass(frozen=True)
@@ -136,9 +141,13 @@ _captured: set[Any] = set()
 
 def _picker(buffers: Sequence[Buffer]) -> Callable[[Sequence[int]], Sequence[int]]:
     """How to find a launch's addresses among the runner's pointers."""
+    if any(buffer.word is not None for buffer in buffers):
+        return lambda pointers: [
+            (pointers[slot] >> 64 * (word or 0) & WORD_MASK) + at for slot, at, word in buffers
+        ]
     if len(buffers) > 1 and not any(buffer.offset for buffer in buffers):
         return itemgetter(*(buffer.slot for buffer in buffers))
-    return lambda pointers: [pointers[slot] + offset for slot, offset in buffers]
+    return lambda pointers: [pointers[slot] + offset for slot, offset, _ in buffers]
 
 
 def _load(device: Device, launches: Sequence[Launch]) -> Runner:
