@@ -1,50 +1,43 @@
-"""GPU kernels written in Python with Numba, with CPU kernels for machines without a GPU."""
+"""GPU kernels written in Python with Numba, with CPU kernels for machines without a GPU.
 
-from __future__ import annotations
+The array functions are listed in `ferrum_numba.tensor.namespace`.
+"""
 
-import importlib
-from types import ModuleType
-from typing import TYPE_CHECKING
+import importlib as _importlib
+import typing as _typing
 
-from ferrum_numba.core.errors import DeviceError, Unsupported
-from ferrum_numba.core.explain import explain
-from ferrum_numba.core.importing import mend_imports
-from ferrum_numba.core.plan_cache import plan_cache
-from ferrum_numba.core.registry import Backend, default_device, devices
-from ferrum_numba.tensor.creation import asarray, empty
-from ferrum_numba.tensor.offload import offload
-from ferrum_numba.tensor.tensor import Tensor
-
-if TYPE_CHECKING:
-    from ferrum_numba import cuda, fft
+from ferrum_numba.core.errors import DeviceError as DeviceError
+from ferrum_numba.core.errors import Unsupported as Unsupported
+from ferrum_numba.core.explain import explain as explain
+from ferrum_numba.core.importing import mend_imports as _mend_imports
+from ferrum_numba.core.plan_cache import plan_cache as plan_cache
+from ferrum_numba.core.registry import Backend as Backend
+from ferrum_numba.core.registry import default_device as default_device
+from ferrum_numba.core.registry import devices as devices
+from ferrum_numba.tensor import namespace as _namespace
+from ferrum_numba.tensor.offload import offload as offload
+from ferrum_numba.tensor.tensor import Tensor as Tensor
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "Backend",
-    "DeviceError",
-    "Tensor",
-    "Unsupported",
-    "asarray",
-    "cuda",
-    "default_device",
-    "devices",
-    "empty",
-    "explain",
-    "fft",
-    "offload",
-    "plan_cache",
-]
-
 _NAMESPACES = ("cuda", "fft")
-mend_imports()
-
-
-def __getattr__(name: str) -> ModuleType:
-    if name in _NAMESPACES:
-        return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+_LAYERS = ("backends", "cli", "core", "jit", "tensor")  # attributes once imported, but not public
+_mend_imports()
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_NAMESPACES})
+    return sorted({*globals(), *_NAMESPACES, *_namespace._names()} - {*_LAYERS})
+
+
+if _typing.TYPE_CHECKING:
+    from ferrum_numba import cuda as cuda
+    from ferrum_numba import fft as fft
+    from ferrum_numba.tensor.namespace import *
+else:
+
+    def __getattr__(name: str) -> _typing.Any:
+        if name in _NAMESPACES:
+            return _importlib.import_module(f"{__name__}.{name}")
+        if name == "__all__":
+            return [public for public in __dir__() if not public.startswith("_")]
+        return globals().setdefault(name, _namespace._find(name))

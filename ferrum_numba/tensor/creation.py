@@ -19,6 +19,8 @@ from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.registry import as_device
 from ferrum_numba.tensor.tensor import Tensor, allocate, from_host
 
+__all__ = ["asarray", "empty"]
+
 
 def _as_dtype(dtype: DTypeLike) -> DType:
     resolved = dtype_named(dtype) if isinstance(dtype, str) else np.dtype(dtype)

@@ -44,6 +44,11 @@ def view_of(array: Any) -> Tensor:
     return (_through_dlpack if hasattr(array, "__dlpack__") else _through_cuda_interface)(array)
 
 
+def is_immutable(array: Any) -> bool:
+    """JAX marks nothing as read-only, but says that its arrays are immutable by this."""
+    return hasattr(array, "at") and hasattr(array, "block_until_ready")
+
+
 class ExporterKind(TensorKind):
     """Viewed as a Tensor. A result goes back through the namespace's `from_dlpack`, if any."""
 
@@ -56,8 +61,7 @@ class ExporterKind(TensorKind):
         return original.__array_namespace__().from_dlpack(result)
 
     def prepare_output(self, array: Any) -> None:
-        # JAX marks nothing as read-only, but says that its arrays are immutable by this.
-        if hasattr(array, "at") and hasattr(array, "block_until_ready"):
+        if is_immutable(array):
             raise ValueError("out is immutable; leave it out and use the result")
         super().prepare_output(view_of(array))
 

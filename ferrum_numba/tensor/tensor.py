@@ -9,31 +9,24 @@ import numpy as np
 
 from ferrum_numba.core import dispatch
 from ferrum_numba.core.device import Device, Storage
-from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.kinds import Allocator, Kind
 from ferrum_numba.core.layout import WIDEST_ACCESS, Layout, alignment_of, numpy_view
 from ferrum_numba.tensor import dlpack, staging
+from ferrum_numba.tensor.indexing.basic import basic_view
+from ferrum_numba.tensor.strided import Strided
 
 _LEGACY_DEFAULT_STREAM = 1  # how the array protocols spell stream 0
 
 
-class Tensor:
+class Tensor(Strided):
     """An array that stays on its device. Make one with `asarray` or `empty`.
 
     Strides are in bytes. Other libraries read and write it without a copy through DLPack, the
     CUDA Array Interface (on a GPU) and NumPy's array protocol (on the CPU).
     """
 
-    __slots__ = (
-        "__weakref__",
-        "_pointer",
-        "_storage",
-        "_writable",
-        "device",
-        "dtype",
-        "shape",
-        "strides",
-    )
+    __slots__ = ("__weakref__",)
+    _storage: Storage
 
     def __init__(
         self,
@@ -44,26 +37,14 @@ class Tensor:
         writable: bool = True,
     ) -> None:
         self._storage, self._pointer, self._writable = storage, storage.pointer + offset, writable
-        self.shape: tuple[int, ...] = layout.shape
-        self.strides: tuple[int, ...] = layout.strides
-        self.dtype: DType = layout.dtype
-        self.device: Device = device
+        self.shape, self.strides, self.dtype = layout.shape, layout.strides, layout.dtype
+        self.device = device
 
-    @property
-    def _layout(self) -> Layout:
-        return Layout(self.shape, self.strides, self.dtype, alignment_of(self._pointer))
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return self._layout.size
-
-    @property
-    def nbytes(self) -> int:
-        return self._layout.nbytes
+    def __getitem__(self, key: Any) -> Tensor:
+        view = basic_view(self, key if type(key) is tuple else (key,))
+        if view is None:
+            raise IndexError(f"only integers, slices, ... and None are indices, got {key!r}")
+        return view
 
     def __len__(self) -> int:
         if not self.shape:

@@ -1,0 +1,42 @@
+"""The array functions of `ferrum_numba`, each imported when it is first used.
+
+A module joins by being listed twice below, for Python and for type checkers; its `__all__` gives
+the names. Code in this layer calls through here (`xp.add`) where an import would be circular.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterator
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ferrum_numba.tensor.creation import *
+    from ferrum_numba.tensor.views import *
+
+# Searched in this order, so the light and the common come first.
+_MODULES = (
+    "creation",
+    "views",
+)
+
+
+def _modules() -> Iterator[ModuleType]:
+    return (importlib.import_module(f"ferrum_numba.tensor.{name}") for name in _MODULES)
+
+
+def _names() -> list[str]:
+    return [name for module in _modules() for name in module.__all__]
+
+
+def _find(name: str) -> Any:
+    if not name.startswith("_") or name.startswith("__array"):
+        for module in _modules():
+            if name in module.__all__:
+                return globals().setdefault(name, getattr(module, name))
+    raise AttributeError(f"module 'ferrum_numba' has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # or every misspelt name would pass
+    __getattr__ = _find

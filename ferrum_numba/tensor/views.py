@@ -1,0 +1,293 @@
+"""Functions that look at the same memory through another shape, strides or dtype."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from ferrum_numba.core.layout import Layout, contiguous_strides
+from ferrum_numba.tensor.shapes import as_shape, broadcast_strides, integers, replaced, reshaped
+from ferrum_numba.tensor.strided import Strided
+from ferrum_numba.tensor.windows import any_kind, copied, strided
+
+__all__ = [
+    "array_split",
+    "as_strided",
+    "atleast_1d",
+    "atleast_2d",
+    "atleast_3d",
+    "broadcast_arrays",
+    "broadcast_shapes",
+    "broadcast_to",
+    "diagonal",
+    "expand_dims",
+    "flip",
+    "fliplr",
+    "flipud",
+    "matrix_transpose",
+    "moveaxis",
+    "permute_dims",
+    "ravel",
+    "reshape",
+    "rot90",
+    "sliding_window_view",
+    "split",
+    "squeeze",
+    "swapaxes",
+    "transpose",
+    "unstack",
+]
+
+Axes = int | Sequence[int]
+
+broadcast_shapes = np.broadcast_shapes
+
+
+def narrow(x: Strided, axis: int, start: int, count: int) -> Any:
+    """`count` elements from `start` on along an axis. Nothing is checked."""
+    return x._view(replaced(x.shape, axis, count), x.strides, start * x.strides[axis])
+
+
+def complex_part(x: Strided, imaginary: bool) -> Any:
+    """The real or the imaginary parts of a complex array."""
+    half = x.itemsize // 2
+    return x._view(x.shape, x.strides, half * imaginary, np.dtype(f"f{half}"))
+
+
+def _permuted(x: Strided, axes: Sequence[int]) -> Any:
+    shape, strides = x.shape, x.strides
+    return x._view(tuple([shape[a] for a in axes]), tuple([strides[a] for a in axes]))
+
+
+def _read_only(view: Strided) -> Any:
+    view._writable = False
+    return view
+
+
+@any_kind
+def reshape(x: Any, /, shape: Axes, *, copy: bool | None = None) -> Any:
+    """The elements in C order, in another shape: a view if the strides allow it, else a copy."""
+    sizes, strides = reshaped(x.shape, x.strides, x.dtype.itemsize, integers(shape))
+    if strides is not None and not copy:
+        return x._view(sizes, strides)
+    if copy is False:
+        raise ValueError(f"copy=False, but strides {x.strides} allow no view of shape {sizes}")
+    return copied(x)._view(sizes, contiguous_strides(sizes, x.itemsize))
+
+
+@any_kind
+def ravel(x: Any, /) -> Any:
+    """The elements in C order along one axis: a view if they are contiguous, else a copy."""
+    return (x if x._layout.is_contiguous else copied(x))._view((x.size,), (x.itemsize,))
+
+
+@any_kind
+def permute_dims(x: Any, /, axes: Sequence[int]) -> Any:
+    """A view whose axis i is axis `axes[i]` of `x`."""
+    order = normalize_axis_tuple(axes, x.ndim, "axes")
+    if len(order) != x.ndim:
+        raise ValueError(f"axes must name each of the {x.ndim} axes once, got {axes}")
+    return _permuted(x, order)
+
+
+@any_kind
+def transpose(x: Any, /, axes: Sequence[int] | None = None) -> Any:
+    """`permute_dims`, which without `axes` reverses them."""
+    return x._view(x.shape[::-1], x.strides[::-1]) if axes is None else permute_dims(x, axes)
+
+
+@any_kind
+def swapaxes(x: Any, /, axis1: int, axis2: int) -> Any:
+    """A view with two axes exchanged."""
+    order = list(range(x.ndim))
+    first = normalize_axis_index(axis1, x.ndim, "axis1")
+    second = normalize_axis_index(axis2, x.ndim, "axis2")
+    order[first], order[second] = second, first
+    return _permuted(x, order)
+
+
+@any_kind
+def matrix_transpose(x: Any, /) -> Any:
+    """A view with the last two axes exchanged."""
+    if x.ndim < 2:
+        raise ValueError(f"x must have at least two axes, got shape {x.shape}")
+    return swapaxes(x, -1, -2)
+
+
+@any_kind
+def moveaxis(x: Any, source: Axes, destination: Axes, /) -> Any:
+    """A view with the `source` axes at `destination`, and the others in their order."""
+    moved = normalize_axis_tuple(source, x.ndim, "source")
+    places = normalize_axis_tuple(destination, x.ndim, "destination")
+    if len(moved) != len(places):
+        raise ValueError(f"source {source} and destination {destination} must be equally long")
+    order = [axis for axis in range(x.ndim) if axis not in moved]
+    for place, axis in sorted(zip(places, moved, strict=True)):
+        order.insert(place, axis)
+    return _permuted(x, order)
+
+
+@any_kind
+def expand_dims(x: Any, /, axis: Axes = 0) -> Any:
+    """A view with new axes of size one at `axis`."""
+    added, shape = integers(axis, "axis"), list(x.shape)
+    for place in sorted(normalize_axis_tuple(added, x.ndim + len(added))):
+        shape.insert(place, 1)
+    return reshape(x, shape)
+
+
+@any_kind
+def squeeze(x: Any, /, axis: Axes | None = None) -> Any:
+    """A view without the given axes of size one, or without all of them."""
+    ones = [a for a, size in enumerate(x.shape) if size == 1]
+    dropped = ones if axis is None else normalize_axis_tuple(axis, x.ndim)
+    if any(a not in ones for a in dropped):
+        raise ValueError(f"axis {axis} of shape {x.shape} must have size one to be squeezed")
+    return _permuted(x, [a for a in range(x.ndim) if a not in dropped])
+
+
+@any_kind
+def flip(x: Any, /, axis: Axes | None = None) -> Any:
+    """A view in reverse order along the given axes, or along all."""
+    strides, offset = list(x.strides), 0
+    for a in range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim):
+        offset += (x.shape[a] - 1) * strides[a]
+        strides[a] = -strides[a]
+    return x._view(x.shape, tuple(strides), offset)
+
+
+def flipud(x: Any, /) -> Any:
+    """`flip` along the first axis."""
+    return flip(x, 0)
+
+
+def fliplr(x: Any, /) -> Any:
+    """`flip` along the second axis."""
+    return flip(x, 1)
+
+
+@any_kind
+def rot90(x: Any, /, k: int = 1, axes: Sequence[int] = (0, 1)) -> Any:
+    """A view turned by `k` right angles, from the first of `axes` towards the second."""
+    first, second = normalize_axis_tuple(axes, x.ndim, "axes")
+    flipped = flip(x, [[], [second], [first, second], [first]][k % 4])
+    return swapaxes(flipped, first, second) if k % 2 else flipped
+
+
+@any_kind
+def broadcast_to(x: Any, /, shape: Axes) -> Any:
+    """A read-only view that repeats `x` along new axes and axes of size one."""
+    sizes = as_shape(shape)
+    return _read_only(x._view(sizes, broadcast_strides(x.shape, x.strides, sizes)))
+
+
+def broadcast_arrays(*arrays: Any) -> list[Any]:
+    """Views of the arrays in their common shape."""
+    shapes = [strided(array).shape for array in arrays]
+    shape = np.broadcast_shapes(*shapes)
+    return [
+        reshape(array, shape) if own == shape else broadcast_to(array, shape)
+        for array, own in zip(arrays, shapes, strict=True)
+    ]
+
+
+@any_kind
+def as_strided(x: Any, /, shape: Axes, strides: Axes, offset: int = 0) -> Any:
+    """A view with any strides, starting `offset` bytes after the first element of `x`.
+
+    Strides are in bytes. The view must stay within the bytes that `x` spans.
+    """
+    layout = Layout(as_shape(shape), integers(strides, "strides"), x.dtype)
+    if len(layout.strides) != layout.ndim:
+        raise ValueError(f"strides {strides} must have an entry for each axis of shape {shape}")
+    (first, last), (low, high) = layout.extent, x._layout.extent
+    if layout.size and not low <= first + offset <= last + offset <= high:
+        raise ValueError(
+            f"the view spans bytes {first + offset} to {last + offset}, but x only {low} to {high}"
+        )
+    return x._view(layout.shape, layout.strides, operator.index(offset))
+
+
+@any_kind
+def sliding_window_view(x: Any, /, window_shape: Axes, axis: Axes | None = None) -> Any:
+    """A read-only view of every window of this shape, with the window's axes last."""
+    window, shape = as_shape(window_shape), list(x.shape)
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
+    if len(window) != len(axes):
+        raise ValueError(f"window_shape {window} must have a size for each of {len(axes)} axes")
+    for a, size in zip(axes, window, strict=True):
+        if size > shape[a]:
+            raise ValueError(f"window_shape {window} does not fit in shape {x.shape}")
+        shape[a] -= size - 1
+    return _read_only(x._view((*shape, *window), (*x.strides, *(x.strides[a] for a in axes))))
+
+
+@any_kind
+def diagonal(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+    """A read-only view of a diagonal of two axes, as the last axis."""
+    matrices = moveaxis(x, (axis1, axis2), (-2, -1))
+    (*batch, rows, columns), (*steps, down, across) = matrices.shape, matrices.strides
+    row, column = max(-operator.index(offset), 0), max(operator.index(offset), 0)
+    shape = (*batch, max(0, min(rows - row, columns - column)))
+    return _read_only(x._view(shape, (*steps, down + across), row * down + column * across))
+
+
+@any_kind
+def unstack(x: Any, /, *, axis: int = 0) -> tuple[Any, ...]:
+    """A view for each position along an axis."""
+    axis = normalize_axis_index(axis, x.ndim)
+    shape, strides = replaced(x.shape, axis), replaced(x.strides, axis)
+    return tuple(x._view(shape, strides, i * x.strides[axis]) for i in range(x.shape[axis]))
+
+
+@any_kind
+def array_split(x: Any, /, indices_or_sections: Axes, axis: int = 0) -> list[Any]:
+    """Views of so many nearly equal parts along an axis, or of the parts between positions."""
+    axis = normalize_axis_index(axis, x.ndim)
+    size, cuts = x.shape[axis], integers(indices_or_sections, "indices_or_sections")
+    if not np.iterable(indices_or_sections):
+        if cuts[0] <= 0:
+            raise ValueError(f"the number of sections must be positive, got {cuts[0]}")
+        each, longer = divmod(size, cuts[0])
+        cuts = tuple(part * each + min(part, longer) for part in range(1, cuts[0]))
+    parts = (range(size)[low:high] for low, high in itertools.pairwise((0, *cuts, size)))
+    return [narrow(x, axis, part.start, len(part)) for part in parts]
+
+
+@any_kind
+def split(x: Any, /, indices_or_sections: Axes, axis: int = 0) -> list[Any]:
+    """`array_split`, which refuses a number of sections that does not divide the axis."""
+    parts = array_split(x, indices_or_sections, axis)
+    if not np.iterable(indices_or_sections) and x.shape[axis] % len(parts):
+        raise ValueError(f"{len(parts)} sections do not divide {x.shape[axis]}; use array_split")
+    return parts
+
+
+def _at_least(arrays: Sequence[Any], *added: Axes) -> Any:
+    """`added[n]` are the axes to add to an array of n."""
+    ranks = (strided(array).ndim for array in arrays)
+    views = tuple(
+        expand_dims(array, added[rank] if rank < len(added) else ())
+        for array, rank in zip(arrays, ranks, strict=True)
+    )
+    return views[0] if len(views) == 1 else views
+
+
+def atleast_1d(*arrays: Any) -> Any:
+    """Views with at least one axis."""
+    return _at_least(arrays, 0)
+
+
+def atleast_2d(*arrays: Any) -> Any:
+    """Views with at least two axes."""
+    return _at_least(arrays, (0, 1), 0)
+
+
+def atleast_3d(*arrays: Any) -> Any:
+    """Views with at least three axes."""
+    return _at_least(arrays, (0, 1, 2), (0, 2), 2)

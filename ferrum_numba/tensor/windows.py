@@ -1,0 +1,206 @@
+"""Views of other libraries' arrays, so that a composite function is written once for every kind.
+
+`strided(x)` is a Tensor as it is, and a `Window` on anything else. Operations take a Window as
+they would the array behind it: they run on its stream, and their results come from its allocator
+and are of its kind. `native` turns a Window back into an array of that kind.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+
+from ferrum_numba.core import dispatch
+from ferrum_numba.core.adapters import CupyKind, NumbaKind, NumpyKind, TorchKind
+from ferrum_numba.core.device import Device
+from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.kinds import KINDS, Allocator, Kind, kind_of
+from ferrum_numba.core.layout import WIDEST_ACCESS, Layout, numpy_view
+from ferrum_numba.tensor.interchange import ExporterKind, is_immutable
+from ferrum_numba.tensor.strided import Shape, Strided
+from ferrum_numba.tensor.tensor import TENSOR, Tensor, allocate
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Base(NamedTuple):
+    """`array` is what `kind` described `original` as. A new one has only the kind of `original`."""
+
+    kind: Kind
+    original: Any
+    array: Any
+    pointer: int
+    layout: Layout
+    is_new: bool
+
+
+class Window(Strided):
+    __slots__ = ()
+    _storage: _Base
+
+    def __init__(self, base: _Base, device: Device) -> None:
+        self._storage, self._pointer, self.device = base, base.pointer, device
+        layout = base.layout
+        self.shape, self.strides, self.dtype = layout.shape, layout.strides, layout.dtype
+        self._writable = not isinstance(base.array, np.ndarray) or base.array.flags.writeable
+
+
+@functools.lru_cache(maxsize=256)
+def _interpret(kind: Kind, key: Hashable) -> tuple[Layout, Device]:
+    return kind.interpret(key)
+
+
+def strided(x: Any) -> Strided:
+    if isinstance(x, Strided):
+        return x
+    kind = kind_of(x)
+    array, pointer, key = kind.describe(x)
+    layout, device = _interpret(kind, key)
+    return Window(_Base(kind, x, array, pointer, layout, False), device)
+
+
+def new_like(x: Strided, shape: Shape, dtype: DType) -> Strided:
+    """An uninitialised contiguous array of the kind of `x`, on its device."""
+    layout = Layout.contiguous(shape, dtype)
+    dispatch.check_fits(layout, x.device)
+    if not isinstance(x, Window):
+        return allocate(layout, x.device)
+    base = x._storage
+    array, pointer = base.kind.allocator(layout, x.device)(base.array)
+    return Window(_Base(base.kind, base.original, array, pointer, layout, True), x.device)
+
+
+def copied(x: Strided) -> Strided:
+    """A contiguous copy that may be written, whatever the kind."""
+    if not isinstance(x, Window):
+        return dispatch.call(dispatch.COPY, (), x)
+    return dispatch.call(dispatch.COPY, (), x, new_like(x, x.shape, x.dtype))
+
+
+def native(x: Any) -> Any:
+    """A Window as an array of its own kind: a view if that kind can express it, else a copy."""
+    if not isinstance(x, Window):
+        return x
+    base = x._storage
+    whole = (base.pointer, base.layout.shape, base.layout.strides, base.layout.dtype)
+    if (x._pointer, x.shape, x.strides, x.dtype) == whole:
+        convert = base.kind.convert
+        return base.array if convert is None else convert(base.array, base.original)
+    view = _express(base.kind, x, base.array, x._pointer - base.pointer) if x.size else None
+    return dispatch.call(dispatch.COPY, (), x) if view is None else view
+
+
+def any_kind(function: F) -> F:
+    """Let a function of a Tensor or a Window take, as its first argument, any kind of array."""
+
+    @functools.wraps(function)
+    def public(x: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(x, Strided):
+            return function(x, *args, **kwargs)
+        result = function(strided(x), *args, **kwargs)
+        if isinstance(result, list | tuple):
+            return type(result)(map(native, result))
+        return native(result)
+
+    return cast(F, public)
+
+
+@functools.singledispatch
+def _express(kind: Kind, x: Window, array: Any, offset: int) -> Any:
+    return None
+
+
+@_express.register
+def _(kind: NumpyKind, x: Window, array: Any, offset: int) -> Any:
+    return numpy_view(x._pointer, x._layout, array, x._writable)
+
+
+@_express.register
+def _(kind: TorchKind, x: Window, array: Any, offset: int) -> Any:
+    start = array.storage_offset() * array.element_size() + offset
+    strides = [s if n > 1 else abs(s) for n, s in zip(x.shape, x.strides, strict=True)]
+    if any(nbytes < 0 or nbytes % x.itemsize for nbytes in (start, *strides)):
+        return None
+    start, steps = start // x.itemsize, [stride // x.itemsize for stride in strides]
+    if x.dtype == x._storage.layout.dtype:
+        return array.as_strided(x.shape, steps, start)
+    view = array.new_empty(0, dtype=getattr(sys.modules["torch"], x.dtype.name))
+    return view.set_(array.untyped_storage(), start, x.shape, steps)
+
+
+@_express.register
+def _(kind: CupyKind, x: Window, array: Any, offset: int) -> Any:
+    return sys.modules["cupy"].ndarray(x.shape, x.dtype, array.data + offset, x.strides)
+
+
+@_express.register
+def _(kind: NumbaKind, x: Window, array: Any, offset: int) -> Any:
+    if min((0, *x.strides, *array.strides)) < 0:
+        return None
+    memory = array.gpu_data.view(offset, offset + x._layout.extent[1])
+    return type(array)(x.shape, x.strides, x.dtype, stream=array.stream, gpu_data=memory)
+
+
+@_express.register
+def _(kind: ExporterKind, x: Window, array: Any, offset: int) -> Any:
+    original = x._storage.original
+    if is_immutable(original):  # nobody can tell a copy from a view, and JAX takes few strides
+        return None
+    return kind.convert(array._view(x.shape, x.strides, offset, x.dtype), original)
+
+
+class _WindowKind(Kind):
+    has_current_stream = False
+
+    def describe(self, array: Any) -> tuple[Any, int, Hashable]:
+        pointer = array._pointer
+        key = self, array.shape, array.strides, array.dtype, array.device, pointer % WIDEST_ACCESS
+        return array, pointer, key
+
+    def interpret(self, key: Any) -> tuple[Layout, Device]:
+        return TENSOR.interpret(key)
+
+    def allocator(self, layout: Layout, device: Device) -> Allocator:
+        allocator_of = functools.cache(lambda kind: kind.allocator(layout, device))
+        return lambda like: allocator_of(like._storage.kind)(like._storage.array)
+
+    def convert(self, result: Any, original: Window) -> Any:
+        base = original._storage
+        return result if base.kind.convert is None else base.kind.convert(result, base.original)
+
+    def stream(self, array: Any, device: Device) -> int:
+        return array._storage.kind.stream(array._storage.array, device)
+
+    def release_scratch(self, scratch: Any, device: Device) -> None:
+        kind_of(scratch).release_scratch(scratch, device)
+
+    def prepare_output(self, array: Any) -> None:
+        base = array._storage
+        if not array._writable:
+            raise ValueError("out is read-only; pass a writable array")
+        if not base.is_new:
+            base.kind.prepare_output(base.original)
+
+
+def finish_writing(x: Strided) -> None:
+    """Call this after writing into a caller's array through a Window."""
+    base = x._storage
+    if isinstance(x, Window) and not base.is_new and base.array is not base.original:
+        base.kind.write_back(base.original, base.array)
+
+
+def as_tensor(x: Strided) -> Tensor:
+    """The same elements as a Tensor, ready for work on our current stream."""
+    if isinstance(x, Tensor):
+        return x
+    base, device = x._storage, x.device
+    device.order(base.kind.stream(base.array, device), device.stream_handle())
+    writable = x._writable and getattr(base.array, "_writable", True)
+    return Tensor(device.borrow(x._pointer, base.array), x._layout, device, writable=writable)
+
+
+KINDS[Window] = _WindowKind()
