@@ -6,6 +6,7 @@ The array functions are listed in `ferrum_numba.tensor.namespace`.
 import importlib as _importlib
 import typing as _typing
 
+from ferrum_numba.core.errors import CaptureError as CaptureError
 from ferrum_numba.core.errors import DeviceError as DeviceError
 from ferrum_numba.core.errors import Unsupported as Unsupported
 from ferrum_numba.core.explain import explain as explain

@@ -15,6 +15,8 @@ from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.tensor.tensor import Tensor, allocate
 
+__all__ = ["capture"]
+
 _CONSTANT_TYPES = (bool, int, float, complex, str, type(None))
 
 

@@ -13,12 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ferrum_numba.tensor.creation import *
+    from ferrum_numba.tensor.graphs import *
     from ferrum_numba.tensor.views import *
 
 # Searched in this order, so the light and the common come first.
 _MODULES = (
     "creation",
     "views",
+    "graphs",
 )
 
 

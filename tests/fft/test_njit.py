@@ -185,7 +185,8 @@ def test_prange_and_the_users_cache_whichever_is_imported_first(tmp_path):
         print(sum(energies.stats.cache_hits.values()))
         """)
     )
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "NUMBA_CACHE_DIR": str(tmp_path)}
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"PYTHONPATH": path, "NUMBA_CACHE_DIR": str(tmp_path)}
     hits = [
         subprocess.check_output([sys.executable, script, first], env=environment, text=True)
         for first in ("numba", "ferrum")

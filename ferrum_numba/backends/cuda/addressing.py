@@ -6,19 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ferrum_numba.backends.cuda.division import Divisor, coordinates_of
 from ferrum_numba.jit.values import Value
 
 
 def strided_offsets(
-    position: Value, sizes: Sequence[Value], *strides: Sequence[Value]
+    position: Value, sizes: Sequence[Divisor], *strides: Sequence[Value]
 ) -> list[Value]:
     """An offset for each array's strides. `position` is unsigned; the innermost size is first."""
-    coordinates = []
-    for size in sizes[:-1]:
-        outer = position // size.astype(position.dtype)
-        coordinates.append(position - outer * size.astype(position.dtype))
-        position = outer
-    coordinates.append(position)
+    coordinates = coordinates_of(position, sizes)
     products = [
         [c.astype(np.int64) * stride for c, stride in zip(coordinates, steps, strict=True)]
         for steps in strides

@@ -22,22 +22,22 @@ from ferrum_numba.fft.cuda.specs import Order
 class Model(NamedTuple):
     """Weights, in units of the time in which an SM's share of the bandwidth moves a byte."""
 
-    instruction: float = 3.83
-    wavefront: float = 9.34
-    strided_read: float = 8.51
-    narrow_column: float = 10.8
+    instruction: float = 3.81
+    wavefront: float = 9.35
+    strided_read: float = 8.78
+    narrow_column: float = 10.9
     partial_write: float = 2.0
-    partial_run: float = 28.4
-    partial_column_write: float = 20.3
-    long_thread: float = 0.0441
-    overlap: float = 1.63
-    overlap_growth: float = 0.557
-    latency: float = 385.0
-    barrier: float = 103.0
-    serial: float = 9.69
-    remote: float = 0.813
-    cluster_wait: float = 0.2
-    remote_partial: float = 0.293
+    partial_run: float = 28.0
+    partial_column_write: float = 20.9
+    long_thread: float = 0.0447
+    overlap: float = 1.71
+    overlap_growth: float = 0.507
+    latency: float = 192.0
+    barrier: float = 91.7
+    serial: float = 11.3
+    remote: float = 0.747
+    cluster_wait: float = 0.256
+    remote_partial: float = 0.326
 
 
 MODEL = Model()

@@ -229,12 +229,16 @@ def _nested_response(size: int, factors: tuple[int, ...]) -> Array:
 
 
 def _splits(size: int, parts: int, longest: int) -> Iterator[tuple[int, ...]]:
+    """Both orders of two factors, but of more only the descending one, or there are millions."""
     if parts == 1:
         yield from [(size,)] * (size <= longest)
         return
     for factor in divisors(size)[1:-1]:
-        if factor <= longest and factor * longest ** (parts - 1) >= size:
-            yield from ((factor, *rest) for rest in _splits(size // factor, parts - 1, longest))
+        next_longest = factor if parts > 2 else longest
+        if factor <= longest and factor * next_longest ** (parts - 1) >= size:
+            yield from (
+                (factor, *rest) for rest in _splits(size // factor, parts - 1, next_longest)
+            )
 
 
 def _rough_time(factor: int, word: int) -> float:

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.launch import Buffer, Launch
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Dimension, alignment_of, contiguous_strides
@@ -214,7 +215,7 @@ def constants_of(p: Pass, kernel: LinesKernel) -> Constants:
     twiddled = p.entry.twiddled or p.exit.twiddled
     return Constants(
         p.lines,
-        p.sizes,
+        tuple(map(Divisor.of, p.sizes)),
         walk(p.entry),
         walk(p.exit),
         walk(p.response),
@@ -225,7 +226,7 @@ def constants_of(p: Pass, kernel: LinesKernel) -> Constants:
         _roots(p, p.entry),
         _roots(p, p.exit),
         p.column,
-        p.span,
+        Divisor.of(p.span),
         turn_of(Roots(p.span * p.size, 0), p.precision) if twiddled else 0,
         p.chirp or 0,
         p.response_table or 0,

@@ -7,83 +7,92 @@ from dataclasses import replace
 
 from ferrum_numba.backends.cuda.device import Device
 from ferrum_numba.backends.cuda.launch import gpu_plan
+from ferrum_numba.backends.cuda.limits import Limits
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.errors import Unsupported
 from ferrum_numba.core.plans import Plan, Task
-from ferrum_numba.fft.cuda import cost
 from ferrum_numba.fft.cuda.long import long_transform
-from ferrum_numba.fft.cuda.options import Demand, Edge
 from ferrum_numba.fft.cuda.passes import Pass, whole_pass
-from ferrum_numba.fft.cuda.schedules import Schedule, Target, one_kernel, quickest, two_axes
-from ferrum_numba.fft.problem import FftProblem, Step
+from ferrum_numba.fft.cuda.schedules import (
+    Schedule,
+    Target,
+    in_sequence,
+    one_kernel,
+    quickest,
+    two_axes,
+)
+from ferrum_numba.fft.problem import FftProblem
 from ferrum_numba.fft.routing import Sweep, route
 
 _SHORT = 512  # up to this size, no split into passes can beat one kernel
-_MAX_SCRATCH_BYTES = 1 << 30
+_NEAR_COPY_SPEED = 1.25  # nor can one if the kernel is within this factor of a copy
+_SCRATCH_SHARE = 8  # scratch stays within this fraction of the card's memory
 
 
-def _in_chunks(
-    whole: Pass, schedule: Schedule, target: Target, in_place: bool, allowed: int
-) -> Schedule:
-    """The same work over parts of the outermost batch dimension, so that its scratch is bounded."""
-    count = whole.sizes[-1]
-    chunk = -(-count // math.ceil(schedule.scratch_bytes / allowed))
-    if chunk == count:
-        return schedule
-    parts = []
-    for first in range(0, count, chunk):
-        entry, exit, response = (
-            end.moved(first * end.strides[-1]) for end in (whole.entry, whole.exit, whole.response)
-        )
-        sizes = (*whole.sizes[:-1], min(chunk, count - first))
-        part = replace(whole, sizes=sizes, entry=entry, exit=exit, response=response)
-        parts.append(long_transform(part, target, in_place) or schedule)
-    total = sum(parts[1:], parts[0])
-    return replace(total, description=f"{parts[0].description}, in {len(parts)} chunks")
+def _part(whole: Pass, first: int, count: int) -> Pass:
+    """The same work on a range of the outermost batch dimension."""
+    ends = {name: getattr(whole, name) for name in ("entry", "exit", "response")}
+    moved = {name: end.moved(first * end.strides[-1]) for name, end in ends.items()}
+    return replace(whole, sizes=(*whole.sizes[:-1], min(count, whole.sizes[-1] - first)), **moved)
 
 
-def _schedule(sweep: Sweep, precision: DType, target: Target, scratch_allowed: int) -> Schedule:
+def _schedule(sweep: Sweep, precision: DType, target: Target, allowed: int) -> Schedule | None:
+    """`allowed` bounds the scratch, as far as working on part of the batch at a time can."""
     whole = whole_pass(sweep, precision)
     single = one_kernel(whole, target.limits)
-    if single and (whole.filtering or whole.size <= _SHORT):
-        return single
     copy_time = 4 * precision.itemsize * whole.size * whole.lines
-    if single and single.time < 1.25 * copy_time:
+    if whole.filtering or (
+        single and (whole.size <= _SHORT or single.time < _NEAR_COPY_SPEED * copy_time)
+    ):
         return single
-    best = quickest([single, long_transform(whole, target, sweep.in_place)])
-    if best is None:
-        raise Unsupported(f"no way was found to split a transform of length {whole.n}")
-    if best.scratch_bytes > scratch_allowed:
-        return _in_chunks(whole, best, target, sweep.in_place, scratch_allowed)
-    return best
+    best, batch = quickest([single, long_transform(whole, target, sweep.in_place)]), whole.sizes[-1]
+    if best is None or best.scratch_bytes <= allowed or batch == 1:
+        return best
+    most = max(1, batch * allowed // best.scratch_bytes)
+    count = math.ceil(batch / math.ceil(batch / most))
+    parts = [
+        long_transform(_part(whole, first, count), target, sweep.in_place)
+        for first in range(0, batch, count)
+    ]
+    total = in_sequence(parts)
+    return (
+        total
+        and parts[0]
+        and replace(total, description=f"{parts[0].description}, in {len(parts)} chunks")
+    )
+
+
+def _plan(task: Task[FftProblem], limits: Limits, fused: bool) -> Schedule | None:
+    """With `fused`, a filter's two innermost transforms and its product are one kernel."""
+    precision = task.problem.precision
+    sweeps, scratch_slot, routed_bytes = route(task, lambda _: fused)
+    target = Target(limits, scratch_slot, routed_bytes)
+    operands = task.inputs[0].nbytes + task.result.nbytes
+    allowed = min(
+        limits.memory_bytes // _SCRATCH_SHARE, max(operands // 2, 2 * operands - routed_bytes)
+    )
+    schedules = [_schedule(sweep, precision, target, allowed) for sweep in sweeps]
+    # The contiguous axis is transformed first, unless the result is real and it has to be last.
+    pairs = range(len(sweeps) - 1)
+    for i in reversed(pairs) if task.problem.steps[-1].recipe.real_output else pairs:
+        plane, apart = (
+            two_axes(sweeps[i], sweeps[i + 1], precision, limits),
+            in_sequence(schedules[i : i + 2]),
+        )
+        if plane and quickest([plane, apart]) is plane:
+            schedules[i : i + 2] = [plane]
+            break
+    total = in_sequence(schedules)
+    if total is None:
+        return None
+    uses_scratch = any(b.slot == scratch_slot for launch in total.launches for b in launch.buffers)
+    return replace(total, scratch_bytes=routed_bytes + total.scratch_bytes if uses_scratch else 0)
 
 
 def plan_on_gpu(task: Task[FftProblem]) -> Plan:
-    device, precision = task.device, task.problem.precision
-    assert isinstance(device, Device)
-    limits, word = device.limits, precision.itemsize
-
-    def can_fuse(step: Step) -> bool:
-        edge = Edge(False, 2 * word, 2 * word)
-        return (
-            cost.choose(Demand(step.recipe.size(step.n), word, edge, edge, 2), limits) is not None
-        )
-
-    sweeps, scratch_slot, routed_bytes = route(task, can_fuse)
-    target = Target(limits, scratch_slot, routed_bytes)
-    operands = task.inputs[0].nbytes + task.result.nbytes
-    allowed = min(_MAX_SCRATCH_BYTES, max(operands // 2, 2 * operands - routed_bytes))
-    schedules = [_schedule(sweep, precision, target, allowed) for sweep in sweeps]
-    for i in (
-        reversed(range(len(sweeps) - 1))
-        if task.problem.steps[-1].recipe.real_output
-        else range(len(sweeps) - 1)
-    ):
-        fused = two_axes(sweeps[i], sweeps[i + 1], precision, limits)
-        if fused and fused.time < schedules[i].time + schedules[i + 1].time:
-            schedules[i : i + 2] = [fused]
-            break
-    total = sum(schedules[1:], schedules[0])
-    uses_scratch = any(b.slot == scratch_slot for launch in total.launches for b in launch.buffers)
-    scratch_bytes = routed_bytes + total.scratch_bytes if uses_scratch else 0
-    return gpu_plan(device, total.description, total.launches, scratch_bytes)
+    assert isinstance(task.device, Device)
+    limits = task.device.limits
+    best = _plan(task, limits, fused=True) or _plan(task, limits, fused=False)
+    if best is None:
+        raise Unsupported(f"no way was found to split the transforms of shape {task.result.shape}")
+    return gpu_plan(task.device, best.description, best.launches, best.scratch_bytes)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrum_numba.backends.cuda.addressing import strided_offsets
+from ferrum_numba.backends.cuda.division import coordinates_of
 from ferrum_numba.fft.cuda.memories import DenseLine, GlobalLine, Memory, look_up
 from ferrum_numba.fft.cuda.slots import Slot
 from ferrum_numba.fft.cuda.specs import Access, Constants, LinesKernel, Turn, Walk
@@ -89,8 +90,9 @@ class Arrays:
         starts = self.source + offsets[0], self.target + offsets[1], self.response + offsets[2]
         if not constants.column:
             return _Place(exists, *starts)
-        column, span = offsets[3].astype(counter), constants.span.astype(counter)
-        return _Place(exists, *starts, self.integer(column // span), self.integer(column % span))
+        column = offsets[3].astype(counter)
+        position, group = map(self.integer, coordinates_of(column, [constants.span] * 2))
+        return _Place(exists, *starts, group, position)
 
     def long_index(self, slot: Slot, walk: Walk) -> Any:
         """The slot's index within the whole transform."""

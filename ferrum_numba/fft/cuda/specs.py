@@ -192,11 +192,11 @@ class Constants(NamedTuple):
     core_tables: tuple[Any, ...]
     entry_roots: tuple[Any, ...]
     exit_roots: tuple[Any, ...]
-    column: tuple[Any, ...] = ()
-    span: Any = 1
-    twiddle: Any = 0
-    chirp: Any = 0
-    response_table: Any = 0
+    column: tuple[Any, ...]
+    span: Any
+    twiddle: Any
+    chirp: Any
+    response_table: Any
 
 
 class PlaneConstants(NamedTuple):

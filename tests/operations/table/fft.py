@@ -204,7 +204,6 @@ RECORDS = [
     *elsewhere("fft/test_helpers.py", "fft.next_fast_len", "fft.prev_fast_len"),
     *elsewhere("fft/test_helpers.py", "fft.get_workers", "fft.set_workers"),
     *elsewhere("fft/test_ferrum_gpu.py", "fft.fft_1d_c2c_pow2", "fft.fft_2d_c2c_pow2"),
-    *elsewhere("fft/test_gpu_block_fft.py", "fft.block_fft"),
     *elsewhere("fft/test_plan.py", "fft.plan"),
     *elsewhere("fft/test_gpu_block_fft.py", "fft.block_fft"),
 ]
