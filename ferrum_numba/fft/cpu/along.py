@@ -21,6 +21,11 @@ _LONGEST_PREFETCHED_BYTES = 1 << 19
 _EDGE_CHUNK = 1 << 12  # turns that a thread takes at a time; a multiple of every vector's width
 
 
+def _prefetches_next_line(line: Place) -> bool:
+    fits = line.length * line.stride <= _LONGEST_PREFETCHED_BYTES
+    return line.ahead != 0 and line.form.lanes is Lanes.ALONG and fits
+
+
 class Along(Pipeline):
     along = True
 
@@ -61,6 +66,12 @@ class Along(Pipeline):
             "count": count,
             "lines": 1,
         }
+        outside = source if source.buffer is None else target
+        if _prefetches_next_line(outside):
+            step = -(-outside.length * outside.stride // -(-count // self.vectors.width))
+            arguments |= {"ahead": outside.address + outside.ahead, "ahead_step": step}
+        else:
+            arguments["ahead"] = source.address  # a hint at unmapped memory would be slow
         self.body.append(
             Loop(chunks, (self.edge_call(kernel, source, target, weights, **arguments),))
         )
@@ -71,7 +82,7 @@ class Along(Pipeline):
 
     def _column_vectors(self, line: Place, columns: int, group: Linear) -> Place:
         """A vector of the columns of a line, seen as a matrix."""
-        size, nbytes = self.vectors.element_bytes, line.length * self.dtype.itemsize
+        size = self.vectors.element_bytes
         some = replace(
             line,
             address=line.address + group * size,
@@ -79,7 +90,7 @@ class Along(Pipeline):
             stride=columns * self.dtype.itemsize,
             ahead=size,
         )
-        if not line.ahead or nbytes > _LONGEST_PREFETCHED_BYTES:
+        if not _prefetches_next_line(line):
             return some
         share = line.length // columns * size
         return replace(some, ahead=group * (share - size) + line.ahead, ahead_step=size)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.program import Kernel
 from ferrum_numba.fft.cpu.access import Access, Form, Lanes, Vectors
 from ferrum_numba.fft.line import Extras, Line
@@ -15,11 +16,15 @@ from ferrum_numba.fft.problem import complex_dtype
 from ferrum_numba.fft.recipes import Recipe, swapped
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import Condition, loop, minimum, where
+from ferrum_numba.jit.native import prefetch
 from ferrum_numba.jit.simd import lane_numbers
 
 
 class EdgeArguments(NamedTuple):
-    """A call covers `chunk` of the `count` turns, from `start` on, for `lines` lines."""
+    """A call covers `chunk` of the `count` turns, from `start` on, for `lines` lines.
+
+    Along a line, each vector prefetches the next `ahead_step` bytes from `ahead` on.
+    """
 
     source: Any
     source_stride: Any
@@ -40,6 +45,8 @@ class EdgeArguments(NamedTuple):
     first_table: Any = 0
     second_table: Any = 0
     swap: Any = 0
+    ahead: Any = 0
+    ahead_step: Any = 0
 
 
 @dataclass(frozen=True)
@@ -80,6 +87,7 @@ class Forms(NamedTuple):
     def turns(self, given: EdgeArguments) -> Iterator[tuple[Any, _Port]]:
         """The run-time loop: an index, and a port whose lanes past the end are switched off."""
         vectors = self.vectors
+        prefetches = 2 * vectors.element_bytes // CACHE_LINE  # a turn may take a pair of elements
         stop = minimum(given.count, given.start + given.chunk)
         for k in loop(given.start, stop, vectors.width if self.along else 1):
             live = vectors.first_lanes(stop - k if self.along else given.lines)
@@ -92,6 +100,10 @@ class Forms(NamedTuple):
                 Access(vectors, roots, table, roots.dtype.itemsize, 0, live)
                 for table in (given.first_table, given.second_table)
             )
+            if self.along:
+                ahead = given.ahead + (k >> vectors.width.bit_length() - 1) * given.ahead_step
+                for part in range(prefetches):
+                    prefetch(ahead + part * (given.ahead_step // prefetches))
             index = k + lane_numbers(vectors.width) if self.along else k
             yield index, _Port(source, target, weights, (first, second))
 
