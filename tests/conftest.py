@@ -1,5 +1,6 @@
 """Tests run on the real GPU if one is usable, and otherwise on the PTX interpreter."""
 
+import gc
 import os
 import tempfile
 
@@ -33,6 +34,14 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="ferrum-cache-")
         config.add_cleanup(folder.cleanup)
         os.environ["FERRUM_CACHE_DIR"] = folder.name
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection, and compiling causes many, walks thousands of tests
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # pytest's last collections would outlast the time that xdist gives a worker
 
 
 def pytest_report_header():
