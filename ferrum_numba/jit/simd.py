@@ -55,6 +55,14 @@ def any_lane(mask: Value) -> Value:
     return _reduce("or", mask)
 
 
+def joined(pieces: Sequence[Value]) -> Value:
+    """A power of two of scalars or of equal vectors, end to end."""
+    if len(pieces) == 1:
+        return pieces[0]
+    low, high = joined(pieces[: len(pieces) // 2]), joined(pieces[len(pieces) // 2 :])
+    return shuffle(range(2 * low.lanes), low, high)
+
+
 def interleave(even: Value, odd: Value) -> Value:
     return shuffle([i // 2 + even.lanes * (i % 2) for i in range(2 * even.lanes)], even, odd)
 

@@ -32,6 +32,7 @@ STRATEGIES = {
     "one point": Strategy("stockham", "fft", (1,)),
     "rows": Strategy("stockham across", "ifft", (35, 20)),
     "columns": Strategy("stockham across", "ifft", (64, 35), options=_COLUMNS),
+    "a few long columns": Strategy("stockham across", "ifft", (1000, 7), options=_COLUMNS),
     "scattered lines": Strategy("stockham across", "fft", (35, 20), step=-3),
     "one butterfly a column": Strategy("stockham along", "ifft", (2, 1000)),
     "four steps": Strategy("stockham along", "fft", (40000,)),

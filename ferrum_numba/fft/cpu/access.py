@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import enum
-import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,9 +13,9 @@ from ferrum_numba.jit import simd
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import Condition, both, when, where
 from ferrum_numba.jit.memory import decode, load, store, stored_as
-from ferrum_numba.jit.native import branch
-from ferrum_numba.jit.ramps import Ramp, ramps, verdict
-from ferrum_numba.jit.values import BOOL, Value, constant, select, shuffle
+from ferrum_numba.jit.ramps import ramps
+from ferrum_numba.jit.runs import Anywhere, Run, Strided
+from ferrum_numba.jit.values import Value, constant, select
 
 
 class Lanes(enum.Enum):
@@ -141,121 +139,30 @@ class Access:
         for i, part in enumerate(parts):
             store(self.address + index * self.stride + i * self.vectors.part_bytes, part)
 
-    def _runs(self, index: Any, mask: Any, parts: int) -> list[_Run]:
-        """The access as runs through nearby memory, if it can be stated so."""
-        if self.form.lanes is Lanes.ADJACENT:
-            return [_Run(self.address + index * self.stride, 1, parts, self._stored, mask)]
-        found: list[Ramp] = ramps(index) if self.form.lanes is Lanes.ALONG else []
-        if not simd.has_mask_registers() and any(abs(ramp.step) > 1 for ramp in found):
-            return []
-        size = parts * self._stored.itemsize
-        return [
-            _Run(self.address + first * size, step, parts, self._stored, both(mask, holds))
-            for first, step, holds in found
-        ]
-
-    def _is_one_word(self, parts: int) -> bool:
-        """Whether one gather can fetch both parts."""
-        return parts == 2 and self._stored == np.float32
-
-    def _addresses(self, index: Any, parts: int) -> Value:
-        if self.form.lanes is Lanes.ALONG:
-            return self.address + index * (parts * self._stored.itemsize)
-        lines = simd.lane_numbers(self.vectors.width) * self.lane_stride
-        return self.address + index * self.stride + lines
+    def _runs(self, index: Any, mask: Any, parts: int) -> list[Run | Strided | Anywhere]:
+        """The access as runs whose masks do not overlap."""
+        stored, lanes = self._stored, self.form.lanes
+        stride = parts * stored.itemsize if lanes is Lanes.ALONG else self.stride
+        if lanes is Lanes.ADJACENT:
+            return [Run(self.address + index * stride, 1, parts, stored, mask)]
+        if not isinstance(index, Value) or index.lanes == 1:
+            return [Strided(self.address + index * stride, self.lane_stride, parts, stored, mask)]
+        runs: list[Run | Strided | Anywhere] = []
+        for first, step, holds in ramps(index):
+            at, some = self.address + first * stride, both(mask, holds)
+            if lanes is Lanes.ALONG and (abs(step) == 1 or (step and simd.has_mask_registers())):
+                runs.append(Run(at, step, parts, stored, some))
+            else:
+                runs.append(Strided(at, step and step * stride, parts, stored, some))
+        return runs or [Anywhere(self.address + index * stride, parts, stored, mask)]
 
     def _load(self, index: Any, mask: Any, parts: int) -> list[Value]:
-        stored = self._stored
-        if runs := self._runs(index, mask, parts):
-            return functools.reduce(
-                lambda merged, run: [
-                    select(run.mask, new, old) for new, old in zip(run.load(), merged, strict=True)
-                ],
-                runs[1:],
-                runs[0].load(),
-            )
-        addresses = self._addresses(index, parts)
-        if self._is_one_word(parts):
-            pairs = simd.gather(addresses, np.dtype(np.float64), mask)
-            return list(simd.deinterleave(simd.reinterpret(pairs, stored)))
-        return [simd.gather(addresses + i * stored.itemsize, stored, mask) for i in range(parts)]
+        first, *others = self._runs(index, mask, parts)
+        merged = first.load()
+        for run in others:
+            merged = [select(run.mask, *pair) for pair in zip(run.load(), merged, strict=True)]
+        return merged
 
     def _store(self, index: Any, parts: list[Value], mask: Any) -> None:
-        if runs := self._runs(index, mask, len(parts)):
-            for run in runs:
-                run.store(parts)
-            return
-        addresses = self._addresses(index, len(parts))
-        if self._is_one_word(len(parts)):
-            parts = [simd.reinterpret(simd.interleave(*parts), np.float64)]
-        for i, part in enumerate(parts):
-            simd.scatter(addresses + i * part.dtype.itemsize, part, mask)
-
-
-@dataclass(frozen=True)
-class _Run:
-    """Lane i is the element `i * step` places after `first`. An element has `parts` numbers."""
-
-    first: Value
-    step: int
-    parts: int
-    dtype: DType
-    mask: Any
-
-    @functools.cached_property
-    def _owners(self) -> list[int | None]:
-        """The lane that each number of the spanned memory belongs to."""
-        lanes, gap = range(self.mask.lanes), [None] * (abs(self.step) - 1)
-        elements = [
-            owner for lane in lanes[:: 1 if self.step > 0 else -1] for owner in (lane, *gap)
-        ]
-        return [owner for owner in elements for _ in range(self.parts)]
-
-    def _lowest(self) -> Value:
-        last = (self.mask.lanes - 1) * self.step
-        return self.first + min(0, last) * self.parts * self.dtype.itemsize
-
-    def _masked(self, whole: Callable[[], Any], some: Callable[[Value], Any], none: Any) -> Any:
-        """Most vectors are full or empty, and need no mask to be worked out."""
-        owners, width = self._owners, self.mask.lanes
-
-        def partly() -> Any:
-            picks = [width if owner is None else owner for owner in owners]
-            return some(shuffle(picks, self.mask, constant(False, BOOL, width)))
-
-        def fully() -> Any:
-            if None not in owners:
-                return whole()
-            return some(simd.constants([owner is not None for owner in owners], BOOL))
-
-        everywhere, nowhere = verdict(self.mask)
-        return branch(everywhere, fully, lambda: branch(nowhere, lambda: none, partly))
-
-    def load(self) -> list[Value]:
-        if self.step == 0:
-            return [self._load_one(part) for part in range(self.parts)]
-        owners, at = self._owners, self._lowest()
-        span = self._masked(
-            lambda: load(at, self.dtype, len(owners)),
-            lambda mask: simd.masked_load(at, self.dtype, mask),
-            constant(0, self.dtype, len(owners)),
-        )
-        starts = [owners.index(lane) for lane in range(self.mask.lanes)]
-        return [shuffle([start + part for start in starts], span) for part in range(self.parts)]
-
-    def _load_one(self, part: int) -> Value:
-        value = branch(
-            ~simd.any_lane(self.mask),
-            lambda: constant(0, self.dtype),
-            lambda: load(self.first + part * self.dtype.itemsize, self.dtype),
-        )
-        return select(self.mask, value, 0)
-
-    def store(self, parts: list[Value]) -> None:
-        at, width = self._lowest(), self.mask.lanes
-        picks = [(owner or 0) + i % self.parts * width for i, owner in enumerate(self._owners)]
-
-        def span() -> Value:
-            return shuffle(picks, *parts)
-
-        self._masked(lambda: store(at, span()), lambda m: simd.masked_store(at, span(), m), None)
+        for run in self._runs(index, mask, len(parts)):
+            run.store(parts)

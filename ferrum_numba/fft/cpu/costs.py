@@ -1,6 +1,6 @@
 """Choosing how to compute a complex FFT of a given length, by estimated processor cycles.
 
-The figures were fitted on a Zen 4. A pass costs about the same per vector at any width.
+The figures were fitted on a Zen 4. They count a pass over one full-width vector.
 """
 
 from __future__ import annotations
@@ -14,12 +14,14 @@ from ferrum_numba.fft.factors import divisors, largest_prime_factor, smooth_leng
 
 LARGEST_UNROLLED = 16
 CALL = 40.0
+FIRST_LEVEL_BYTES = 32 << 10
+NARROW_SPEED = 1.4  # of a pass on vectors narrower than the registers
 SMALL_BUFFER_BYTES = 1 << 20  # a thread may have this much, however small the operands
 # Below this, summing a prime factor directly is more accurate than a convolution.
 _LEAST_CONVOLVED_PRIME = 79
 _LARGEST_DIRECT_PRIME = 300  # its matrix outgrows the cache, and its sums lose accuracy
 _LARGEST_HEAD_BYTES = 1 << 18  # the head's twiddles are as large as the line
-_CACHE_LEVELS = ((32 << 10, 0.0), (640 << 10, 0.7), (16 << 20, 4.0), (math.inf, 16.0))
+_CACHE_LEVELS = ((FIRST_LEVEL_BYTES, 0.0), (640 << 10, 0.7), (16 << 20, 4.0), (math.inf, 16.0))
 _CACHE_LINE, _WAY_BYTES, _WAYS = 64, 4096, 8  # of the first level
 _UNROLLED = {
     1: 5.0, 2: 6.0, 3: 7.0, 4: 6.8, 5: 8.6, 6: 8.7, 7: 9.8, 8: 9.3, 9: 10.3, 10: 10.2, 11: 16.0,
@@ -170,7 +172,7 @@ def recipe_edges(size: int, vectors: Vectors, along: bool) -> float:
     return size / vectors.width * 12 + 4 * CALL if along else size * 7 + CALL
 
 
-def moving(count: int, form: Form, lane_distance: int, vectors: Vectors) -> float:
+def moving(count: int, form: Form, lane_distance: int, array_bytes: int, vectors: Vectors) -> float:
     """Reading or writing `count` vectors of a user's array, beyond the cost of contiguous ones."""
     parts = 2 if form.dtype.kind == "c" else 1
     if form.lanes is Lanes.ROWS:
@@ -180,5 +182,6 @@ def moving(count: int, form: Form, lane_distance: int, vectors: Vectors) -> floa
             halves / 2 * (_TRANSPOSE + crowding + traffic(2 * count * vectors.element_bytes)) + CALL
         )
     if form.lanes is Lanes.STRIDED:
-        return count * vectors.width * (2.5 if lane_distance < 64 else 5) + 2 * CALL
+        wasted = min(lane_distance, _CACHE_LINE) / _CACHE_LINE * traffic(array_bytes)
+        return count * vectors.width * (2.5 + wasted) + 2 * CALL
     return 0.0

@@ -32,6 +32,7 @@ class _Choice(NamedTuple):
 
     cost: float
     axis: int | None
+    vectors: Vectors
 
 
 def _views(sweep: Sweep) -> list[View]:
@@ -75,16 +76,27 @@ def _cost(sweep: Sweep, axis: int | None, vectors: Vectors) -> float:
     for position, (view, length) in enumerate(zip(_views(sweep), _lengths(sweep), strict=True)):
         lane_distance = abs(view.stride if axis is None else sweep.batch[axis].strides[position])
         form = Form(view.dtype, _lanes(sweep, position, axis, vectors))
-        cost += costs.moving(-(-length // per_vector), form, lane_distance, vectors)
+        cost += costs.moving(
+            -(-length // per_vector), form, lane_distance, _operand_bytes(sweep), vectors
+        )
     return cost * (sweep.lines // lanes) * -(-lanes // width)
 
 
-def _choose(sweep: Sweep, vectors: Vectors) -> _Choice:
-    longest = max(costs.method(s.recipe.size(s.n), vectors, False).length for s in sweep.steps)
-    buffers = 2 * longest * vectors.element_bytes
-    affordable = buffers <= max(costs.SMALL_BUFFER_BYTES, _operand_bytes(sweep))
-    axes = [None, *(range(len(sweep.batch)) if affordable else ())]
-    return min((_Choice(_cost(sweep, axis, vectors), axis) for axis in axes), key=lambda c: c.cost)
+def _choose(sweep: Sweep, widest: Vectors) -> _Choice:
+    longest = max(costs.method(s.recipe.size(s.n), widest, False).length for s in sweep.steps)
+    room = max(costs.SMALL_BUFFER_BYTES, 2 * _operand_bytes(sweep))
+    choices = [_Choice(_cost(sweep, None, widest), None, widest)]
+    for axis, dimension in enumerate(sweep.batch):
+        vectors = widest
+        # Idle lanes matter, enough to compile narrower kernels, once they crowd the cache.
+        if 2 * longest * widest.element_bytes > costs.FIRST_LEVEL_BYTES:
+            vectors = widest._replace(
+                width=min(widest.width, 1 << (dimension.size - 1).bit_length())
+            )
+        if 2 * longest * vectors.element_bytes <= room:
+            speed = 1 if vectors == widest else costs.NARROW_SPEED
+            choices.append(_Choice(_cost(sweep, axis, vectors) / speed, axis, vectors))
+    return min(choices, key=lambda choice: choice.cost)
 
 
 def _operand_bytes(sweep: Sweep) -> int:
@@ -159,8 +171,8 @@ def _within_lines(sweep: Sweep, vectors: Vectors, threads: int) -> tuple[Pipelin
     ]
 
 
-def _plan_sweep(sweep: Sweep, vectors: Vectors, most_threads: int) -> tuple[str, list[Stage]]:
-    cost, axis = _choose(sweep, vectors)
+def _plan_sweep(sweep: Sweep, widest: Vectors, most_threads: int) -> tuple[str, list[Stage]]:
+    cost, axis, vectors = _choose(sweep, widest)
     threads = max(1, min(most_threads, int(cost / _CYCLES_PER_THREAD)))
     # A line's threads meet after each half of the transform, so each half must be worth sharing.
     per_line = min(most_threads, int(cost / sweep.lines / (2 * _CYCLES_PER_THREAD)))
