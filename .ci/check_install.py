@@ -36,4 +36,5 @@ if __name__ == "__main__":
         subprocess.check_call([sys.executable, "-m", "build", "--outdir", dist, CHECKOUT])
         (wheel,) = Path(dist).glob("*.whl")
         check(wheel.as_uri())
-    check(f"git+{CHECKOUT.as_uri()}")
+    # Older versions of pip refuse a git URL that has no host.
+    check(CHECKOUT.as_uri().replace("file://", "git+file://localhost"))
