@@ -63,6 +63,13 @@ def joined(pieces: Sequence[Value]) -> Value:
     return shuffle(range(2 * low.lanes), low, high)
 
 
+def count_lanes(mask: Value) -> Value:
+    """How many are true, as an int64."""
+    word = ir.IntType(64)
+    bits = builder().zext(builder().bitcast(mask.ir, ir.IntType(mask.lanes)), word)
+    return Value(call_intrinsic("llvm.ctpop.i64", word, bits), np.dtype(np.int64))
+
+
 def interleave(even: Value, odd: Value) -> Value:
     return shuffle([i // 2 + even.lanes * (i % 2) for i in range(2 * even.lanes)], even, odd)
 

@@ -85,6 +85,21 @@ def address_in_block(address: Value, rank: Value) -> Value:
     return inline_ptx("mapa.shared::cluster.u32 $0, $1, $2;", [_I32], address, rank, pure=True)[0]
 
 
+def permute_bytes(low: Value, high: Value, selector: Value) -> Value:
+    """`prmt`: an int32 of the bytes of `low` (0 to 3) and `high` (4 to 7) that 4 nibbles name."""
+    return inline_ptx("prmt.b32 $0, $1, $2, $3;", [_I32], low, high, selector, pure=True)[0]
+
+
+def replace_if(condition: Value, word: Value, other: Value, one: Value) -> Value:
+    """A predicated `mul`: `other` if the condition holds, else `word`, in 32 bits.
+
+    `one` is a 1 that the compiler cannot see. A select would share the integer unit with the
+    comparisons, while the multiplier stood idle.
+    """
+    text = "{.reg .pred p; setp.ne.s32 p, $1, 0; mov.b32 $0, $2; @p mul.lo.s32 $0, $3, $4;}"
+    return inline_ptx(text, [word.dtype], condition.astype(_I32), word, other, one, pure=True)[0]
+
+
 def _operands(first: int, count: int) -> str:
     names = ", ".join(f"${first + i}" for i in range(count))
     return names if count == 1 else f"{{{names}}}"

@@ -61,6 +61,18 @@ def ballot(condition: Value, members: Value | int = ALL_LANES) -> Value:
     return inline_ptx(text, [_U32], _word(condition), _word(members))[0]
 
 
+def agreeing(word: Value, bit: int, minus_one: Value) -> Value:
+    """`vote.sync.ballot`, inverted where the `bit` is clear: the lanes that agree on it.
+
+    `minus_one` must be hidden from the compiler, to keep the inversion off the busy integer unit.
+    """
+    text = (
+        f"{{.reg .pred p; .reg .b32 held; and.b32 held, $1, {bit}; setp.ne.u32 p, held, 0; "
+        f"vote.sync.ballot.b32 $0, p, {ALL_LANES}; @!p mad.lo.s32 $0, $0, $2, $2;}}"
+    )
+    return inline_ptx(text, [_U32], word, minus_one)[0]
+
+
 def match_any(word: Value, members: Value | int = ALL_LANES) -> Value:
     """`match.any.sync`: a uint32 with the bits of the lanes that hold the same 32 or 64 bits."""
     text = f"match.any.sync.b{8 * word.dtype.itemsize} $0, $1, $2;"

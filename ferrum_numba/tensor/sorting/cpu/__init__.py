@@ -1,0 +1,1 @@
+"""Sorting on the CPU: networks on SIMD vectors, then merges."""

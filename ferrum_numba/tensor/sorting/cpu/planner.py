@@ -1,0 +1,201 @@
+"""Choosing the CPU's steps for `sort`, `argsort` and `top_k`.
+
+A row is cut into pieces that are sorted within a core's cache, and then merged. With many rows each
+thread takes whole ones; with few, the threads share every step of each.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from ferrum_numba.backends.cpu.kernels import vector_bytes
+from ferrum_numba.backends.cpu.linking import cpu_plan
+from ferrum_numba.backends.cpu.pool import thread_count
+from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Linear, Loop, Slot, Stage
+from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.layout import Dimension, merge_dimensions
+from ferrum_numba.core.plans import Plan, Task
+from ferrum_numba.tensor.sorting.cpu import kernels
+from ferrum_numba.tensor.sorting.keys import Keys, Order, Ranks
+from ferrum_numba.tensor.sorting.problems import INDEX, Sorting
+
+_PIECE_BYTES = 128 << 10  # two fit any second-level cache
+_ELEMENTS_PER_THREAD = 1 << 15  # sorting this many outlasts waking a thread
+_ROWS_PER_THREAD = 4  # with fewer, whole rows would not share out evenly
+_MERGED_VECTORS = 4
+
+
+def _ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
+class _Row(NamedTuple):
+    address: Linear
+    stride: int
+    length: int
+
+
+class _Groups(NamedTuple):
+    chosen: Linear
+    kept: int
+    group_bits: int
+
+
+class _Schedule:
+    def __init__(self, task: Task[Sorting]) -> None:
+        problem, layouts = task.problem, (*task.inputs, *task.results)
+        source, axis = layouts[0], problem.axis
+        self.order = Order.of(source.dtype, problem.descending)
+        self.position_bytes = (4 if source.shape[axis] < 2**32 else 8) * problem.gives_indices
+        self.keys = Keys.of(source.dtype, 2)
+        self.words: tuple[DType, ...] = (self.keys.word,)
+        if self.position_bytes:
+            self.position_bytes = 8 if self.keys.size == 8 else self.position_bytes
+            self.keys = Keys.of(source.dtype, self.position_bytes)
+            self.words = Ranks(self.keys, self.position_bytes).words
+        self.lanes = vector_bytes() // self.words[0].itemsize
+        self.piece = _PIECE_BYTES // sum(word.itemsize for word in self.words)
+
+        batch = merge_dimensions(
+            Dimension(source.shape[i], tuple(layout.strides[i] for layout in layouts))
+            for i in problem.batch_axes[::-1]
+        )
+        self.counters = tuple(Counter(dimension.size) for dimension in batch)
+        self.rows = []
+        for slot, layout in enumerate(layouts):
+            steps = [
+                Linear.of(c) * d.strides[slot] for c, d in zip(self.counters, batch, strict=True)
+            ]
+            address = sum(steps, Linear.of(Slot(slot)))
+            self.rows.append(_Row(address, layout.strides[axis], layout.shape[axis]))
+        self.threads = max(1, min(thread_count(), source.size // _ELEMENTS_PER_THREAD))
+        few = source.size // source.shape[axis] < _ROWS_PER_THREAD * self.threads
+        self.cooperates = few and self.threads > 1 and source.shape[axis] > self.piece
+        self.steps: list[Loop] = []
+
+    def reserve(self, nbytes: int) -> Linear:
+        """Memory for each row that is being worked on."""
+        nbytes += -nbytes % 64
+        if not self.cooperates:
+            return Buffer().holding(nbytes)
+        offset = Linear()
+        for counter in self.counters:
+            offset, nbytes = offset + Linear.of(counter) * nbytes, nbytes * counter.count
+        return Buffer(shared=True).holding(nbytes) + offset
+
+    def in_parts(self, total: int, each: int, calls: Callable[[Linear, int], list[Call]]) -> None:
+        part = Counter(_ceil_div(total, each))
+        start = Linear.of(part) * each if part.count > 1 else Linear()
+        self.steps.append(Loop(part, tuple(calls(start, each))))
+
+    def stages(self) -> list[Stage]:
+        if self.cooperates:
+            return [
+                Stage((part, *self.counters), body, min(self.threads, part.count * self._row_count))
+                for part, body in self.steps
+            ]
+        body = [e for step in self.steps for e in ([step] if step.counter.count > 1 else step.body)]
+        return [Stage(self.counters, tuple(body), min(self.threads, self._row_count))]
+
+    @property
+    def _row_count(self) -> int:
+        return math.prod(counter.count for counter in self.counters)
+
+    def _reading(self, x: _Row) -> tuple[Keys, int, int, bool]:
+        return self.keys, self.position_bytes, self.lanes, x.stride == self.keys.size
+
+    def sort(self, x: _Row, result: _Row, groups: _Groups | None = None) -> Linear:
+        """Write the first values or indices to `result`, and give the sorted items' address."""
+        count = groups.kept << groups.group_bits if groups else x.length
+        registers = 32 if vector_bytes() == 64 else 16
+        vectors = min(
+            _power_of_two(_ceil_div(count, self.lanes)), registers // 2 // len(self.words)
+        )
+        first = kernels.SortBlocks(*self._reading(x), max(vectors, 2), groups is not None)
+        block, merge = first.vectors * self.lanes, kernels.Merge(first.items, _MERGED_VECTORS)
+        total = _ceil_div(count, block) * block
+        plane = (total + _MERGED_VECTORS * self.lanes) * self.words[0].itemsize
+        runs = [block << level for level in range((total // block - 1).bit_length())]
+        buffers = [self.reserve(plane * len(self.words)) for _ in range(2 if runs else 1)]
+
+        def merge_runs(level: int, start: Linear, each: int) -> list[Call]:
+            source, target = buffers[level % 2], buffers[1 - level % 2]
+            return [merge(source, target, plane, total, runs[level], start, each)]
+
+        def sort_piece(start: Linear, each: int) -> list[Call]:
+            blocks = first(*x, *self.order, buffers[0], plane, total, start, each, *(groups or ()))
+            return [blocks, *(call for i in range(in_piece) for call in merge_runs(i, start, each))]
+
+        in_piece = sum(run < self.piece for run in runs)
+        self.in_parts(total, self.piece, sort_piece)
+        for level in range(in_piece, len(runs)):
+            self.in_parts(total, self.piece, partial(merge_runs, level))
+        items, size = (
+            buffers[len(runs) % 2],
+            INDEX.itemsize if self.position_bytes else self.keys.size,
+        )
+        unpack = kernels.Unpack(self.keys, self.position_bytes, self.lanes, result.stride == size)
+        self.in_parts(
+            result.length,
+            self.piece,
+            lambda *part: [unpack(items, plane, *self.order, *result, *part)],
+        )
+        return items
+
+    def sort_values(self, x: _Row, values: _Row) -> None:
+        items = self.sort(x, values)
+        if self.keys.floating:
+            restore = kernels.RestoreBits(*self._reading(x))
+            self.in_parts(1, 1, lambda *_: [restore(*x, *self.order, items, *values[:2])])
+
+    def choose_groups(self, x: _Row, kept: int) -> _Groups | None:
+        """The first k of a row lie in the k groups whose best come first. This size sorts least."""
+        size = max(self.lanes, _power_of_two(math.isqrt(x.length // kept)))
+        if 2 * kept * size > x.length:
+            return None
+        bits, count = size.bit_length() - 1, _ceil_div(x.length, size)
+        best = _Row(self.reserve(count * self.keys.size), self.keys.size, count)
+        keys, _, _, dense = self._reading(x)
+        kernel = kernels.BestOfGroups(keys, 0, min(size, vector_bytes() // keys.word_bytes), dense)
+        self.in_parts(
+            count,
+            _ceil_div(self.piece, size),
+            lambda *part: [kernel(*x, *self.order, best.address, bits, *part)],
+        )
+        chosen = _Row(self.reserve(kept * INDEX.itemsize), INDEX.itemsize, kept)
+        self.sort(best, chosen)
+        return _Groups(chosen.address, kept, bits)
+
+    def select(self, x: _Row, values: _Row, indices: _Row) -> None:
+        self.sort(x, indices, self.choose_groups(x, values.length))
+        take = kernels.TakeValues(self.keys.stored)
+        self.in_parts(
+            values.length, self.piece, lambda *part: [take(*x[:2], *indices[:2], *values, *part)]
+        )
+
+
+def plan(task: Task[Sorting]) -> Plan:
+    schedule = _Schedule(task)
+    x, first, *others = schedule.rows
+    if others:
+        schedule.select(x, first, *others)
+    elif task.problem.gives_values:
+        schedule.sort_values(x, first)
+    else:
+        schedule.sort(x, first)
+    stages = schedule.stages()
+    used = {type(call.kernel) for stage in stages for call in stage.calls()}
+    names = {
+        kernels.BestOfGroups: "best of groups",
+        kernels.SortBlocks: "network",
+        kernels.Merge: "merge",
+    }
+    algorithm = ", ".join(name for kernel, name in names.items() if kernel in used)
+    return cpu_plan(algorithm, [stages], len(schedule.rows))
