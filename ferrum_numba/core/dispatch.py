@@ -158,10 +158,10 @@ class Prepared:
         )
         scratch = Layout.contiguous((plan.scratch_bytes,), np.dtype(np.uint8))
         self.new_scratch = kind.allocator(scratch, task.device) if plan.scratch_bytes else None
-        if len(task.inputs) == 1 and not (self.new_others or self.new_scratch or kind.convert):
-            self.into_new = self._plainly()  # type: ignore[method-assign]
+        if not (self.new_others or self.new_scratch or kind.convert):
+            self.into_new = self._plainly(len(task.inputs))  # type: ignore[method-assign]
 
-    def _plainly(self) -> Callable[..., Any]:
+    def _plainly(self, inputs: int) -> Callable[..., Any]:
         """`into_new` with nothing left to decide, which saves a twentieth of a small GPU call."""
         new_result, run, stream, device = self.new_result, self.run, self.kind.stream, self.device
 
@@ -170,7 +170,12 @@ class Prepared:
             run(stream(array, device), pointer, address)
             return result
 
-        return into_new
+        def from_several(x: Any, array: Any, *pointers: int) -> Any:
+            result, address = new_result(array)
+            run(stream(array, device), *pointers, address)
+            return result
+
+        return into_new if inputs == 1 else from_several
 
     def launch(self, like: Any, stream: int, *pointers: int) -> None:
         if self.new_scratch is None:

@@ -42,6 +42,10 @@ class Scalar(Layout):
     def extent(self) -> tuple[int, int]:
         return 0, 0
 
+    @property
+    def bounds(self) -> tuple[int, int]:
+        return (-(2**self.width), -1) if self.negative else (0, 2**self.width - 1)
+
     def fits(self, dtype: DType) -> bool:
         """Whether an integer dtype holds this Python integer."""
         signed = dtype.kind == "i"

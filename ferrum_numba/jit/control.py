@@ -90,3 +90,17 @@ def loop(start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
     counter.ir.add_incoming((counter + step).ir, emit.block)
     emit.branch(test)
     emit.position_at_end(after)
+
+
+def while_loop(condition: Callable[[], Value]) -> Iterator[None]:
+    """`for _ in while_loop(test)` repeats its body, which is traced once, while `test()` holds."""
+    emit = builder()
+    test, body, after = (emit.append_basic_block(name) for name in ("test", "body", "after"))
+    emit.branch(test)
+    emit.position_at_end(test)
+    with nested_scope():
+        emit.cbranch(condition().ir, body, after)
+        emit.position_at_end(body)
+        yield
+    emit.branch(test)
+    emit.position_at_end(after)

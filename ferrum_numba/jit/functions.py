@@ -14,10 +14,12 @@ from functools import partial
 import numpy as np
 from llvmlite import ir
 
+from ferrum_numba.jit.control import while_loop
+from ferrum_numba.jit.native import Variable
 from ferrum_numba.jit.series import SERIES, largest_angle
 from ferrum_numba.jit.simd import any_lane
 from ferrum_numba.jit.trace import builder, on_gpu
-from ferrum_numba.jit.values import Value, constant, select, vector
+from ferrum_numba.jit.values import Value, constant, select, unify, vector
 
 _SAME_NAME_IN_C = (
     "tan", "sinh", "cosh", "tanh", "expm1", "log1p", "cbrt", "erf", "erfc", "fmod", "nextafter",
@@ -109,11 +111,16 @@ def _opposite_signs(rest: Value, divisor: Value) -> Value:
 def floor_divide(a: Value, b: Value) -> Value:
     """An integer divided by zero is zero, as in NumPy."""
     if a.dtype.kind != "f":
+        if max(a.lanes, b.lanes) > 1 and a.dtype.itemsize < 8:  # no CPU divides integer vectors
+            real, whole = ("f8", "i8") if a.dtype.itemsize == 4 else ("f4", "i4")
+            quotient = _instruction("floor", a.astype(real) / select(b == 0, 1, b).astype(real))
+            return select(b == 0, 0, quotient.astype(whole).astype(a.dtype))
         would_trap = (b == 0) | (b == -1) if b.dtype.kind == "i" else b == 0
         return select(would_trap, a * b, a // select(would_trap, 1, b))
     rest = _from_library("fmod", a, b)
     quotient = _instruction("rint", (a - rest) / b)
-    return select(b == 0, a / b, select(_opposite_signs(rest, b), quotient - 1, quotient))
+    quotient = select(_opposite_signs(rest, b), quotient - 1, quotient)
+    return select(b == 0, a / b, copysign(quotient, a / b))
 
 
 def remainder(a: Value, b: Value) -> Value:
@@ -122,6 +129,32 @@ def remainder(a: Value, b: Value) -> Value:
         return select(b == 0, 0, a - floor_divide(a, b) * b)
     rest = _from_library("fmod", a, b)
     return select(_opposite_signs(rest, b), rest + b, copysign(rest, b))
+
+
+def integer_power(base: Value, exponent: Value) -> Value:
+    """Wraps around. A negative exponent gives the true power with its fraction dropped."""
+    base, exponent = unify(base, exponent)
+    one, negative = constant(1, base.dtype, base.lanes), exponent < 0
+    left = select(negative, exponent & 1, exponent)
+    state = result, square, rest = Variable(one), Variable(base), Variable(left)
+
+    def unfinished() -> Value:
+        return any_lane(rest.get() != 0) if base.lanes > 1 else rest.get() != 0
+
+    for _ in while_loop(unfinished):
+        product, factor, bits = (variable.get() for variable in state)
+        result.set(select(bits & 1 != 0, product * factor, product))
+        square.set(factor * factor)
+        rest.set(bits >> 1)
+    return select(negative & (absolute(base) != 1), 0, result.get())
+
+
+def rounded_product(a: Value, b: Value) -> Value:
+    """A product of floats that never joins a sum in one instruction."""
+    a, b = unify(a, b)
+    if on_gpu():
+        return _call("__nv_fmul_rn" if a.dtype.itemsize == 4 else "__nv_dmul_rn", a, b)
+    return Value(builder().fmul(a.ir, b.ir), a.dtype)
 
 
 def _within_width(count: Value) -> Value:
@@ -137,11 +170,15 @@ def right_shift(a: Value, count: Value) -> Value:
 
 
 def convert(x: Value, dtype: np.dtype[np.generic]) -> Value:
-    """`astype`, but a float that no integer can hold becomes zero."""
-    if x.dtype.kind == "f" and dtype.kind in "iu":
-        limits = np.iinfo(dtype.name)
-        x = select((x >= float(limits.min)) & (x < float(limits.max + 1)), x, 0.0)
-    return x.astype(dtype)
+    """`astype`. A float goes through a signed integer of 32 or 64 bits and then wraps around, as
+    it does in NumPy on most machines; one that is too large for that, or NaN, becomes zero."""
+    if x.dtype.kind != "f" or dtype.kind not in "iu":
+        return x.astype(dtype)
+    signed = np.dtype(np.int32 if np.can_cast(dtype, np.int32) else np.int64)
+    limit = 2.0 ** (8 * signed.itemsize - 1)
+    if dtype == np.uint64:
+        x = select(x >= limit, x - 2 * limit, x)
+    return select((x >= -limit) & (x < limit), x, 0.0).astype(signed).astype(dtype)
 
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {
@@ -164,6 +201,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "right_shift": right_shift,
     "floor_divide": floor_divide,
     "remainder": remainder,
+    "integer_power": integer_power,
     "absolute": absolute,
     "copysign": copysign,
     "signbit": signbit,

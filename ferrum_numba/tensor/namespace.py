@@ -13,6 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ferrum_numba.tensor.creation import *
+    from ferrum_numba.tensor.elementwise.fills import *
+    from ferrum_numba.tensor.elementwise.functions import *
+    from ferrum_numba.tensor.elementwise.fusion import *
+    from ferrum_numba.tensor.elementwise.table import *
     from ferrum_numba.tensor.graphs import *
     from ferrum_numba.tensor.views import *
 
@@ -20,6 +24,10 @@ if TYPE_CHECKING:
 _MODULES = (
     "creation",
     "views",
+    "elementwise.table",
+    "elementwise.functions",
+    "elementwise.fills",
+    "elementwise.fusion",
     "graphs",
 )
 

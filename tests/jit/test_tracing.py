@@ -107,7 +107,7 @@ def test_real_ufuncs_on_special_values(precision):
     values = [0.0, -0.0, 0.3, -0.75, 1, -1, 2.5, -7, huge, tiny, np.inf, np.nan]
     names = {*FUNCTIONS, *DERIVED, "fmax", "fmin", "heaviside", "logaddexp", "isfinite", "expit"}
     # SciPy and C differ at the poles of gamma.
-    names -= {*BITWISE, "where", "gamma"}
+    names -= {*BITWISE, "where", "integer_power", "gamma"}
     values = np.array(values, precision)
     check_against_numpy(sorted(names), precision, values, values, floor=float(tiny))
 
@@ -321,6 +321,6 @@ def test_single_precision_has_no_double_on_the_gpu():
 
 @pytest.mark.parametrize("precision", [SINGLE, DOUBLE])
 def test_libdevice_has_every_function(precision):
-    functions = map(ufunc, sorted({*FUNCTIONS} - {*BITWISE, "where"}))
+    functions = map(ufunc, sorted({*FUNCTIONS} - {*BITWISE, "where", "integer_power"}))
     text = as_ptx([trace(function, "ff", precision) for function in functions])
     assert ".extern .func" not in text

@@ -30,7 +30,7 @@ CACHE_LINE = 64
 WORDS_COPIED_AT_ONCE = 4
 STACK_WORK_BYTES = 20 << 10  # spares small transforms an allocation; any thread's stack has room
 
-_MOST_ARGUMENTS = 32
+MOST_ARGUMENTS = 264
 _MOST_VARIABLES = FIRST_COUNTER + 66  # NumPy allows 64 axes
 
 
@@ -68,7 +68,7 @@ class Executor:
 
         @unrolled
         def frame() -> tuple[Value, ...]:
-            sizes = 8 * _MOST_VARIABLES, 8 * _MOST_ARGUMENTS, STACK_WORK_BYTES
+            sizes = 8 * _MOST_VARIABLES, 8 * MOST_ARGUMENTS, STACK_WORK_BYTES
             return tuple(map(native.stack_memory, sizes))
 
         @unrolled

@@ -60,17 +60,20 @@ class Buffer(NamedTuple):
 class Launch:
     """The kernel's parameters are the `buffers`, then `constants` as one named tuple.
 
-    Constants are ints (int64), NumPy scalars, Tables (their addresses) and tuples of these.
+    Constants are ints (int64), NumPy scalars, Tables (their addresses) and tuples of these. With
+    `as_tuple`, the buffers are one parameter too, so that a kernel can take any number of them.
     """
 
     kernel: GpuKernel
     blocks: int
     buffers: tuple[Buffer, ...]
     constants: tuple[Any, ...]
+    as_tuple: bool = False
 
     @property
     def signature(self) -> tuple[Any, ...]:
-        return (*[_INT64] * len(self.buffers), _dtypes(self.constants))
+        addresses = (_INT64,) * len(self.buffers)
+        return (*((addresses,) if self.as_tuple else addresses), _dtypes(self.constants))
 
 
 def _dtypes(constant: Any) -> Any:

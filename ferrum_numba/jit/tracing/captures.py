@@ -1,13 +1,15 @@
 """A traced function's view of what it captured: globals, closures, defaults, and what they hold.
 
 `math.sin(x)` and `window[i]` give their argument no say, so the function runs as a copy in which
-`math` and `window` are stand-ins. Nothing that other code can see is patched.
+`math` and `window` are stand-ins. Nothing that other code can see is patched. Every look at the
+originals is noted, so that repeating the looks tells whether a new trace would be the same.
 """
 
 from __future__ import annotations
 
 import builtins
 import contextlib
+import dis
 import enum
 import functools
 import numbers
@@ -21,6 +23,7 @@ import numpy as np
 from ferrum_numba.core.adapters import NUMPY
 from ferrum_numba.core.kinds import Transfer, kind_of
 from ferrum_numba.core.registry import find_device
+from ferrum_numba.jit.tracing.looks import Looks
 from ferrum_numba.jit.tracing.numbers import Traced, lookup
 from ferrum_numba.jit.tracing.standard_library import REPLACEMENTS
 
@@ -35,6 +38,7 @@ class Captures:
 
     def __init__(self) -> None:
         self._stand_ins: dict[int, StandIn] = {}
+        self.looks = Looks()
 
     def see(self, value: Any) -> Any:
         if type(value) is StandIn or isinstance(value, _SEEN_AS_THEY_ARE):
@@ -42,7 +46,7 @@ class Captures:
         if isinstance(value, type) and issubclass(value, BaseException):
             return value
         if isinstance(value, np.ndarray) and value.ndim == 0:
-            return value[()]
+            return self.looks.at(operator.getitem, value, ())
         if id(value) not in self._stand_ins:
             self._stand_ins[id(value)] = StandIn(value, self)
         return self._stand_ins[id(value)]
@@ -52,45 +56,57 @@ class Captures:
         function = original(function)
         plain, named = original(arguments), original(keywords)
         if not _holds_traced([plain, named]):
-            return self.see(function(*plain, **named))
+            return self.see(self.looks.at(function, *plain, **named))
         if isinstance(function, Hashable) and function in REPLACEMENTS:
+            self.looks.hand_over(*plain, *named.values())
             return REPLACEMENTS[function](*plain, **named)
-        if isinstance(function, FunctionType):
+        wrapped = getattr(function, "__wrapped__", None)  # a wrapper has copies of its attributes
+        if hasattr(function, "traced_as") and wrapped is None:  # the library's own
+            self.looks.hand_over(*plain, *named.values())
+            return function.traced_as(*plain, **named)
+        if isinstance(function, FunctionType) and getattr(function, "py_func", 0) is not wrapped:
             return self._copy(function)(*arguments, **keywords)
         if isinstance(function, functools.partial):
-            bound = {name: self.see(value) for name, value in function.keywords.items()}
+            bound = self._see_each(function.keywords)
             first = map(self.see, function.args)
             return self.call(function.func, *first, *arguments, **(bound | keywords))
         if isinstance(function, MethodType):
             return self.call(function.__func__, self.see(function.__self__), *arguments, **keywords)
-        if hasattr(function, "py_func"):  # compiled by Numba
+        if hasattr(function, "py_func"):  # fused, or compiled by Numba
             return self.call(function.py_func, *arguments, **keywords)
         if hasattr(function, "cache_info"):  # memoized by functools
             return self.call(function.__wrapped__, *arguments, **keywords)
         if callable(function) and isinstance(type(function).__call__, FunctionType):
-            return self.call(function.__call__, *arguments, **keywords)
+            return self.call(self.looks.at(getattr, function, "__call__"), *arguments, **keywords)
+        self.looks.hand_over(*plain, *named.values())
         return self.see(function(*plain, **named))
+
+    def _see_each(self, named: dict[str, Any]) -> dict[str, Any]:
+        self.looks.at(tuple, named)
+        return {name: self.see(self.looks.at(named.get, name)) for name in named}
 
     def _copy(self, function: FunctionType) -> FunctionType:
         scope = dict(function.__globals__)
-        for name in _names(function.__code__):
+        for name in _global_names(self.looks.at(getattr, function, "__code__")):
+            value = self.looks.at(function.__globals__.get, name)
             if name in scope:
-                scope[name] = self.see(scope[name])
+                scope[name] = self.see(value)
         scope["__builtins__"] = vars(builtins) | {
             name: self.see(getattr(builtins, name)) for name in _REPLACED_BUILTINS
         }
-        defaults = tuple(map(self.see, function.__defaults__ or ()))
+        defaults = tuple(map(self.see, self.looks.at(getattr, function, "__defaults__") or ()))
         names = function.__code__.co_freevars
         closure = tuple(map(self._cell, names, function.__closure__ or ()))
         copy = FunctionType(function.__code__, scope, function.__name__, defaults, closure)
-        named = function.__kwdefaults__ or {}
-        copy.__kwdefaults__ = {name: self.see(value) for name, value in named.items()}
+        if function.__code__.co_kwonlyargcount:
+            named = self.looks.at(getattr, function, "__kwdefaults__")
+            copy.__kwdefaults__ = self._see_each(named or {})
         return copy
 
     def _cell(self, name: str, cell: CellType) -> CellType:
         if name != "__class__":  # super() needs the class itself
             with contextlib.suppress(ValueError):  # the variable has no value yet
-                return CellType(self.see(cell.cell_contents))
+                return CellType(self.see(self.looks.at(getattr, cell, "cell_contents")))
         return cell
 
 
@@ -100,11 +116,11 @@ _REPLACED_BUILTINS = [
 ]
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
+@functools.lru_cache(maxsize=256)
+def _global_names(code: CodeType) -> frozenset[str]:
+    loads = (i for i in dis.get_instructions(code) if i.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    inner = (_global_names(each) for each in code.co_consts if isinstance(each, CodeType))
+    return frozenset(load.argval for load in loads).union(*inner)
 
 
 def _holds_traced(value: Any) -> bool:
@@ -150,14 +166,18 @@ class StandIn:
         return type(self._original)
 
     def __getattr__(self, name: str) -> Any:
-        value = getattr(self._original, name)
-        return value if name.startswith("__array") else self._captures.see(value)
+        if name.startswith("__array"):  # NumPy is about to read all of it
+            self._captures.looks.hand_over(self._original)
+            return getattr(self._original, name)
+        return self._captures.see(self._captures.looks.at(getattr, self._original, name))
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         return self._captures.call(self._original, *arguments, **keywords)
 
     def __getitem__(self, key: Any) -> Any:
-        container, key = self._original, original(key)
+        container, key, looks = self._original, original(key), self._captures.looks
+        if _holds_traced(key):
+            looks.hand_over(container)
         if isinstance(key, Traced):
             return lookup(_on_host(container), key)
         if isinstance(key, tuple) and _holds_traced(key):  # a row of a table: table[2, i]
@@ -166,16 +186,20 @@ class StandIn:
                 raise TypeError("only one subscript of an array can be traced; flatten the array")
             line = tuple(slice(None) if item is traced else item for item in key)
             return lookup(_on_host(container)[line], traced)
-        return self._captures.see(container[key])
+        return self._captures.see(looks.at(operator.getitem, container, key))
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self._captures.see, self._original)
+        return map(self._captures.see, self._captures.looks.through(self._original))
 
 
 def _forward(name: str, function: Callable[..., Any], reflected: bool = False) -> None:
     def method(self: StandIn, *others: Any) -> Any:
         operands = original((self, *others))
-        return self._captures.see(function(*(operands[::-1] if reflected else operands)))
+        operands, looks = operands[::-1] if reflected else operands, self._captures.looks
+        if not _holds_traced(operands):
+            return self._captures.see(looks.at(function, *operands))
+        looks.hand_over(*operands)
+        return self._captures.see(function(*operands))
 
     setattr(StandIn, f"__{'r' if reflected else ''}{name}__", method)
 

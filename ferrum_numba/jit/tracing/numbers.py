@@ -139,10 +139,18 @@ def as_real(recorder: Recorder, value: Any) -> Real:
     if isinstance(value, Real):
         return value
     kind = kind_of(value)
-    rounded = dtype_of(kind, recorder.precision).type(value)
-    return Real(
-        recorder, Node("constant", kind, (), repr((float if kind == "f" else int)(rounded)))
-    )
+    rounded = float(recorder.precision.type(value)) if kind == "f" else int(value)
+    if kind == "i" and not -(2**63) <= rounded < 2**64:
+        raise OverflowError(f"the integer {value} does not fit 64 bits; write it as a float")
+    return Real(recorder, Node("constant", kind, (), repr(rounded)))
+
+
+def to_integer(value: Any, dtype: Any) -> Any:
+    """A cast that the function itself asks for. It wraps around, as NumPy's does."""
+    value = number(value)
+    if not isinstance(value, Real):
+        return to_kind(value, "i")
+    return Real(value.recorder, Node("convert", "i", (value.position,), np.dtype(dtype).name))
 
 
 def record(operation: str, kind: str, *operands: Any) -> Real:

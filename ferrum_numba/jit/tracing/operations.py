@@ -33,7 +33,7 @@ _ARITHMETIC = ("add", "subtract", "multiply", "negative", "absolute", "floor_div
 _ROUNDINGS = ("floor", "ceil", "trunc", "rint")
 # The narrowest kind that a function computes in, where that is not float.
 _NARROWEST = dict.fromkeys(_BITWISE, "b") | dict.fromkeys(
-    (*_COMPARISONS, *_SHIFTS, *_ARITHMETIC, *_ROUNDINGS), "i"
+    ("integer_power", *_COMPARISONS, *_SHIFTS, *_ARITHMETIC, *_ROUNDINGS), "i"
 )
 _LARGEST_UNROLLED_POWER = 64
 
@@ -97,13 +97,18 @@ def _power(base: Any, exponent: Any) -> Any:
 def _fmod(a: Any, b: Any) -> Any:
     if common_kind(a, b) in "fc":
         return _primitive("fmod", a, b)
-    return np.sign(a) * (abs(a) % abs(b))
+    rest = a % b
+    return where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
 
 
 def _sign(x: Any) -> Any:
     if kind_of(x) == "c":
-        return where(x == 0, 0, x / abs(x))
-    return where(x > 0, 1, where(x < 0, -1, x))
+        length, far = abs(x), [np.isinf(part) for part in (x.real, x.imag)]
+        axis = pair(where(far[0], np.sign(x.real), 0), where(far[1], np.sign(x.imag), 0))
+        return where(x == 0, 0, where((far[0] ^ far[1]) & ~np.isnan(x), axis, x / length))
+    if kind_of(x) == "f":
+        return where(x > 0, 1, where(x < 0, -1, where(x == 0, 0, x)))
+    return x * 0 + (x > 0) - (x < 0)  # in the dtype of x, which may be unsigned
 
 
 def _logaddexp(a: Any, b: Any) -> Any:
@@ -134,6 +139,29 @@ def _angle(z: Any, deg: bool = False) -> Any:
     return np.rad2deg(radians) if deg else radians
 
 
+def _nan_to_num(x: Any, nan: Any, posinf: Any, neginf: Any) -> Any:
+    if kind_of(x) == "c":
+        return pair(*(_nan_to_num(p, nan.real, posinf.real, neginf.real) for p in (x.real, x.imag)))
+    return where(x != x, nan, where(x == math.inf, posinf, where(x == -math.inf, neginf, x)))
+
+
+def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
+    a, b = (to_kind(x, common_kind(a, b, at_least="f")) for x in (a, b))
+    close = (abs(a - b) <= atol.real + rtol.real * abs(b)) & np.isfinite(b) | (a == b)
+    return close | (np.isnan(a) & np.isnan(b) & to_kind(equal_nan, "b"))
+
+
+def _nan_to_largest(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    if kind_of(x) in "bi":
+        return x
+    part = x.real if isinstance(x.real, Real) else x.imag
+    largest = float(np.finfo(part.recorder.precision).max)
+    posinf, neginf = largest if posinf is None else posinf, -largest if neginf is None else neginf
+    return _nan_to_num(x, nan, posinf, neginf)
+
+
 def _logical(operation: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *operands: operation(*(to_kind(operand, "b") for operand in operands))
 
@@ -159,6 +187,8 @@ _DERIVED: dict[str, Callable[..., Any]] = {
     "fmax": lambda a, b: where((a > b) | (b != b), a, b),
     "fmin": lambda a, b: where((a < b) | (b != b), a, b),
     "clip": _clip,
+    "nan_to_num": _nan_to_largest,
+    "isclose": _isclose,
     "round": _round,
     "around": _round,
     "logical_and": _logical(np.bitwise_and),

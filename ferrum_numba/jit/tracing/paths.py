@@ -25,14 +25,17 @@ def _argument(recorder: Recorder, position: int, kind: str) -> Traced:
 
 
 def _merged(run: Callable[[], Any], recorder: Recorder, given: dict[int, bool]) -> Any:
-    """The function's result wherever the `given` decisions hold."""
+    """The function's results wherever the `given` decisions hold."""
     recorder.decisions = dict(given)
     result = run()
     decisions = recorder.decisions
     while len(decisions) > len(given):
         condition, _ = decisions.popitem()
         otherwise = _merged(run, recorder, decisions | {condition: False})
-        result = where(Real(recorder, recorder.nodes[condition]), result, otherwise)
+        if len(result) != len(otherwise):
+            raise TypeError("the function must return as many numbers on every path")
+        taken = Real(recorder, recorder.nodes[condition])
+        result = [where(taken, a, b) for a, b in zip(result, otherwise, strict=True)]
     return result
 
 
@@ -41,16 +44,19 @@ def trace(
     kinds: str,
     precision: DType,
     counts: Mapping[int, int] | None = None,
+    several: bool = False,
+    captures: Captures | None = None,
 ) -> Graph:
     """The graph of a function of numbers, one for each letter of `kinds`: "b", "i", "f" or "c".
 
     Floats are computed in `precision`. `counts` maps the position of an integer argument to how
     many values it takes from zero, so that an array that it would overrun raises IndexError here.
+    With `several`, it may return a tuple. `captures` is left with what the function looked at.
 
     >>> trace(lambda x: x if x > 0 else 0, "f", np.dtype(np.float32)).result_kind
     'f'
     """
-    recorder, captures, runs = Recorder(precision), Captures(), itertools.count(1)
+    recorder, seen, runs = Recorder(precision), captures or Captures(), itertools.count(1)
     arguments = [_argument(recorder, position, kind) for position, kind in enumerate(kinds)]
 
     def run() -> Any:
@@ -59,16 +65,19 @@ def trace(
                 f"there are more than {MAX_PATHS} ways through the function's branches, as in a "
                 "data-dependent loop, which cannot be traced; choose with np.where, min or max"
             )
-        result = original(captures.call(function, *arguments))
+        result = original(seen.call(function, *arguments))
+        if several and isinstance(result, tuple | list) and result:
+            return [number(item) for item in result]
         if result is None or isinstance(result, tuple | list):
             raise TypeError(f"the function must return one number on every path, got {result!r}")
-        return number(result)
+        return [number(result)]
 
     try:
         with np.errstate(all="ignore"):
-            result = _merged(run, recorder, {})
-            parts = (result.real, result.imag) if kind_of(result) == "c" else (result,)
-            results = [as_real(recorder, part).position for part in parts]
+            results = []
+            for result in _merged(run, recorder, {}):
+                parts = (result.real, result.imag) if kind_of(result) == "c" else (result,)
+                results.append([as_real(recorder, part).position for part in parts])
             for position, count in (counts or {}).items():
                 recorder.check_subscripts(position, count)
     except Exception as error:

@@ -98,7 +98,7 @@ def _on_arrays(node: Node, operands: list[Any], argument: Any) -> Any:
     if node.operation == "constant":
         return node.number
     if node.operation == "convert":
-        return operands[0]
+        return np.asarray(operands[0]).astype(node.detail) if node.detail else operands[0]
     if node.operation == "lookup":
         return node.detail.array.take(operands[0] % len(node.detail.array))
     if hasattr(np, node.operation):

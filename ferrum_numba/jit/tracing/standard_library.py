@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrum_numba.jit.tracing.numbers import Traced, kind_of, pair, to_kind
+from ferrum_numba.jit.tracing.numbers import Traced, kind_of, pair, to_integer, to_kind
 from ferrum_numba.jit.tracing.operations import MEANINGS, where
 
 Function = Callable[..., Any]
@@ -68,11 +68,6 @@ def _complex(real: Any = 0.0, imag: Any = 0.0) -> Any:
     return pair(real, imag)
 
 
-def _wrapped_to(dtype: type[np.integer[Any]]) -> Function:
-    limits = np.iinfo(dtype)
-    return lambda x: ((to_kind(x, "i") - limits.min) & (limits.max - limits.min)) + limits.min
-
-
 def _isinstance(value: Any, classes: Any) -> bool:
     if isinstance(value, Traced):
         return issubclass(_PYTHON_TYPES[value.kind], classes)
@@ -81,7 +76,6 @@ def _isinstance(value: Any, classes: Any) -> bool:
 
 _CASTS = {
     "b": (bool, np.bool_),
-    "i": (int, np.int64),
     "f": (float, np.float32, np.float64),
     "c": (np.complex64, np.complex128),
 }
@@ -95,8 +89,8 @@ REPLACEMENTS: dict[Any, Function] = {
         for cast in casts
     },
     **{
-        dtype: _wrapped_to(dtype)
-        for dtype in (np.int8, np.int16, np.int32, np.uint8, np.uint16, np.uint32)
+        cast: functools.partial(to_integer, dtype=cast)
+        for cast in (int, *(np.dtype(code).type for code in np.typecodes["AllInteger"]))
     },
     math.floor: _to_integer(np.floor),
     math.ceil: _to_integer(np.ceil),

@@ -1,0 +1,1 @@
+"""One elementwise engine for both back ends, and the functions that it runs."""

@@ -1,0 +1,146 @@
+"""Planning a walk on the CPU.
+
+The formula's kernel takes rows of consecutive elements. An operand that lies any other way is
+moved through a small buffer, a tile at a time, by a kernel that all formulas share.
+"""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import replace
+from itertools import accumulate
+
+from ferrum_numba.backends.cpu.executor import CACHE_LINE
+from ferrum_numba.backends.cpu.linking import cpu_plan
+from ferrum_numba.backends.cpu.pool import thread_count
+from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Linear, Slot, Stage
+from ferrum_numba.core.layout import Dimension
+from ferrum_numba.core.plans import Plan, Runner, Task
+from ferrum_numba.tensor.elementwise.cpu_kernels import Compute, Move, Place, Span
+from ferrum_numba.tensor.elementwise.walk import Mapped, Walk
+
+_WORK_PER_THREAD = 2 << 20  # bytes moved or instructions; this much outlasts waking a thread
+_DIRECT_TILE = 1 << 15  # elements
+_BUFFERED_TILE = 1 << 10  # elements, which stay in the first-level cache
+_CROSSED_SIDE = 64
+_SHORT_ROW = 24  # shorter rows would leave most lanes idle, and are joined in a buffer
+_BYTES_DATA = bytes.__basicsize__ - 1  # CPython's PyBytes_AS_STRING
+
+
+def _words(walk: Walk) -> list[int]:
+    """The bytes that each of the runner's pointers takes when they are packed."""
+    ports = [port for port in walk.ports if port.role != "index"]
+    return [16 if port.role == "scalar" and port.dtype.itemsize > 8 else 8 for port in ports]
+
+
+class _Tiles:
+    """The first two dimensions cut into tiles, and a counter for each dimension."""
+
+    def __init__(self, walk: Walk) -> None:
+        first, *others = walk.dimensions
+        axis, crossing = walk.crossing(CACHE_LINE, 8)
+        others = others or [Dimension(1, (0,) * len(walk.ports))]
+        second = walk.dimensions[axis] if crossing else others[0]
+        if first.size * second.size < 4 * _SHORT_ROW:
+            second = max(others, key=lambda dimension: dimension.size)
+        others.remove(second)
+        self.walk, self.dimensions = walk, (first, second, *others)
+        has_index = any(port.role == "index" for port in walk.ports)
+        self.joined = first.size < _SHORT_ROW and second.size > 1 and not has_index
+        self.modes = tuple(map(self._mode, range(len(walk.ports))))
+        elements = _BUFFERED_TILE if "buffered" in self.modes else _DIRECT_TILE
+        if crossing:
+            elements, width = _CROSSED_SIDE**2, min(first.size, _CROSSED_SIDE)
+        else:
+            width = min(first.size, elements)
+        self.sides = width, min(second.size, elements // width)
+        self.steps = (*self.sides, *[1] * len(others))
+        pairs = zip(self.dimensions, self.steps, strict=True)
+        self.counters = [Counter(-(-dimension.size // step)) for dimension, step in pairs]
+        self.word_offsets = list(accumulate(_words(walk), initial=0))
+
+    def _mode(self, position: int) -> str:
+        port, (first, second, *_) = self.walk.ports[position], self.dimensions
+        step, pitch = first.strides[position], second.strides[position]
+        if port.role == "index":
+            return "index"
+        if self.joined and pitch != step * first.size:
+            return "buffered"
+        return "run" if step == port.dtype.itemsize else "buffered" if step else "same"
+
+    def word(self, slot: int) -> Linear:
+        """The address of a packed pointer. The one past the last is zero."""
+        return Linear.of(Slot(0)) + self.word_offsets[slot]
+
+    def place(self, position: int) -> Place:
+        port = self.walk.ports[position]
+        strides = [dimension.strides[position] for dimension in self.dimensions]
+        if port.role == "scalar":
+            return Place(self.word(-1), self.word(port.slot), 0, 0)
+        factors = zip(self.counters, strides, self.steps, strict=True)
+        offset = Linear(0, {counter: stride * step for counter, stride, step in factors})
+        return Place(self.word(port.slot), offset, *strides[:2])
+
+    def span(self, axis: int, scale: int = 1) -> Span:
+        side = self.sides[axis]
+        left = self.dimensions[axis].size - Linear.of(self.counters[axis]) * side
+        return Span(left * scale, side * scale)
+
+    def move(self, position: int) -> tuple[Place, Call]:
+        """An operand's buffer, and the call that fills or drains it."""
+        itemsize, (width, height) = self.walk.ports[position].dtype.itemsize, self.sides
+        pitch = width * itemsize + (0 if self.joined or height == 1 else CACHE_LINE)
+        buffer = Place(self.word(-1), Buffer().holding(pitch * height), itemsize, pitch)
+        array, spans = self.place(position), [self.span(0), self.span(1)]
+        places = [array, buffer] if position < self.walk.inputs else [buffer, array]
+        if self.joined or (height >= 8 and 0 < abs(array.pitch) < abs(array.step)):
+            spans.reverse()
+            places = [place._replace(step=place.pitch, pitch=place.step) for place in places]
+        return buffer, Move(itemsize)(*spans[0], *spans[1], *places[0], *places[1])
+
+
+def _stage(walk: Walk) -> Stage:
+    tiles = _Tiles(walk)
+    moves = {p: tiles.move(p) for p, mode in enumerate(tiles.modes) if mode == "buffered"}
+    places = [moves[p][0] if p in moves else tiles.place(p) for p in range(len(walk.ports))]
+    modes = ["run" if mode == "buffered" else mode for mode in tiles.modes]
+    dtypes = tuple(port.dtype for port in walk.ports)
+    kernel = Compute(walk.formula, tuple(modes), dtypes, walk.computed)
+    spans = [tiles.span(0), tiles.span(1)]
+    if tiles.joined:
+        spans = [tiles.span(1, scale=tiles.sides[0]), Span(1, 1)]
+    body = (
+        *(call for position, (_, call) in moves.items() if position < walk.inputs),
+        kernel(*(field for record in (*spans, *places) for field in record)),
+        *(call for position, (_, call) in moves.items() if position >= walk.inputs),
+    )
+    each = sum(dtypes[p].itemsize for p in walk.arrays) + walk.formula.cost + 8 * len(moves)
+    threads = max(1, min(thread_count(), walk.size * each // _WORK_PER_THREAD))
+    return Stage(tuple(tiles.counters), body, threads)
+
+
+def plan(task: Task[Mapped]) -> Plan:
+    """A program has few slots, so its first is the address of all the pointers, packed."""
+    walk = Walk.of(task)
+    stage, sizes = _stage(walk), _words(walk)
+    name = "buffered elementwise" if len(stage.body) > 1 else "elementwise"
+    program = cpu_plan(name, [[stage]], scratch_slot=1)
+    has_scratch = bool(program.scratch_bytes)
+    pack = struct.Struct(f"{len(sizes)}Q8x").pack
+
+    def pack_wide(*pointers: int) -> bytes:
+        return b"".join(
+            p.to_bytes(n, "little") for p, n in zip((*pointers, 0), (*sizes, 8), strict=True)
+        )
+
+    def load() -> Runner:
+        runner = program.load()
+        run_program, packed = runner.run, pack_wide if 16 in sizes else pack
+
+        def run(stream: int, *pointers: int) -> None:
+            words = packed(*pointers[:-1]) if has_scratch else packed(*pointers)
+            run_program(0, id(words) + _BYTES_DATA, pointers[-1])
+
+        return Runner(run, runner.table_bytes)
+
+    return replace(program, load=load)

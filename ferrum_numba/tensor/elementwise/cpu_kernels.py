@@ -1,0 +1,152 @@
+"""The engine's two CPU kernels, each of which works on one tile."""
+
+from __future__ import annotations
+
+from collections import namedtuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ferrum_numba.backends.cpu.kernels import vector_bytes
+from ferrum_numba.backends.cpu.program import Kernel
+from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.promotion import computed_as, real_dtype
+from ferrum_numba.jit import memory, simd
+from ferrum_numba.jit.control import loop, minimum
+from ferrum_numba.jit.native import branch
+from ferrum_numba.jit.values import Value
+from ferrum_numba.tensor.elementwise.numbers import spread, to_store
+from ferrum_numba.tensor.elementwise.walk import Formula
+
+_MOST_LANES = 64
+_COSTLY = 100  # instructions an element, past which two vectors at a time would not fit registers
+
+
+class Span(NamedTuple):
+    """A side of a tile: the lesser of what is `left` of the axis and a `whole` side."""
+
+    left: Any
+    whole: Any
+
+
+class Place(NamedTuple):
+    """A tile starts `offset` bytes from the address that is stored at `base`."""
+
+    base: Any
+    offset: Any
+    step: Any
+    pitch: Any
+
+
+def _arguments(places: int) -> Any:
+    """The spans of the columns and of the rows, and then each place."""
+    count = 2 * len(Span._fields) + places * len(Place._fields)
+    return namedtuple("Arguments", [f"word_{i}" for i in range(count)])
+
+
+def _unpack(given: Sequence[Value]) -> tuple[Value, Value, list[Value], list[Place]]:
+    """The columns, the rows, where each place starts, and the places."""
+    places = [Place(*given[first : first + 4]) for first in range(4, len(given), 4)]
+    starts = [memory.load(place.base, np.int64) + place.offset for place in places]
+    return minimum(*given[:2]), minimum(*given[2:4]), starts, places
+
+
+@dataclass(frozen=True)
+class Move(Kernel):
+    """Copies a tile from one place to another, an element at a time."""
+
+    itemsize: int
+
+    Arguments = _arguments(2)
+
+    def emit(self, given: Any) -> None:
+        columns, rows, starts, places = _unpack(given)
+        word = np.dtype(f"u{min(self.itemsize, 8)}")
+        for row in loop(0, rows):
+            for column in loop(0, columns):
+                source, target = (
+                    start + row * place.pitch + column * place.step
+                    for start, place in zip(starts, places, strict=True)
+                )
+                memory.store(target, memory.load(source, word, self.itemsize // word.itemsize))
+
+
+def _first(count: Value, lanes: int) -> Value:
+    return simd.constants(range(lanes), np.int16) < count.astype(np.int16)
+
+
+def _load_run(address: Value, dtype: DType, lanes: int, left: Value) -> Any:
+    part = memory.stored_as(dtype)
+    each = dtype.itemsize // part.itemsize
+    parts = branch(
+        left >= lanes,
+        partial(memory.load, address, part, each * lanes),
+        lambda: simd.masked_load(address, part, _first(left * each, each * lanes)),
+    )
+    return memory.decode_element(simd.deinterleave(parts) if each > 1 else [parts], dtype)
+
+
+def _store_run(address: Value, dtype: DType, number: Any, lanes: int, left: Value) -> None:
+    parts = memory.encode_element(spread(number, lanes), dtype)
+    packed = simd.interleave(*parts) if len(parts) > 1 else parts[0]
+    branch(
+        left >= lanes,
+        partial(memory.store, address, packed),
+        lambda: simd.masked_store(address, packed, _first(left * len(parts), packed.lanes)),
+    )
+
+
+@dataclass(frozen=True)
+class Compute(Kernel):
+    """Along a row, each operand is a "run" of elements, the "same" element, or an "index".
+
+    The end of a row goes through the same vector code as the rest, so that an element's bits do
+    not depend on where it lies.
+    """
+
+    formula: Formula
+    modes: tuple[str, ...]
+    dtypes: tuple[DType, ...]
+    computed: tuple[DType, ...]
+
+    @property
+    def Arguments(self) -> Any:
+        return _arguments(len(self.modes))
+
+    @property
+    def lanes(self) -> int:
+        varying = [d for d, mode in zip(self.dtypes, self.modes, strict=True) if mode != "same"]
+        widest = max(computed_as(real_dtype(d)).itemsize for d in (*varying, *self.computed))
+        vectors = 1 if self.formula.cost > _COSTLY else 2
+        return min(_MOST_LANES, vectors * vector_bytes() // widest)
+
+    def emit(self, given: Any) -> None:
+        columns, rows, starts, places = _unpack(given)
+        lanes, inputs = self.lanes, len(self.modes) - len(self.computed)
+        for row in loop(0, rows):
+            firsts = [
+                start + row * place.pitch for start, place in zip(starts, places, strict=True)
+            ]
+            same = {
+                position: spread(simd.load_elements(firsts[position], dtype), lanes)
+                for position, dtype in enumerate(self.dtypes)
+                if self.modes[position] == "same"
+            }
+            for column in loop(0, columns, lanes):
+                left, numbers = columns - column, []
+                at = [f + column * d.itemsize for f, d in zip(firsts, self.dtypes, strict=True)]
+                for position, mode in enumerate(self.modes[:inputs]):
+                    if mode == "run":
+                        numbers.append(_load_run(at[position], self.dtypes[position], lanes, left))
+                    elif mode == "index":
+                        step = places[position].step
+                        ramp = simd.lane_numbers(lanes) * step
+                        numbers.append(ramp + (firsts[position] + column * step))
+                    else:
+                        numbers.append(same[position])
+                results = to_store(self.formula(*numbers), self.computed, self.dtypes[inputs:])
+                for position, number in enumerate(results, inputs):
+                    _store_run(at[position], self.dtypes[position], number, lanes, left)
