@@ -16,6 +16,7 @@ from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.backends.cuda.launch import compile_kernel
 from ferrum_numba.backends.cuda.limits import Limits
 from ferrum_numba.core import dispatch
+from ferrum_numba.tensor.counting.nonzero import LOCATE
 from ferrum_numba.tensor.sorting.problems import ARGSORT, SEARCH, SORT, TOP_K
 from tests.small_kernels import launch_of
 
@@ -37,6 +38,12 @@ FAMILIES = {
     **dict.fromkeys(
         ("best_of_groups", "gather_groups"),
         (lambda x: dispatch.call(TOP_K, (50000, -1, True), x), (2**26,), "f4"),
+    ),
+    "reduce": (fn.var, (2**20,), "f4"),
+    **dict.fromkeys(("fill_words", "scan"), (fn.cumprod, (2**20,), "f4")),
+    "find_nonzero": (lambda x: dispatch.call(LOCATE, (x.shape, 9, False), x, None, x), (99,), "f4"),
+    **dict.fromkeys(
+        ("tally", "join_limbs"), (lambda x: fn.histogram(x, 9999, (0, 1), weights=x), (99,), "f4")
     ),
     "search_sorted": (lambda x: dispatch.call(SEARCH, (False,), x, None, x), (1000,), "f4"),
 }

@@ -63,11 +63,20 @@ def joined(pieces: Sequence[Value]) -> Value:
     return shuffle(range(2 * low.lanes), low, high)
 
 
+def lane_bits(mask: Value) -> Value:
+    """A uint64 with a bit for each lane."""
+    bits = builder().bitcast(mask.ir, ir.IntType(mask.lanes))
+    return Value(builder().zext(bits, ir.IntType(64)), np.dtype(np.uint64))
+
+
+def count_bits(word: Value) -> Value:
+    """An int64, from 64 bits."""
+    return Value(builder().ctpop(word.ir), np.dtype(np.int64))
+
+
 def count_lanes(mask: Value) -> Value:
     """How many are true, as an int64."""
-    word = ir.IntType(64)
-    bits = builder().zext(builder().bitcast(mask.ir, ir.IntType(mask.lanes)), word)
-    return Value(call_intrinsic("llvm.ctpop.i64", word, bits), np.dtype(np.int64))
+    return count_bits(lane_bits(mask))
 
 
 def interleave(even: Value, odd: Value) -> Value:

@@ -12,12 +12,16 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ferrum_numba.tensor.counting.histograms import *
+    from ferrum_numba.tensor.counting.nonzero import *
     from ferrum_numba.tensor.creation import *
     from ferrum_numba.tensor.elementwise.fills import *
     from ferrum_numba.tensor.elementwise.functions import *
     from ferrum_numba.tensor.elementwise.fusion import *
     from ferrum_numba.tensor.elementwise.table import *
     from ferrum_numba.tensor.graphs import *
+    from ferrum_numba.tensor.reductions.functions import *
+    from ferrum_numba.tensor.scan.functions import *
     from ferrum_numba.tensor.views import *
 
 # Searched in this order, so the light and the common come first.
@@ -29,6 +33,10 @@ _MODULES = (
     "elementwise.fills",
     "elementwise.fusion",
     "graphs",
+    "reductions.functions",
+    "scan.functions",
+    "counting.nonzero",
+    "counting.histograms",
 )
 
 

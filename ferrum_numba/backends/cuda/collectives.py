@@ -14,7 +14,7 @@ import numpy as np
 from ferrum_numba.backends.cuda import ptx, ptx_sync
 from ferrum_numba.backends.cuda.limits import MAX_THREADS, WARP
 from ferrum_numba.jit.bundles import Carried, Combine, choose, from_words, to_words
-from ferrum_numba.jit.control import Condition, loop, minimum
+from ferrum_numba.jit.control import Condition, loop, minimum, when, where
 from ferrum_numba.jit.memory import static_shared
 from ferrum_numba.jit.values import Value, constant
 
@@ -146,3 +146,53 @@ def block_scan(
         return Scanned(inclusive, exclusive, total)
     exclusive = choose(block.thread > 0, combine(initial, exclusive), initial)
     return Scanned(combine(initial, inclusive), exclusive, combine(initial, total))
+
+
+def reduce_interleaved(
+    bundle: Any, combine: Combine, apart: Value, group: Value, threads: int
+) -> Any:
+    """The total of each `group` of threads whose numbers are `apart`, in its first thread.
+
+    Both are powers of two, and the same throughout the block. Groups that span warps cost a barrier
+    and shared memory, which must not be written again, as in a loop, before another barrier.
+    """
+    total, end, thread = Carried(bundle), apart * group, ptx.thread_index()
+    for distance in _distances(WARP):
+
+        def within_warp(distance: int = distance) -> None:
+            total.set(combine(total.get(), shuffle("down", total.get(), distance)))
+
+        when((apart <= distance) & (distance < end), within_warp)
+
+    def across_warps() -> None:
+        totals, step = SharedBundles(bundle, threads), where(apart > WARP, apart, WARP)
+        totals.put(thread, total.get())
+        ptx.barrier()
+        for distance in loop(step, where(thread & (end - apart) == 0, end, 0), step):
+            total.set(combine(total.get(), totals.get(thread + distance)))
+
+    when((end > WARP) & (group > 1), across_warps)
+    return total.get()
+
+
+def scan_interleaved(
+    bundle: Any, combine: Combine, identity: Any, apart: Value, threads: int
+) -> Scanned:
+    """Prefixes among the threads whose numbers are multiples of `apart` from each other.
+
+    `apart` is a power of two, the same throughout the block. Costs as `reduce_interleaved`.
+    """
+    thread, lane = ptx.thread_index(), ptx_sync.lane_index()
+    for distance in _distances(WARP):
+        earlier = shuffle("up", bundle, distance)
+        bundle = choose((apart <= distance) & (distance <= lane), combine(earlier, bundle), bundle)
+    within = choose(lane >= apart, shuffle("up", bundle, apart), identity)
+    totals, step = SharedBundles(bundle, threads), where(apart > WARP, apart, WARP)
+    totals.put(thread, bundle)
+    ptx.barrier()
+    before = total = identity
+    for turn in range(threads // WARP):
+        last = (turn + 1) * step - apart + (thread & apart - 1)  # of these threads in a warp
+        before = choose(last - (thread & -WARP) < WARP, total, before)
+        total = choose(last < threads, combine(total, totals.get(last, last < threads)), total)
+    return Scanned(combine(before, bundle), combine(before, within), total)

@@ -23,7 +23,7 @@ _SUPPORTED = {*(np.dtype(code).name for code in "?bBhHiIqQefdFD"), "bfloat16"}
 def check_dtype(name: str, dtype: DType) -> None:
     if dtype.name not in _SUPPORTED:
         raise TypeError(
-            f"{name} has dtype {dtype}; elementwise functions take bool, integers, float16, "
+            f"{name} has dtype {dtype}; arithmetic takes bool, integers, float16, "
             "bfloat16, float32, float64, complex64 and complex128"
         )
 

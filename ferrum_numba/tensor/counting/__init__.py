@@ -1,0 +1,1 @@
+"""Counting and locating elements: `nonzero`, `histogram` and `bincount`."""

@@ -1,0 +1,285 @@
+"""Reductions on the CPU: vectors lie along the reduced axis, or across neighbouring outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ferrum_numba.backends.cpu.kernels import vector_bytes
+from ferrum_numba.backends.cpu.linking import cpu_plan
+from ferrum_numba.backends.cpu.pool import thread_count
+from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Stage, float_bits
+from ferrum_numba.core.plans import Plan, Task
+from ferrum_numba.core.promotion import real_dtype
+from ferrum_numba.jit import simd
+from ferrum_numba.jit.bundles import Carried, each, leaves, shaped_like
+from ferrum_numba.jit.control import Condition, loop, minimum, when, where
+from ferrum_numba.jit.native import branch
+from ferrum_numba.jit.values import Value, shuffle
+from ferrum_numba.tensor.reductions import vectors
+from ferrum_numba.tensor.reductions.passes import LONGEST_CHAIN, Pass, States, plan_passes, planes
+from ferrum_numba.tensor.reductions.problem import Reduction
+from ferrum_numba.tensor.reductions.reducers import Chunk, Recipe, Reducer
+
+BYTES_PER_THREAD = 1 << 20  # reading this much outlasts waking a thread
+ELEMENTS_PER_CALL = 1 << 14
+_SHORT_ROW = 8  # up to here, gathering across rows beats combining the lanes of each
+
+
+def threads_for(nbytes: int) -> int:
+    return max(1, min(thread_count(), nbytes // BYTES_PER_THREAD))
+
+
+def lanes_for(reducer: Reducer) -> int:
+    """A register of what the reducer computes in, unless its state would then fill too many."""
+    widest = max(field.itemsize for field in reducer.fields)
+    return vector_bytes() // max(real_dtype(reducer.working).itemsize, widest // 4)
+
+
+class _Arguments(NamedTuple):
+    """Each `_step` goes along the reduced axis, and each `_stride` to the next output."""
+
+    source: Any
+    source_pitch: Any
+    first: Any
+    source_step: Any
+    source_stride: Any
+    target: Any
+    target_pitch: Any
+    place: Any
+    target_stride: Any
+    position: Any
+    position_step: Any
+    position_stride: Any
+    length_left: Any
+    span: Any
+    outputs_left: Any
+    tile: Any
+    divisor: Any
+
+
+@dataclass(frozen=True)
+class _ReduceKernel(Kernel):
+    """One part of the axis for a tile of outputs. With `dense`, a vector is consecutive."""
+
+    recipe: Recipe
+    reads_states: bool
+    writes_states: bool
+    dense: bool
+    Arguments = _Arguments
+
+    @cached_property
+    def reducer(self) -> Reducer:
+        return self.recipe.reducer()
+
+    @property
+    def lanes(self) -> int:
+        return lanes_for(self.reducer)
+
+    @property
+    def loads(self) -> int:
+        return 8 if self.dense and not self.reads_states else 4
+
+    def read(self, given: _Arguments, offset: Value, stride: Value, count: Any) -> Any:
+        if not self.reads_states:
+            apart = None if self.dense else stride
+            return vectors.read(given.source + offset, apart, self.recipe.source, self.lanes, count)
+        fields = self.reducer.fields
+        values = [
+            vectors.read(start + offset * field.itemsize, None, field, self.lanes, count)
+            for start, field in zip(
+                planes(given.source, given.source_pitch, fields), fields, strict=False
+            )
+        ]
+        return shaped_like(self.reducer.identity, values)
+
+    def state_of(
+        self, items: Sequence[Any], valid: Sequence[Condition], position: Callable[[Value], Value]
+    ) -> Any:
+        if self.reads_states:
+            return self.reducer.merge(items, valid)
+        return vectors.spread(self.reducer.gather(Chunk(items, valid, position)), self.lanes)
+
+    def write(self, given: _Arguments, output: Value, state: Any, count: Value | None) -> None:
+        """Vectors for `count` outputs, or scalars for one."""
+
+        def put(address: Value, stride: Value, dtype: Any, number: Any) -> None:
+            if count is None:
+                simd.store_elements(address, dtype, number)
+            else:
+                vectors.write(address, stride, dtype, number, count)
+
+        place, stride = given.place + output * given.target_stride, given.target_stride
+        if self.writes_states:
+            starts = planes(given.target, given.target_pitch, self.reducer.fields)
+            for start, value in zip(starts, leaves(state), strict=False):
+                size = value.dtype.itemsize
+                put(start + place * size, stride * size, value.dtype, value)
+            return
+        divisor = given.divisor.view(np.float64).astype(self.reducer.divisor_dtype)
+        result, dtype = self.reducer.finish(state, divisor), self.recipe.result
+        for i, number in enumerate(result if isinstance(result, tuple) else [result]):
+            put(given.target + place + i * dtype.itemsize, stride, dtype, number)
+
+
+@dataclass(frozen=True)
+class AlongRows(_ReduceKernel):
+    def emit(self, given: _Arguments) -> None:
+        lanes, combine = self.lanes, self.reducer.combine
+        length, chunk = minimum(given.length_left, given.span), self.loads * lanes
+        whole = length & -chunk
+        for row in loop(0, minimum(given.outputs_left, given.tile)):
+            state = Carried(vectors.spread(self.reducer.identity, lanes))
+
+            def take(
+                start: Value, left: Value | None, row: Value = row, state: Any = state
+            ) -> None:
+                state.set(combine(state.get(), self._chunk(given, row, start, left)))
+
+            for start in loop(0, whole, chunk):
+                take(start, None)
+            when(whole < length, lambda take=take: take(whole, length - whole))  # type: ignore[misc]
+            self.write(given, row, self._of_all_lanes(state.get()), None)
+
+    def _chunk(self, given: _Arguments, row: Value, start: Value, left: Value | None) -> Any:
+        lanes, first = self.lanes, given.first + row * given.source_stride
+        step = given.source_step
+        if self.dense:
+            step = 1 if self.reads_states else self.recipe.source.itemsize
+        items, valid = [], []
+        for k in range(0, self.loads * lanes, lanes):
+            count = None if left is None else left - k
+            items.append(self.read(given, first + (start + k) * step, step, count))
+            valid.append(count is None or vectors.first_lanes(count, lanes))
+
+        def position(number: Value) -> Value:
+            index = number * lanes + simd.constants(range(lanes), np.int32) + start.astype("i4")
+            base = given.position + row * given.position_stride
+            return base + index.astype(np.int64) * given.position_step
+
+        return self.state_of(items, valid, position)
+
+    def _of_all_lanes(self, state: Any) -> Any:
+        half = self.lanes // 2
+        while half:
+            picks = range(half), range(half, 2 * half)
+            low, high = (each(lambda v, p=p: shuffle(p, v), state) for p in picks)
+            state, half = self.reducer.combine(low, high), half // 2
+        return state
+
+
+@dataclass(frozen=True)
+class DownColumns(_ReduceKernel):
+    """A few rows at a time are read from end to end of the tile, as the prefetcher likes."""
+
+    def emit(self, given: _Arguments) -> None:
+        length, width = (
+            minimum(given.length_left, given.span),
+            minimum(given.outputs_left, given.tile),
+        )
+        running = vectors.Running(self.reducer, self.lanes)
+        for row in loop(0, where(length > 0, length, 1), self.loads):
+            for column in loop(0, width, self.lanes):
+                self._take(given, running, row, length - row, column, width - column)
+
+    def _take(
+        self,
+        given: _Arguments,
+        running: vectors.Running,
+        row: Value,
+        rows_left: Value,
+        column: Value,
+        count: Value,
+    ) -> None:
+        lanes, reducer = self.lanes, self.reducer
+        first = given.first + column * given.source_stride + row * given.source_step
+
+        def position(number: Value) -> Value:
+            base = given.position + (column + simd.lane_numbers(lanes)) * given.position_stride
+            return base + (row + number.astype(np.int64)) * given.position_step
+
+        def chunk(whole: bool) -> Any:
+            valid = [whole or k < rows_left for k in range(self.loads)]
+            counts = [None if whole else where(exists, count, 0) for exists in valid]
+            items = [
+                self.read(given, first + k * given.source_step, given.source_stride, counts[k])
+                for k in range(self.loads)
+            ]
+            return self.state_of(items, valid, position)
+
+        state = Carried(vectors.spread(reducer.identity, lanes))
+        is_whole = self.dense and (rows_left >= self.loads) & (count >= lanes)
+        branch(is_whole, lambda: state.set(chunk(True)), lambda: state.set(chunk(False)))
+        when(row > 0, lambda: state.set(reducer.combine(running.get(column), state.get())))
+        branch(
+            rows_left > self.loads,
+            lambda: running.put(column, state.get()),
+            lambda: self.write(given, column, state.get(), count),
+        )
+
+
+def _kernel(step: Pass, recipe: Recipe) -> _ReduceKernel:
+    inner, unit = step.kept[0], 1 if step.reads else recipe.source.itemsize
+    if step.reads:
+        across = step.outputs > 1
+    elif step.along.source == unit:
+        across = step.along.size <= _SHORT_ROW < inner.size
+    else:
+        across = step.across or step.along.size <= _SHORT_ROW < inner.size
+    dense = step.reads is not None or (inner if across else step.along).source == unit
+    kind = DownColumns if across else AlongRows
+    return kind(recipe, step.reads is not None, step.writes is not None, dense)
+
+
+def _span(step: Pass, recipe: Recipe) -> int:
+    kernel = _kernel(step, recipe)
+    return LONGEST_CHAIN * kernel.loads * (kernel.lanes if isinstance(kernel, AlongRows) else 1)
+
+
+def _stage(step: Pass, task: Task[Reduction]) -> Stage:
+    kernel, along, (inner, *outer) = _kernel(step, task.problem.recipe), step.along, step.kept
+    if isinstance(kernel, DownColumns):
+        tile = vectors.Running.capacity(kernel.reducer)
+    else:
+        tile = 1 if step.parts > 1 else max(1, ELEMENTS_PER_CALL // max(along.size, 1))
+    parts, tiles = Counter(step.parts), Counter(-(-inner.size // tile))
+    others = [Counter(axis.size) for axis in outer]
+    start, output = Linear.of(parts) * step.span, Linear.of(tiles) * tile
+    walked = [(output, inner), *zip(map(Linear.of, others), outer, strict=True)]
+    first, place, position = (
+        sum((index * axis[field] for index, axis in walked), Linear()) for field in (1, 2, 3)
+    )
+    scratch = Linear.of(Slot(2))
+    call = kernel(
+        source=scratch + step.reads.offset if step.reads else Linear.of(Slot(0)) + step.offset,
+        source_pitch=(step.reads or States()).pitch,
+        first=first + start * along.source,
+        source_step=along.source,
+        source_stride=inner.source,
+        target=scratch + step.writes.offset if step.writes else Linear.of(Slot(1)),
+        target_pitch=(step.writes or States()).pitch,
+        place=place + Linear.of(parts) * along.target,
+        target_stride=inner.target,
+        position=position + start * along.position,
+        position_step=along.position,
+        position_stride=inner.position,
+        length_left=along.size - start,
+        span=step.span,
+        outputs_left=inner.size - output,
+        tile=tile,
+        divisor=float_bits(task.problem.divisor),
+    )
+    counters = (tiles, parts) if step.across else (parts, tiles)
+    threads = threads_for(step.outputs * along.size * task.problem.recipe.source.itemsize)
+    return Stage((*counters, *others), (call,), threads)
+
+
+def plan(task: Task[Reduction]) -> Plan:
+    passes, scratch_bytes = plan_passes(task, lambda step: _span(step, task.problem.recipe))
+    stages = [_stage(step, task) for step in passes]
+    across = isinstance(next(stages[0].calls()).kernel, DownColumns)
+    return cpu_plan("down columns" if across else "along rows", [stages], 2, scratch_bytes)

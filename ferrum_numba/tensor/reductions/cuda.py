@@ -1,0 +1,188 @@
+"""Planning a reduction on a GPU."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ferrum_numba.backends.cuda.device import Device
+from ferrum_numba.backends.cuda.division import Divisor
+from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
+from ferrum_numba.backends.cuda.limits import WARP
+from ferrum_numba.core.layout import WIDEST_ACCESS, alignment_of
+from ferrum_numba.core.plans import Plan, Task
+from ferrum_numba.tensor.reductions.passes import (
+    LONGEST_CHAIN,
+    Axis,
+    Pass,
+    States,
+    element_alignment,
+    plan_passes,
+)
+from ferrum_numba.tensor.reductions.problem import Reduction
+from ferrum_numba.tensor.reductions.reducers import Recipe
+
+THREADS = 256
+_BLOCKS_PER_SM = 32  # several waves, so that the last one is a small part of the time
+_LEAST_CHAIN = 4  # chunks for each thread, to pay for combining the threads
+_MOST_COLUMNS = 4  # for each thread, which holds a state for each
+_SHORT_ROW = 64
+
+
+class Constants(NamedTuple):
+    """`group` threads share an output, and their numbers are `apart`; both are given as log2."""
+
+    along: Axis
+    span: Any
+    outputs: Any
+    tiles: Divisor
+    sizes: tuple[Divisor, ...]
+    kept: tuple[Axis, ...]
+    group: Any
+    apart: Any
+    source_pitch: Any
+    target_pitch: Any
+    divisor: Any
+
+
+@dataclass(frozen=True)
+class ReduceKernel:
+    """A chunk is `loads` accesses, each to `run` elements of one output or to `columns` outputs."""
+
+    recipe: Recipe
+    reads_states: bool
+    writes_states: bool
+    loads: int
+    run: int
+    columns: int
+    alignments: tuple[int, int]
+    wide: bool  # whether counting the outputs takes 64 bits
+
+    @property
+    def resources(self) -> Resources:
+        return Resources(THREADS, blocks_per_sm=3)
+
+    def build(self) -> Any:
+        from ferrum_numba.tensor.reductions.cuda_kernel import build
+
+        return build(self)
+
+
+class Tiling(NamedTuple):
+    loads: int
+    run: int
+    columns: int
+    group: int
+    across: bool
+
+    @property
+    def chunk(self) -> int:
+        """The elements of one output that a block takes at a time."""
+        return self.loads * self.run * self.group
+
+    def tiles(self, step: Pass) -> int:
+        return -(-step.outputs // (self.columns * THREADS // self.group))
+
+
+def power_of_two_from(number: int) -> int:
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def log2(power: int) -> int:
+    return power.bit_length() - 1
+
+
+def padded(axes: Any, filler: Any) -> tuple[Any, ...]:
+    """To one of a few ranks, so that few kernels are compiled."""
+    return (*axes, *[filler] * (0 if len(axes) == 1 else -len(axes) % 3))
+
+
+def _down_columns(step: Pass, itemsize: int, alignment: int) -> Tiling:
+    inner, n = step.kept[0], step.along.size
+    columns = min(_MOST_COLUMNS, WIDEST_ACCESS // itemsize)
+    strides = [axis.source for axis in (step.along, *step.kept[1:])]
+    aligned = alignment_of(alignment, inner.size * itemsize, *strides) >= columns * itemsize
+    if step.reads or inner.source != itemsize or not aligned:
+        columns = 1
+    loads = 16 if columns * itemsize < 8 and n > 8 and not step.reads else 8
+    width = min(power_of_two_from(step.outputs // columns), 8 if step.reads else WARP)
+    chain = 1 if step.reads else _LEAST_CHAIN
+    group = min(THREADS // width, power_of_two_from(-(-n // (loads * chain))))
+    return Tiling(loads, 1, columns, group, across=True)
+
+
+def _along_rows(step: Pass, itemsize: int, alignment: int) -> Tiling:
+    n, run = step.along.size, WIDEST_ACCESS // itemsize
+    aligned = alignment_of(alignment, n * itemsize, *(a.source for a in step.kept)) == WIDEST_ACCESS
+    dense = not step.reads and step.along.source == itemsize and alignment >= itemsize
+    if dense and (aligned or n > _SHORT_ROW * run // 2):
+        loads = min(4, 32 // run)
+    else:
+        run, loads = 1, 8
+    chunks = -(-n // (loads * run))
+    group = min(power_of_two_from(chunks), WARP)
+    if chunks > WARP:
+        chain = 1 if step.outputs < THREADS else _LEAST_CHAIN
+        group = min(max(group, power_of_two_from(chunks // chain)), THREADS)
+    return Tiling(loads, run, 1, group, across=False)
+
+
+def choose_tiling(step: Pass, task: Task[Reduction]) -> Tiling:
+    x = task.inputs[0]
+    alignment = element_alignment(x)
+    if alignment == x.dtype.itemsize:
+        alignment = alignment_of(x.alignment, step.offset)
+    return (_down_columns if step.across else _along_rows)(step, x.dtype.itemsize, alignment)
+
+
+def choose_span(step: Pass, tiling: Tiling, sm_count: int) -> int:
+    chunks, tiles = -(-step.along.size // tiling.chunk), tiling.tiles(step)
+    parts = min(sm_count * _BLOCKS_PER_SM // tiles, chunks // _LEAST_CHAIN)
+    if chunks <= 2 * _LEAST_CHAIN or parts < 2:  # another launch would cost more than it saves
+        parts = 1
+    parts = max(parts, -(-chunks // LONGEST_CHAIN))
+    return max(1, -(-chunks // parts)) * tiling.chunk
+
+
+def _launch(step: Pass, task: Task[Reduction]) -> Launch:
+    tiling, recipe = choose_tiling(step, task), task.problem.recipe
+    kernel = ReduceKernel(
+        recipe,
+        step.reads is not None,
+        step.writes is not None,
+        tiling.loads,
+        tiling.run,
+        tiling.columns,
+        (
+            0 if step.reads else element_alignment(task.inputs[0]),
+            0 if step.writes else element_alignment(task.result),
+        ),
+        step.outputs >= 2**31 - THREADS * _MOST_COLUMNS,
+    )
+    kept, tiles = padded(step.kept, Axis(1, 0)), tiling.tiles(step)
+    constants = Constants(
+        step.along,
+        step.span,
+        step.outputs,
+        Divisor.of(tiles),
+        tuple(Divisor.of(axis.size) for axis in kept),
+        kept,
+        log2(tiling.group),
+        log2(THREADS // tiling.group) if tiling.across else 0,
+        (step.reads or States()).pitch,
+        (step.writes or States()).pitch,
+        recipe.reducer().divisor_dtype.type(task.problem.divisor),
+    )
+    source = Buffer(2, step.reads.offset) if step.reads else Buffer(0, step.offset)
+    target = Buffer(2, step.writes.offset) if step.writes else Buffer(1)
+    return Launch(kernel, tiles * step.parts, (source, target), constants)
+
+
+def plan(task: Task[Reduction]) -> Plan:
+    assert isinstance(task.device, Device)
+    sm_count = task.device.limits.sm_count
+    passes, scratch_bytes = plan_passes(
+        task, lambda step: choose_span(step, choose_tiling(step, task), sm_count)
+    )
+    algorithm = "down columns" if passes[0].across else "along rows"
+    return gpu_plan(task.device, algorithm, [_launch(step, task) for step in passes], scratch_bytes)

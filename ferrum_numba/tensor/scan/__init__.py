@@ -1,0 +1,1 @@
+"""Cumulative sums and products, in one pass over memory, with the reducers of `reductions`."""
