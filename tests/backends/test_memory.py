@@ -45,7 +45,7 @@ def held_by(driver, gpu):
     gc.collect()
     gpu.sync()
     handles = {handle for handle, each in driver.objects.items() if each.kind != "pool"}
-    return handles | set(driver.heap.live(gpu.index))
+    return handles - set(gpu.idle_streams) | set(driver.heap.live(gpu.index))
 
 
 def test_calls_leave_nothing_behind(interpreted, gpu):
@@ -107,3 +107,15 @@ def test_a_tensor_does_not_keep_every_stream_that_ever_read_it(gpu):
             streams.add(stream)
             fn.asarray(x, copy=True)
     assert len(streams) < 70
+
+
+def test_a_tensor_and_its_stream_can_be_collected_together(gpu):
+    gc.collect()
+    before = gpu.memory_usage().used
+    with fn.cuda.Stream(gpu):
+        cycle = [fn.asarray(SIGNAL, device=gpu)]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    gpu.sync()
+    assert gpu.memory_usage().used <= before

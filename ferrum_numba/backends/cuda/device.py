@@ -7,6 +7,7 @@ import functools
 import os
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +39,7 @@ class Device(core.Device):
     memory: Memory
     default_stream: Stream
     entered_streams: _EnteredStreams
+    idle_streams: deque[int]
 
     def __new__(cls, index: int = 0) -> Device:
         return find_device("cuda", index)  # type: ignore[return-value]
@@ -47,7 +49,7 @@ class Device(core.Device):
         device = object.__new__(cls)
         device.driver, device.index = driver, index
         device.limits = driver.limits(index).capped()
-        device.entered_streams = _EnteredStreams()
+        device.entered_streams, device.idle_streams = _EnteredStreams(), deque()
         device.default_stream = Stream(device, handle=0)
         device.memory = Memory(device)
         return device

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import TYPE_CHECKING, Any
 
 from ferrum_numba.core.registry import as_device
@@ -30,8 +31,13 @@ class Stream:
     def __init__(self, device: Device | str = "cuda", *, handle: int | None = None) -> None:
         self.device = gpu = _gpu(device)
         if handle is None:
-            handle = gpu.do(gpu.driver.create_stream)
-            gpu.release_with(self, gpu.driver.destroy_stream, handle)
+            # Handles are reused and never destroyed: when the collector takes a Tensor and its
+            # stream together, the stream goes first, and the Tensor's memory is then freed on it.
+            try:
+                handle = gpu.idle_streams.popleft()
+            except IndexError:
+                handle = gpu.do(gpu.driver.create_stream)
+            weakref.finalize(self, gpu.idle_streams.append, handle)
         self.handle: int = handle
 
     def _in_effect(self) -> Stream:
