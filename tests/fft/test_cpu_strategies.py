@@ -47,6 +47,16 @@ def test_narrower_vector_units(name, features, width):
     assert int(printed) == width
 
 
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant <= 52, reason="needs a wider long double")
+@pytest.mark.parametrize("n", [83, 107, 214])
+def test_a_convolution_of_real_data_is_as_accurate_as_scipy(n):
+    x = noise((64, n), np.float64)
+    assert "bluestein" in fn.explain(fn.fft.fft, x[0]).algorithm or kernels.vector_bytes() < 64
+    exact = scipy.fft.fft(x.astype(np.longdouble))
+    ours = np.array([fn.fft.fft(line) for line in x])
+    assert relative_error(ours, exact) <= 2 * relative_error(scipy.fft.fft(x), exact)
+
+
 def test_explaining_compiles_nothing(monkeypatch):
     monkeypatch.setattr(kernels, "compile_kernel", pytest.fail)
     assert "stockham" in fn.explain(fn.fft.dst, np.ones((13 * 11, 9)), 4, axis=0).algorithm

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -43,9 +42,8 @@ def _place(buffers: Iterable[Buffer], start: int) -> tuple[dict[Buffer, int], in
     for buffer in buffers:
         offsets[buffer] = start
         start += buffer.nbytes + -buffer.nbytes % CACHE_LINE
-        start += (
-            _STAGGER if buffer.nbytes % _PAGE < CACHE_LINE * 4 and buffer.nbytes >= _PAGE else 0
-        )
+        if buffer.nbytes >= _PAGE and buffer.nbytes % _PAGE < 4 * CACHE_LINE:
+            start += _STAGGER
     return offsets, start
 
 
@@ -93,13 +91,11 @@ class Program:
         if not self._parallel:
             return self._execute(self.address, 0, first, second, third, fourth)
         for stage, threads in self._teams:
-            team = (ctypes.c_int64 * 2)()
-            run_parts(
-                functools.partial(self._join, stage, team, first, second, third, fourth), threads
-            )
+            self._run_together(stage, threads, first, second, third, fourth)
 
-    def _join(self, stage: int, team: Any, *addresses_and_part: int) -> None:
-        self._execute(stage, ctypes.addressof(team), *addresses_and_part[:-1])
+    def _run_together(self, stage: int, threads: int, *addresses: int) -> None:
+        team = (ctypes.c_int64 * 2)()
+        run_parts(lambda _: self._execute(stage, ctypes.addressof(team), *addresses), threads)
 
     def _stage_words(self, stage: Stage, memory: _Memory, is_last: bool) -> list[int]:
         variables: dict[Term, int] = {

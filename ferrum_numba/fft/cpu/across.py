@@ -9,7 +9,9 @@ from typing import Any
 from ferrum_numba.backends.cpu.program import Buffer, Kernel, Linear, float_bits
 from ferrum_numba.fft.cpu import edges, transposes
 from ferrum_numba.fft.cpu.access import Form, Lanes, Vectors
-from ferrum_numba.fft.cpu.pipeline import Pipeline, Place, pass_calls, split_place
+from ferrum_numba.fft.cpu.chains import pass_calls
+from ferrum_numba.fft.cpu.pipeline import Pipeline
+from ferrum_numba.fft.cpu.places import Place, split_place
 
 
 class Across(Pipeline):

@@ -14,7 +14,9 @@ from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Kernel, Lin
 from ferrum_numba.fft.cpu import costs, edges, tables, transposes
 from ferrum_numba.fft.cpu.access import Form, Lanes, Vectors
 from ferrum_numba.fft.cpu.across import Across
-from ferrum_numba.fft.cpu.pipeline import Pipeline, Place, pass_calls, split_place, table
+from ferrum_numba.fft.cpu.chains import pass_calls
+from ferrum_numba.fft.cpu.pipeline import Pipeline
+from ferrum_numba.fft.cpu.places import Place, split_place, table
 
 # Memory is quickest read in order, so the whole next line is fetched if the cache has room for it.
 _LONGEST_PREFETCHED_BYTES = 1 << 19

@@ -23,7 +23,7 @@ _LARGEST_DIRECT_PRIME = 300  # its matrix outgrows the cache, and its sums lose 
 _LARGEST_HEAD_BYTES = 1 << 18  # the head's twiddles are as large as the line
 _CACHE_LEVELS = ((FIRST_LEVEL_BYTES, 0.0), (640 << 10, 0.7), (16 << 20, 4.0), (math.inf, 16.0))
 _CACHE_LINE, _WAY_BYTES, _WAYS = 64, 4096, 8  # of the first level
-_UNROLLED = {
+_CYCLES_BY_RADIX = {
     1: 5.0, 2: 6.0, 3: 7.0, 4: 6.8, 5: 8.6, 6: 8.7, 7: 9.8, 8: 9.3, 9: 10.3, 10: 10.2, 11: 16.0,
     12: 11.0, 13: 19.5, 14: 13.5, 15: 13.6, 16: 14.0,
 }  # fmt: skip
@@ -48,7 +48,7 @@ def _pass(radix: int, stride: int = _CACHE_LINE) -> float:
     """`stride` is the distance between the inputs of a butterfly."""
     if radix > LARGEST_UNROLLED:
         return 22 + 0.85 * radix
-    return _UNROLLED[radix] + _crowding(radix, stride)
+    return _CYCLES_BY_RADIX[radix] + _crowding(radix, stride)
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -177,10 +177,10 @@ def moving(count: int, form: Form, lane_distance: int, array_bytes: int, vectors
     parts = 2 if form.dtype.kind == "c" else 1
     if form.lanes is Lanes.ROWS:
         halves = -(-count * parts // vectors.width) * vectors.width
-        crowding = _crowding(vectors.width, lane_distance)
-        return (
-            halves / 2 * (_TRANSPOSE + crowding + traffic(2 * count * vectors.element_bytes)) + CALL
+        waiting = _crowding(vectors.width, lane_distance) + traffic(
+            2 * count * vectors.element_bytes
         )
+        return halves / 2 * (_TRANSPOSE + waiting) + CALL
     if form.lanes is Lanes.STRIDED:
         wasted = min(lane_distance, _CACHE_LINE) / _CACHE_LINE * traffic(array_bytes)
         return count * vectors.width * (2.5 + wasted) + 2 * CALL

@@ -8,48 +8,18 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from ferrum_numba.backends.cpu.program import Buffer, Call, Kernel, Linear, Loop, float_bits
-from ferrum_numba.core.plans import Table
-from ferrum_numba.fft.cpu import costs, edges, passes, tables
+from ferrum_numba.fft.cpu import costs, edges, tables
 from ferrum_numba.fft.cpu.access import Form, Lanes, Vectors
+from ferrum_numba.fft.cpu.places import Place, table
 from ferrum_numba.fft.line import Extras
 from ferrum_numba.fft.problem import Step, complex_dtype
 from ferrum_numba.fft.recipes import ComplexTransform, RealBackward, RealForward
 
 _WEIGHING = Extras(padded=True, weighted=True)
-
-
-@dataclass(frozen=True)
-class Place:
-    """Lines of `length` elements in memory.
-
-    `swap` and `scale` are for the complex FFT to apply as it reads or writes here. `ahead` is the
-    distance to what comes next, to be prefetched in steps of `ahead_step`, by default the stride.
-    With `streams`, stores should bypass the cache.
-    """
-
-    address: Linear
-    form: Form
-    length: int
-    stride: int
-    lane_stride: int = 0
-    ahead: Linear | int = 0
-    ahead_step: int | None = None
-    streams: bool = False
-    swap: bool = False
-    scale: float = 1.0
-    buffer: Buffer | None = None
-
-    @property
-    def prefetching(self) -> tuple[Linear, int]:
-        return self.address + self.ahead, self.ahead_step or self.stride
-
-
-def table(compute: Callable[..., Any], *arguments: Any) -> Linear:
-    return Linear.of(Table(compute, arguments))
 
 
 class Pipeline(ABC):
@@ -113,6 +83,7 @@ class Pipeline(ABC):
     def step(
         self, step: Step, source: Place, target: Place | None, response: Place | None
     ) -> Place:
+        """Add a step. Its gather and scatter are left out where they would only copy."""
         step = self._using_symmetry(step, source)
         recipe, extras, size = step.recipe, step.extras, step.recipe.size(step.n)
         roots = (table(tables.recipe_roots, roots, self.dtype) for roots in recipe.roots(step.n))
@@ -156,9 +127,8 @@ class Pipeline(ABC):
         if pairs and contiguous and place.form.dtype == self.vectors.precision:
             form = Form(self.dtype, place.form.lanes)
             return replace(place, form=form, length=place.length // 2, stride=2 * place.stride)
-        return (
-            place if not pairs and place.form.dtype == self.dtype and self.reaches(place) else None
-        )
+        usable = not pairs and place.form.dtype == self.dtype and self.reaches(place)
+        return place if usable else None
 
     def _plain_input(self, step: Step, source: Place) -> Place | None:
         recipe = step.recipe
@@ -180,10 +150,8 @@ class Pipeline(ABC):
         _, name, length = costs.method(n, self.vectors, self.along)
         if name == "stockham":
             return self.stockham(n, source, target)
-        convolve, known = (
-            self._bluestein if name == "bluestein" else self._rader,
-            len(self.descriptions),
-        )
+        convolve = self._bluestein if name == "bluestein" else self._rader
+        known = len(self.descriptions)
         result = convolve(n, length, source, target)
         self.descriptions[known:] = [f"{name} {n} by {self.descriptions[known]}"]
         return result
@@ -224,6 +192,7 @@ class Pipeline(ABC):
         return self.weighed(convolved, last, not swap, target or self.resized(convolved, n))
 
     def _rader(self, prime: int, m: int, source: Place, target: Place | None) -> Place:
+        """Element 0 takes no part in the convolution, and waits in a buffer of its own."""
         order, first = table(tables.rader_order, prime), self.in_buffer(Buffer(self.shared), 1)
 
         def permute(outward: bool, count: int, old: Place, new: Place | int, end: Place) -> Place:
@@ -243,61 +212,9 @@ class Pipeline(ABC):
         response = table(tables.rader_response, prime, self.dtype)
         product = self.edge(edges.RaderProduct, m, spectrum, m, first, first_table=response)
         convolved = self.stockham(m, product, None)
-        return self.staged_out(
-            convolved,
-            target or self.spare(convolved, prime),
-            lambda end: (permute(True, m, convolved, end, end), permute(True, 1, first, end, end)),
-        )
 
+        def write(end: Place) -> None:
+            permute(True, m, convolved, end, end)
+            permute(True, 1, first, end, end)
 
-def split_place(buffer: Buffer, length: int, vectors: Vectors) -> Place:
-    """Transposing writes whole squares, so the length is rounded up."""
-    size = vectors.element_bytes
-    address = buffer.holding((length + -length % vectors.width) * size)
-    form = Form(complex_dtype(vectors.precision), Lanes.SPLIT)
-    return Place(address, form, length, size, buffer=buffer)
-
-
-def pass_calls(
-    n: int,
-    vectors: Vectors,
-    lanes: Linear | int,
-    source: Place,
-    target: Place | None,
-    spare: Callable[[Place, int], Place],
-) -> tuple[list[Call], Place, str]:
-    """A vector of FFTs side by side: the calls, where they leave the result, and their radices.
-
-    The source is `ADJACENT` or `SPLIT`, and the target, if any, is `ADJACENT`.
-    """
-    dtype, reads_interleaved = source.form.dtype, source.form.lanes is Lanes.ADJACENT
-    radices = list(costs.chain(n, vectors, reads_interleaved + (target is not None)).radices)
-    text = "x".join(str(radix) for radix in radices if radix > 1) or "1"
-    unrolled = [radix for radix in radices if radix <= costs.LARGEST_UNROLLED]
-    last = unrolled.pop(0) if target is not None else None  # the largest saves the most twiddles
-    first = unrolled.pop() if reads_interleaved else None
-    middle = [radix for radix in radices if radix > costs.LARGEST_UNROLLED] + unrolled[::-1]
-
-    calls, span = [], 1
-    for position, radix in enumerate([first, *middle] if first else middle):
-        groups, written = n // (span * radix), spare(source, n)
-        ends = source.address, written.address
-        twiddles = table(tables.pass_twiddles, groups, radix, dtype)
-        if first and position == 0:
-            reading = source.stride, int(source.swap), *source.prefetching
-            calls.append(passes.FirstPass(vectors, radix)(*ends, lanes, twiddles, groups, *reading))
-        elif radix <= costs.LARGEST_UNROLLED:
-            unrolled_pass = passes.MiddlePass(vectors, radix, twiddled=groups > 1)
-            calls.append(unrolled_pass(*ends, twiddles, groups, span, radix))
-        else:
-            block = 4 if vectors.part_bytes == 64 else 2  # four accumulators each
-            matrix = table(tables.prime_matrix, radix, block, dtype)
-            kernel = passes.PrimePass(vectors, block)
-            calls.append(kernel(*ends, twiddles, groups, span, radix, matrix))
-        source, span = written, span * radix
-    if target is None or last is None:
-        return calls, source, text
-    writing = target.stride, int(target.swap), float_bits(target.scale), *target.prefetching
-    last_pass = passes.LastPass(vectors, last, target.streams)
-    calls.append(last_pass(source.address, target.address, lanes, span, *writing))
-    return calls, target, text
+        return self.staged_out(convolved, target or self.spare(convolved, prime), write)

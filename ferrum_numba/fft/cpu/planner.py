@@ -17,7 +17,8 @@ from ferrum_numba.fft.cpu import costs
 from ferrum_numba.fft.cpu.access import Form, Lanes, Vectors
 from ferrum_numba.fft.cpu.across import Across
 from ferrum_numba.fft.cpu.along import Along
-from ferrum_numba.fft.cpu.pipeline import Pipeline, Place
+from ferrum_numba.fft.cpu.pipeline import Pipeline
+from ferrum_numba.fft.cpu.places import Place
 from ferrum_numba.fft.problem import FftProblem, complex_dtype
 from ferrum_numba.fft.recipes import ComplexTransform
 from ferrum_numba.fft.routing import Sweep, View, route
