@@ -25,8 +25,12 @@ H100 = replace(Limits.typical(90, sm_count=132, memory_bytes=80 << 30), l2_bytes
 
 # For each kernel family, a single-precision call that launches it.
 FAMILIES = {
-    "copy": (fn.fft.fftshift, (100, 1000), "f4"),
-    "tiled_copy": (lambda x: dispatch.call(dispatch.COPY, (), transposed(x)), (300, 200), "f4"),
+    "elementwise": (fn.tanh, (100, 1000), "f4"),
+    "tiled_elementwise": (
+        lambda x: dispatch.call(dispatch.COPY, (), transposed(x)),
+        (300, 200),
+        "f4",
+    ),
     "fft_lines": (fn.fft.fft, (4096, 60), "c8"),
     "fft_plane": (fn.fft.fft2, (4096, 32, 32), "c8"),
     "fft_pairs": (fn.fft.rfft, (16, 2**20), "f4"),

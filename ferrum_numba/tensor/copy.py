@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ferrum_numba.backends.cpu.pool import run_parts, thread_count
-from ferrum_numba.backends.cuda.division import Divisor
-from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
-from ferrum_numba.core.dtypes import DType
-from ferrum_numba.core.layout import alignment_of, numpy_view
-from ferrum_numba.core.plans import Plan, Runner, Task
+import numpy as np
 
-THREADS = 256
-_SECTOR_BYTES = 32  # the least that the GPU reads from memory
+from ferrum_numba.backends.cpu.pool import run_parts, thread_count
+from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.layout import Dimension, alignment_of, numpy_view
+from ferrum_numba.core.plans import Plan, Runner, Task
+from ferrum_numba.tensor.elementwise import gpu
+from ferrum_numba.tensor.elementwise.formulas import Identity
+from ferrum_numba.tensor.elementwise.walk import Port, Walk
+
+_WORTH_TILING = 1 << 18  # elements
 _BYTES_PER_CPU_THREAD = 1 << 20  # a copy this long outlasts waking a thread
 
 
@@ -42,47 +43,6 @@ class Axis(NamedTuple):
     shift: Any = 0
 
 
-class CopyConstants(NamedTuple):
-    """`grid` splits the number of a word, or of a tile, into a coordinate for each axis."""
-
-    total: int
-    grid: tuple[Divisor, ...]
-    axes: tuple[Axis, ...]
-
-
-@dataclass(frozen=True)
-class CopyKernel:
-    """With `tiled`, the first axis is the target's innermost and the second is the source's."""
-
-    word_bytes: int
-    tiled: bool
-    rolled: bool
-    wide: bool  # whether counting the words takes 64 bits
-
-    @property
-    def words_per_thread(self) -> int:
-        """Enough independent loads in flight to cover the memory's latency."""
-        return 4 if self.word_bytes >= 8 else 16 if self.tiled else 8
-
-    @property
-    def tile(self) -> int:
-        return math.isqrt(THREADS * self.words_per_thread)
-
-    @property
-    def tile_pitch(self) -> int:
-        """In bytes. An odd number of words, or of banks, spreads a column over the banks."""
-        return self.tile * self.word_bytes + max(self.word_bytes, 4)
-
-    @property
-    def resources(self) -> Resources:
-        return Resources(THREADS, self.tile * self.tile_pitch if self.tiled else 0)
-
-    def build(self) -> Any:
-        from ferrum_numba.tensor import copy_kernel
-
-        return (copy_kernel.build_tiled if self.tiled else copy_kernel.build_direct)(self)
-
-
 def _axes(task: Task[Any]) -> list[Axis]:
     source, target = task.inputs[0], task.result
     shifts = task.problem.shifts if isinstance(task.problem, Roll) else [0] * source.ndim
@@ -102,38 +62,24 @@ def _merged(axes: Sequence[Axis]) -> list[Axis]:
     return merged
 
 
-def _in_words(task: Task[Any]) -> tuple[int, list[Axis]]:
+def _walk(task: Task[Any]) -> Walk:
     """An element is one more axis, of bytes; a word is as many of them as stay aligned."""
     source, target = task.inputs[0], task.result
     axes = sorted((a for a in _axes(task) if a.size > 1), key=lambda a: abs(a.target_stride))
-    run, *outer = _merged([Axis(source.dtype.itemsize, 1, 1), *axes])
-    strides = [stride for axis in outer for stride in axis[1:3]]
+    run, *axes = _merged([Axis(source.dtype.itemsize, 1, 1), *axes])
+    strides = [stride for axis in axes for stride in axis[1:3]]
     word = alignment_of(source.alignment, target.alignment, run.size, run.shift, *strides)
-    if run.size == word and outer:
-        return word, outer
-    return word, [Axis(run.size // word, word, word, run.shift // word), *outer]
+    if run.size != word or not axes:
+        word = min(word, 4)  # the engine joins these again
+        axes.insert(0, Axis(run.size // word, word, word, run.shift // word))
+    dtype = np.dtype("c16" if word == 16 else f"u{word}")
+    ports = Port("array", dtype, 0, source.alignment), Port("array", dtype, 1, target.alignment)
+    dimensions = tuple(Dimension(axis.size, axis[1:3]) for axis in axes)
+    return Walk(Identity(), ports, (dtype,), dimensions, tuple(axis.shift for axis in axes))
 
 
 def plan_on_gpu(task: Task[Any]) -> Plan:
-    word, axes = _in_words(task)
-    sizes = [axis.size for axis in axes]
-    innermost = min(axes, key=lambda axis: abs(axis.source_stride) or math.inf)
-    # A warp reading along the target's innermost axis would use little of each sector, unless
-    # that axis is so short that the warp spans the next one too.
-    tiled = (
-        innermost is not axes[0]
-        and abs(innermost.source_stride) < _SECTOR_BYTES <= abs(axes[0].source_stride)
-        and min(innermost.size, axes[0].size) >= 16
-    )
-    kernel = CopyKernel(word, tiled, any(axis.shift for axis in axes), math.prod(sizes) >= 2**31)
-    if tiled:
-        axes = [axes[0], innermost, *(axis for axis in axes[1:] if axis is not innermost)]
-        sizes = [-(-axis.size // kernel.tile) for axis in axes[:2]] + [a.size for a in axes[2:]]
-    count = math.prod(sizes)
-    blocks = count if tiled else -(-count // (THREADS * kernel.words_per_thread))
-    constants = CopyConstants(count, tuple(map(Divisor.of, sizes)), tuple(axes))
-    launch = Launch(kernel, blocks, (Buffer(0), Buffer(1)), constants)
-    return gpu_plan(task.device, "tiled copy" if tiled else "copy", [launch])
+    return gpu.plan_walk(_walk(task), task.device, "copy")
 
 
 def _stretches(axis: Axis, parts: int) -> list[tuple[slice, slice]]:
@@ -147,6 +93,12 @@ def _stretches(axis: Axis, parts: int) -> list[tuple[slice, slice]]:
 
 
 def plan_on_cpu(task: Task[Any]) -> Plan:
+    """NumPy's loops need no compile, and only a large transpose is quicker through the engine."""
+    walk = _walk(task)
+    if walk.size >= _WORTH_TILING and not any(walk.shifts) and walk.crossing(64, 16)[1]:
+        from ferrum_numba.tensor.elementwise import cpu
+
+        return cpu.plan_walk(walk, "copy")
     axes = _axes(task)
     threads = max(1, min(thread_count(), task.result.nbytes // _BYTES_PER_CPU_THREAD))
     shared = max(axes, key=lambda a: (a.size >= threads, abs(a.target_stride)), default=None)

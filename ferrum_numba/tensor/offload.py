@@ -19,6 +19,7 @@ from ferrum_numba.core import dispatch
 from ferrum_numba.core.layout import Layout, contiguous_strides, numpy_view
 from ferrum_numba.core.plans import Operation, Plan, Runner, Task
 from ferrum_numba.core.registry import as_device
+from ferrum_numba.core.scalars import Scalar
 from ferrum_numba.tensor import staging
 from ferrum_numba.tensor.staging import Array, Lane, Piece
 from ferrum_numba.tensor.tensor import from_host
@@ -59,7 +60,7 @@ class _Part:
         strides = tuple(stride for _, stride in sorted(zip(self.order, dense, strict=True)))
         source = Layout(shape, strides, whole.dtype)
         target = Layout.contiguous(result_shape, task.result.dtype)
-        inputs = (source, *(Layout.contiguous(other.shape, other.dtype) for other in others))
+        inputs = (source, *map(_dense, others))
         piece = Task(replace(problem, shape=result_shape), inputs, target, device)
         self.backend, self.plan = dispatch.plan_task(operation, piece)
         self.fits_a_lane = max(source.nbytes, target.nbytes) <= staging.CHUNK_BYTES
@@ -69,6 +70,43 @@ class _Part:
     def pointers(self, memory: int, others: Sequence[int]) -> list[int]:
         target, scratch = (memory + end for end in self._ends)
         return [memory, *others, target, *([scratch] if self.plan.scratch_bytes else [])]
+
+
+class _Whole:
+    """A call that cannot be cut: every operand goes over as it is, and scalars stay by value."""
+
+    def __init__(self, operation: Operation, task: Task[Any], device: Device) -> None:
+        self.task, self.device = task, device
+        inputs = tuple(x if isinstance(x, Scalar) else _dense(x) for x in task.inputs)
+        first, *others = map(_dense, task.results)
+        there = Task(task.problem, inputs, first, device, other_results=tuple(others))
+        self.backend, self.plan = dispatch.plan_task(operation, there)
+
+    def load(self) -> Runner:
+        runner, task, device = self.plan.load(), self.task, self.device
+
+        def run(_: int, *pointers: int) -> None:
+            sent = {
+                position: from_host(numpy_view(pointers[position], layout), device)
+                for position, layout in enumerate(task.inputs)
+                if not isinstance(layout, Scalar)
+            }
+            sizes = [result.nbytes for result in task.results]
+            made = [device.allocate(n) for n in (*sizes, self.plan.scratch_bytes) if n]
+            inputs = [
+                sent[i]._pointer if i in sent else pointers[i] for i in range(len(task.inputs))
+            ]
+            runner.run(device.stream_handle(), *inputs, *(memory.pointer for memory in made))
+            for memory, result, pointer in zip(
+                made, task.results, pointers[len(inputs) :], strict=False
+            ):
+                staging.download(memory.pointer, numpy_view(pointer, result), device)
+
+        return Runner(run, runner.table_bytes)
+
+
+def _dense(layout: Layout) -> Layout:
+    return Layout.contiguous(layout.shape, layout.dtype)
 
 
 class _RoundTrip:
@@ -132,8 +170,14 @@ class _Offloading:
     device: Device
 
     def __call__(self, operation: Operation, task: Task[Any]) -> tuple[str, Plan]:
-        if task.device.type != "cpu" or operation is dispatch.COPY or task.result.size == 0:
+        no_data = all(isinstance(layout, Scalar) for layout in task.inputs)
+        stays = operation is dispatch.COPY or task.result.size == 0 or no_data
+        if task.device.type != "cpu" or stays:
             return dispatch.plan_task(operation, task)
+        if operation.scalars or task.other_results:
+            whole = _Whole(operation, task, self.device)
+            algorithm = f"{whole.plan.algorithm}, offloaded"
+            return whole.backend, Plan(algorithm, whole.plan.launches, 0, whole.load)
         trip = _RoundTrip(operation, task, self.device)
         algorithm = f"{trip.largest.plan.algorithm}, offloaded"
         if len(trip.pieces) > 1:

@@ -65,3 +65,9 @@ def test_copyto_broadcasts_converts_and_masks(device):
         module.copyto(dst, place(row))
         module.copyto(dst, 0.1, where=place(mask))
     np.testing.assert_array_equal(on_host(ours), wanted)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "float16"])
+def test_tril(dtype, device):
+    x = noise((2, 9, 16), dtype)
+    np.testing.assert_array_equal(on_host(fn.tril(on(device, x), 2)), np.tril(x, 2), strict=True)

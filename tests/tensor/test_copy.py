@@ -70,6 +70,12 @@ def test_the_cpu_shares_a_large_copy_among_threads(monkeypatch):
     np.testing.assert_array_equal(fn.fft.fftshift(x), np.fft.fftshift(x))
 
 
+def test_the_cpu_turns_a_large_transpose_by_tiles():
+    x = numbered((701, 403), "float32").T
+    assert fn.explain(fn.fft.fftshift, x, ()).algorithm == "buffered copy"
+    np.testing.assert_array_equal(fn.asarray(x, device="cpu", copy=True).numpy(), x)
+
+
 @pytest.mark.parametrize("size", [1, 2, 3, 7, 641, 2**16 + 1, 2**30, 2**31 - 1])
 def test_division_by_multiplication(size):
     _, magic, shift = map(int, Divisor.of(size))

@@ -103,9 +103,10 @@ def _fmod(a: Any, b: Any) -> Any:
 
 def _sign(x: Any) -> Any:
     if kind_of(x) == "c":
-        length, far = abs(x), [np.isinf(part) for part in (x.real, x.imag)]
+        x = where((abs(x.real) > 1e30) | (abs(x.imag) > 1e30), x * 0.5, x)  # abs(x) may overflow
+        far = [np.isinf(part) for part in (x.real, x.imag)]
         axis = pair(where(far[0], np.sign(x.real), 0), where(far[1], np.sign(x.imag), 0))
-        return where(x == 0, 0, where((far[0] ^ far[1]) & ~np.isnan(x), axis, x / length))
+        return where(x == 0, 0, where((far[0] ^ far[1]) & ~np.isnan(x), axis, x / abs(x)))
     if kind_of(x) == "f":
         return where(x > 0, 1, where(x < 0, -1, where(x == 0, 0, x)))
     return x * 0 + (x > 0) - (x < 0)  # in the dtype of x, which may be unsigned

@@ -119,12 +119,12 @@ def _stage(walk: Walk) -> Stage:
     return Stage(tuple(tiles.counters), body, threads)
 
 
-def plan(task: Task[Mapped]) -> Plan:
+def plan_walk(walk: Walk, name: str) -> Plan:
     """A program has few slots, so its first is the address of all the pointers, packed."""
-    walk = Walk.of(task)
     stage, sizes = _stage(walk), _words(walk)
-    name = "buffered elementwise" if len(stage.body) > 1 else "elementwise"
-    program = cpu_plan(name, [[stage]], scratch_slot=1)
+    program = cpu_plan(
+        f"buffered {name}" if len(stage.body) > 1 else name, [[stage]], scratch_slot=1
+    )
     has_scratch = bool(program.scratch_bytes)
     pack = struct.Struct(f"{len(sizes)}Q8x").pack
 
@@ -144,3 +144,7 @@ def plan(task: Task[Mapped]) -> Plan:
         return Runner(run, runner.table_bytes)
 
     return replace(program, load=load)
+
+
+def plan(task: Task[Mapped]) -> Plan:
+    return plan_walk(Walk.of(task), "elementwise")
