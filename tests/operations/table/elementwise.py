@@ -12,7 +12,7 @@ OPERATIONS = [
         "subtract",
         np.subtract,
         ["float32", "complex128"],
-        [Sample((5, 36), (5, 36)), Sample((3, 1, 7), (5, 1))],
+        [Sample((5, 36), (36,)), Sample((3, 1, 7), (5, 1))],
         [Mistake(Sample((3,), (4,)), ValueError, "could not be broadcast")],
         mutually_broadcastable_shapes(num_shapes=2, max_dims=3, max_side=20).map(
             lambda shapes: Sample(*shapes.input_shapes)
