@@ -72,7 +72,7 @@ def relative_error(result: Any, expected: Any) -> float:
     if tuple(result.shape) != tuple(expected.shape):
         raise ValueError(f"the result has shape {result.shape}, not {expected.shape}")
     norm = (np if isinstance(result, np.ndarray) else sys.modules["torch"]).linalg.vector_norm
-    return float(norm(result - expected) / norm(expected))
+    return float(norm(result - expected * 1.0) / norm(expected * 1.0))  # counts have no norm
 
 
 def release_memory(device: str) -> None:

@@ -1,6 +1,41 @@
-"""GPUs, streams and events."""
+"""GPUs, streams and events, and what users' own kernels can call."""
+
+import pkgutil
+from typing import TYPE_CHECKING, Any
 
 from ferrum_numba.backends.cuda.device import Device
 from ferrum_numba.backends.cuda.streams import Event, Stream
 
-__all__ = ["Device", "Event", "Stream"]
+__all__ = [
+    "Device",
+    "Event",
+    "Stream",
+    "block_reduce",
+    "block_scan",
+    "unrolled",
+    "warp_reduce",
+    "warp_scan",
+    "where",
+]
+
+if TYPE_CHECKING:
+    from ferrum_numba.backends.cuda.device_functions import (
+        block_reduce,
+        block_scan,
+        warp_reduce,
+        warp_scan,
+    )
+    from ferrum_numba.jit.control import where
+    from ferrum_numba.jit.gpu import unrolled
+else:
+
+    def __getattr__(name: str) -> Any:
+        """The device side imports Numba, so it waits until it is asked for."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        homes = {"unrolled": "jit.gpu", "where": "jit.control"}
+        home = homes.get(name, "backends.cuda.device_functions")
+        return pkgutil.resolve_name(f"ferrum_numba.{home}:{name}")
+
+    def __dir__() -> list[str]:
+        return __all__

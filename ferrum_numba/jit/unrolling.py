@@ -1,8 +1,8 @@
 """`@unrolled`: ordinary Python that runs while Numba compiles its caller.
 
 The function receives staged values, so its loops and lists vanish into straight-line code.
-Scalars arrive as `Value`s, tuples and named tuples keep their shape, and an array arrives as an
-`ArrayAddress`.
+Scalars arrive as `Value`s or as a `Complex` of two, tuples and named tuples keep their shape, and
+an array arrives as an `ArrayAddress`.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
 
+from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.trace import emitting_with
 from ferrum_numba.jit.values import Value, llvm_type
 
@@ -35,6 +36,8 @@ class ArrayAddress(Value):
 
 def numba_type(example: Any) -> Any:
     """The Numba type of a dtype, a staged value, or a (named) tuple of them."""
+    if isinstance(example, Complex):
+        return from_dtype(np.result_type(example.real.dtype, np.complex64))
     if not isinstance(example, tuple | list):
         return from_dtype(example.dtype if isinstance(example, Value) else example)
     kind = type(example) if hasattr(example, "_fields") else None
@@ -60,6 +63,9 @@ def _staged(context: Any, builder: Any, kind: Any, value: Any) -> Any:
             for field in (array.shape, array.strides)
         )
         return ArrayAddress(builder.ptrtoint(array.data, ir.IntType(64)), kind, shape, strides)
+    if isinstance(kind, types.Complex):
+        part = np.dtype(kind.underlying_float.name)
+        return Complex(*(Value(builder.extract_value(value, i), part) for i in range(2)))
     return Value(value, np.dtype(types.unliteral(kind).name))
 
 
@@ -69,6 +75,8 @@ def _placeholder(kind: Any) -> Any:
     if isinstance(kind, types.Array):
         sizes = [_placeholder(types.int64)] * kind.ndim
         return ArrayAddress(_placeholder(types.int64).ir, kind, sizes, sizes)
+    if isinstance(kind, types.Complex):
+        return Complex(*[_placeholder(kind.underlying_float)] * 2)
     dtype = np.dtype(types.unliteral(kind).name)
     return Value(ir.Constant(llvm_type(dtype), ir.Undefined), dtype)
 
@@ -76,6 +84,10 @@ def _placeholder(kind: Any) -> Any:
 def _lowered(context: Any, builder: Any, kind: Any, result: Any) -> Any:
     if isinstance(result, Value):
         return result.ir
+    if isinstance(result, Complex):
+        number = context.make_complex(builder, kind)
+        number.real, number.imag = result.real.ir, result.imag.ir
+        return number._getvalue()
     items = [_lowered(context, builder, *pair) for pair in zip(kind, result, strict=True)]
     return context.make_tuple(builder, kind, items)
 

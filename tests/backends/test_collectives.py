@@ -1,10 +1,15 @@
 """Shuffles, votes, atomics and the collectives built on them."""
 
+import operator
+
 import numpy as np
 import pytest
+from numba import cuda
 
+import ferrum_numba as fn
 from ferrum_numba.backends.cuda import collectives, ptx, ptx_sync
 from tests import small_kernels
+from tests.comparing import noise
 
 
 def compose(first, then):
@@ -59,3 +64,71 @@ def test_votes_and_atomics(gpu):
     keys = np.arange(32, dtype=np.int32) % 5 - 2
     out = small_kernels.run(gpu, body, keys, np.zeros(37, np.int32), staged=True)
     assert out.tolist() == [*(np.arange(32) // 5), 0, -2, 32, -1, -2]
+
+
+@pytest.mark.parametrize(
+    ("combine", "model", "dtype"),
+    [
+        (operator.add, np.add, "complex64"),
+        (max, np.maximum, "uint64"),
+        (lambda a, b: a if a < b else b, np.minimum, "float32"),
+    ],
+    ids=["add", "max", "branch"],
+)
+def test_users_collectives_in_a_block_that_is_not_whole_warps(gpu, combine, model, dtype):
+    x = noise(75, "int8").astype(dtype) * (1 + 2j if dtype == "complex64" else 1)
+    warp_reduce, warp_scan = fn.cuda.warp_reduce(combine), fn.cuda.warp_scan(combine)
+    block_reduce, block_scan = fn.cuda.block_reduce(combine), fn.cuda.block_scan(combine)
+    warp_before = fn.cuda.warp_scan(combine, exclusive_from=7)
+    block_before = fn.cuda.block_scan(combine, exclusive_from=7)
+
+    def body(source, target):
+        i = cuda.threadIdx.x
+        for _ in range(2):  # as in a loop over rows, which reuses the shared memory
+            target[i], target[75 + i] = warp_reduce(source[i]), block_reduce(source[i])
+            target[150 + i], target[225 + i] = warp_scan(source[i]), block_scan(source[i])
+            target[300 + i], target[375 + i] = warp_before(source[i]), block_before(source[i])
+
+    results = small_kernels.run(gpu, body, x, np.zeros((6, 75), dtype), threads=75)
+    for row, groups in enumerate([np.split(x, [32, 64]), [x]]):
+        totals = [np.full_like(group, model.reduce(group)) for group in groups]
+        befores = [model.accumulate(np.insert(group, 0, 7))[:-1] for group in groups]
+        expected = totals, [model.accumulate(group) for group in groups], befores
+        np.testing.assert_array_equal(results[row::2], [np.concatenate(e) for e in expected])
+
+
+def test_a_tuple_and_an_unrolled_function(gpu):
+    peak = fn.cuda.block_reduce(lambda a, b: b if b[0] > a[0] else a)
+
+    @fn.cuda.unrolled
+    def folded(x):
+        return fn.cuda.where(x < 0, -x, x)
+
+    def body(source, target):
+        _, target[cuda.threadIdx.x] = peak((folded(source[cuda.threadIdx.x]), cuda.threadIdx.x))
+
+    x = np.float32([1, 2, -9, 9] * 30)
+    assert (small_kernels.run(gpu, body, x, np.zeros(120, np.int32), threads=120) == 2).all()
+
+
+def test_combine_must_return_what_it_takes(gpu):
+    average = fn.cuda.warp_reduce(lambda a, b: (a + b) / 2)
+
+    def body(x):
+        x[0] = average(x[0])
+
+    with pytest.raises(Exception, match="must return what it takes"):
+        small_kernels.run(gpu, body, np.zeros(1, np.int32))
+
+
+@pytest.mark.gpu
+def test_a_three_dimensional_block_that_numba_launches(gpu):
+    rank = fn.cuda.block_scan(operator.add, exclusive_from=0)
+
+    @cuda.jit
+    def number_threads(ranks):
+        ranks[cuda.threadIdx.z, cuda.threadIdx.y, cuda.threadIdx.x] = rank(1)
+
+    ranks = fn.empty((3, 5, 7), dtype=np.int64, device=gpu)
+    number_threads[1, (7, 5, 3)](ranks)
+    assert ranks.numpy().ravel().tolist() == list(range(105))

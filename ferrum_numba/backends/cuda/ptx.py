@@ -28,6 +28,12 @@ def thread_index() -> Value:
     return _special_register("tid.x")
 
 
+def thread_number() -> Value:
+    """A thread's place in a block of any shape, in the order in which warps are made."""
+    row = _special_register("tid.z") * _special_register("ntid.y") + _special_register("tid.y")
+    return row * block_width() + thread_index()
+
+
 def block_threads() -> Value:
     """`%ntid.x * %ntid.y * %ntid.z`."""
     return _special_register("ntid.x") * _special_register("ntid.y") * _special_register("ntid.z")

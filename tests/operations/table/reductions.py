@@ -54,4 +54,7 @@ RECORDS = [
     *elsewhere("tensor/test_scans.py", "cumulative_prod", "cumsum", "cumprod"),
     *elsewhere("tensor/test_counting.py", "nonzero", "flatnonzero", "argwhere"),
     *elsewhere("tensor/test_counting.py", "histogram", "bincount"),
+    *elsewhere("backends/test_collectives.py", "cuda.warp_reduce", "cuda.warp_scan", "cuda.where"),
+    *elsewhere("backends/test_collectives.py", "cuda.block_reduce", "cuda.block_scan"),
+    *elsewhere("backends/test_collectives.py", "cuda.unrolled"),
 ]
