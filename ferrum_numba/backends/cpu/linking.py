@@ -81,7 +81,9 @@ class Program:
         self._words = np.array([word for words in encoded for word in words], np.int64)
         self.address = numpy_address(self._words)
         starts = accumulate((8 * len(words) for words in encoded), initial=self.address)
-        self._teams = [(start, stage.threads) for start, stage in zip(starts, stages, strict=False)]
+        self._teams = [
+            (start, s.threads, s.items) for start, s in zip(starts, stages, strict=False)
+        ]
         self._parallel = any(stage.threads > 1 for stage in stages)
         code = load_kernel(Executor())
         self.entry, self._execute = code.address, as_callable(code, 2 + executor.SLOTS)
@@ -90,12 +92,16 @@ class Program:
     def run(self, stream: int, first: int, second: int, third: int = 0, fourth: int = 0) -> None:
         if not self._parallel:
             return self._execute(self.address, 0, first, second, third, fourth)
-        for stage, threads in self._teams:
-            self._run_together(stage, threads, first, second, third, fourth)
+        for stage, threads, items in self._teams:
+            self._run_together(stage, threads, items, first, second, third, fourth)
 
-    def _run_together(self, stage: int, threads: int, *addresses: int) -> None:
-        team = (ctypes.c_int64 * 2)()
-        run_parts(lambda _: self._execute(stage, ctypes.addressof(team), *addresses), threads)
+    def _run_together(self, stage: int, threads: int, items: int, *addresses: int) -> None:
+        team = (ctypes.c_int64 * 3)()
+        run_parts(
+            lambda _: self._execute(stage, ctypes.addressof(team), *addresses),
+            threads,
+            finished=lambda: team[2] == items,
+        )
 
     def _stage_words(self, stage: Stage, memory: _Memory, is_last: bool) -> list[int]:
         variables: dict[Term, int] = {
