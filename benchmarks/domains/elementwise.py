@@ -61,7 +61,7 @@ def _fused_by_cupy(*arrays: Any) -> Call:
 
 def _transposed_copy(x: Input) -> Row:
     def ours(array: Any) -> Call:
-        return partial(fn.astype, fn.matrix_transpose(array), x.dtype)
+        return partial(fn.ascontiguousarray, array.T)
 
     peers = {
         "torch": plain("torch", lambda array: array.T.contiguous()),

@@ -37,6 +37,19 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any], nbytes: int) -> 
     return np.ndarray(shape, dtype, raw, skip), address + skip
 
 
+def _transposing(kind: Kind, layout: Layout, device: Device) -> Allocator:
+    """An allocator for a dense layout, from the kind's for a contiguous one."""
+    order = sorted(range(layout.ndim), key=lambda axis: -layout.strides[axis])
+    stored = Layout.contiguous([layout.shape[axis] for axis in order], layout.dtype)
+    new, axes = kind.allocator(stored, device), tuple(map(order.index, range(layout.ndim)))
+
+    def allocate(like: Any) -> tuple[Any, int]:
+        array, address = new(like)
+        return array.transpose(axes), address
+
+    return allocate
+
+
 class NumpyKind(Kind):
     """Also lists, scalars and whatever else `np.asarray` takes."""
 
@@ -60,6 +73,8 @@ class NumpyKind(Kind):
 
     def allocator(self, layout: Layout, device: Device) -> Allocator:
         shape, dtype, nbytes = layout.shape, layout.dtype, layout.nbytes
+        if not layout.is_contiguous:
+            return _transposing(self, layout, device)
         if nbytes >= _WORTH_ALIGNING:
             return lambda _: aligned_empty(shape, dtype, nbytes)
 
@@ -167,6 +182,8 @@ class CupyKind(Kind):
         return Layout(shape, strides, dtype, alignment_of(offset)), find_device("cuda", index)
 
     def allocator(self, layout: Layout, device: Device) -> Allocator:
+        if not layout.is_contiguous:
+            return _transposing(self, layout, device)
         cupy, shape, dtype, index = self._cupy, layout.shape, layout.dtype, device.index
         current_device, several = (
             cupy.cuda.runtime.getDevice,
@@ -195,7 +212,7 @@ class CupyKind(Kind):
 class NumbaKind(Kind):
     """Numba has no current stream: an array carries its own."""
 
-    has_current_stream = False
+    has_current_stream = allocates_any_order = False
 
     def __init__(self, cuda: Any) -> None:
         self._cuda = cuda

@@ -119,6 +119,8 @@ def make_task(
                 f"{name} is on {place} but {names[data]} is on {device}; "
                 "move one with fn.asarray(array, device=...)"
             )
+    if operation.pointwise and operands[data].kind.allocates_any_order:
+        results = tuple(result.ordered_like(sources) for result in results)  # as NumPy does
     first, *others = targets or results
     same_address = bool(outputs) and outputs[0].pointer == inputs[0].pointer
     in_place = operation.in_place and same_address and sources[0] == first
@@ -152,10 +154,10 @@ class Prepared:
             and all(o.kind is kind or isinstance(o.kind, ScalarKind) for o in operands)
         )
         self.hazards = list(hazards(task, operation.pointwise))
-        self.new_result, *self.new_others = (
-            kind.allocator(Layout.contiguous(result.shape, result.dtype), task.device)
-            for result in task.results
-        )
+        made = task.results
+        if len(operands) > len(task.inputs):  # they are the caller's, and may have any strides
+            made = tuple(Layout.contiguous(result.shape, result.dtype) for result in made)
+        self.new_result, *self.new_others = (kind.allocator(each, task.device) for each in made)
         scratch = Layout.contiguous((plan.scratch_bytes,), np.dtype(np.uint8))
         self.new_scratch = kind.allocator(scratch, task.device) if plan.scratch_bytes else None
         if not (self.new_others or self.new_scratch or kind.convert):

@@ -19,6 +19,8 @@ class Kind(ABC):
     convert: Callable[[Any, Any], Any] | None = None
     # Whether `stream` is the same for all of this kind's arrays on a device.
     has_current_stream = True
+    # Whether `allocator` takes a dense layout whose axes are in another order than C's.
+    allocates_any_order = True
 
     @abstractmethod
     def describe(self, array: Any) -> tuple[Any, int, Hashable]:
@@ -37,7 +39,7 @@ class Kind(ABC):
 
     @abstractmethod
     def allocator(self, layout: Layout, device: Device) -> Allocator:
-        """A function from a described array to a new contiguous array and its address."""
+        """A function from a described array to a new dense array and its address."""
 
     def stream(self, array: Any, device: Device) -> int:
         """The handle of the stream on which work on a described array belongs."""

@@ -36,6 +36,21 @@ class Layout:
     def contiguous(shape: Sequence[int], dtype: DType) -> Layout:
         return Layout(tuple(shape), contiguous_strides(shape, dtype.itemsize), dtype)
 
+    def ordered_like(self, others: Iterable[Layout]) -> Layout:
+        """Dense, with its axes in the order that all those of `others` that fill it agree on."""
+        axes = [axis for axis, size in enumerate(self.shape) if size > 1]
+        orders = {
+            tuple(sorted(axes, key=lambda axis: -abs(other.strides[axis])))
+            for other in others
+            if other.shape == self.shape and all(other.strides[axis] for axis in axes)
+        }
+        if len(orders) != 1 or self.size == 0 or orders == {tuple(axes)}:
+            return self
+        strides, span = [self.dtype.itemsize] * self.ndim, self.dtype.itemsize
+        for axis in reversed(orders.pop()):
+            strides[axis], span = span, span * self.shape[axis]
+        return Layout(self.shape, tuple(strides), self.dtype)
+
     @property
     def ndim(self) -> int:
         return len(self.shape)

@@ -10,24 +10,26 @@ import math
 import operator
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
 from ferrum_numba.jit.control import while_loop
+from ferrum_numba.jit.loader import host_cpu
 from ferrum_numba.jit.native import Variable
-from ferrum_numba.jit.series import SERIES, largest_angle
+from ferrum_numba.jit.series import BINARY_SERIES, SERIES
+from ferrum_numba.jit.series.circular import largest_angle
+from ferrum_numba.jit.series.pieces import instruction, mended
 from ferrum_numba.jit.simd import any_lane
 from ferrum_numba.jit.trace import builder, on_gpu
 from ferrum_numba.jit.values import Value, constant, select, unify, vector
 
-_SAME_NAME_IN_C = (
-    "tan", "sinh", "cosh", "tanh", "expm1", "log1p", "cbrt", "erf", "erfc", "fmod", "nextafter",
-)  # fmt: skip
-_C_NAMES = {name: name for name in _SAME_NAME_IN_C} | {
+_IN_C = {
     "arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2", "arcsinh": "asinh",
     "arccosh": "acosh", "arctanh": "atanh", "power": "pow", "gamma": "tgamma", "gammaln": "lgamma",
 }  # fmt: skip
+_ELEMENTARY = (*SERIES, *BINARY_SERIES, "erf", "erfc", "fmod", "nextafter", "gamma", "gammaln")
 
 
 def _call(symbol: str, *arguments: Value) -> Value:
@@ -51,28 +53,24 @@ def _from_library(name: str, *arguments: Value) -> Value:
 
 def _instruction(name: str, x: Value) -> Value:
     """A function that CPUs have a vector instruction for."""
-    if on_gpu():
-        return _from_library(name, x)
-    shape = f"v{x.lanes}" if x.lanes > 1 else ""
-    return _call(f"llvm.{name}.{shape}f{8 * x.dtype.itemsize}", x)
+    return _from_library(name, x) if on_gpu() else instruction(name, x)
 
 
-def _elementary(name: str, x: Value) -> Value:
-    """By series for a CPU vector, unless a lane holds an angle too large for that."""
-    if x.lanes == 1:
-        return _from_library(name, x)
-    result = SERIES[name](x)
-    if name not in ("sin", "cos"):
-        return result
-    emit, too_large = builder(), absolute(x) > largest_angle(x)
-    before = emit.block
-    with emit.if_then(any_lane(too_large).ir, likely=False):
-        exact, after_calls = _from_library(name, x), emit.block
-    merged = emit.phi(result.ir.type)
-    merged.add_incoming(result.ir, before)
-    merged.add_incoming(exact.ir, after_calls)
-    # Lane by lane, so that a value's bits do not depend on its neighbours.
-    return select(too_large, Value(merged, x.dtype), result)
+def _elementary(name: str, *arguments: Value) -> Value:
+    """By series for a CPU vector, but for the lanes that hold an angle too large for that."""
+    lanes = max(value.lanes for value in arguments)
+    from_library = partial(_from_library, _IN_C.get(name, name), *arguments)
+    series: Any = SERIES.get(name) or BINARY_SERIES.get(name)
+    if lanes == 1 or series is None or (name == "power" and not _has_fused_multiply_add()):
+        return from_library()
+    x, *_ = vectors = [value.broadcast(lanes) for value in arguments]
+    if name in ("sin", "cos", "tan"):
+        return mended(~(absolute(x) > largest_angle(x)), series(x), from_library)
+    return series(*vectors)
+
+
+def _has_fused_multiply_add() -> bool:
+    return not {"fma", "neon"}.isdisjoint(host_cpu()[1])
 
 
 def signbit(x: Value) -> Value:
@@ -108,15 +106,25 @@ def _opposite_signs(rest: Value, divisor: Value) -> Value:
     return (rest != 0) & ((rest < 0) != (divisor < 0))
 
 
+def _integer_quotient(a: Value, b: Value) -> Value:
+    def exactly() -> Value:
+        would_trap = (b == 0) | (b == -1) if b.dtype.kind == "i" else b == 0
+        return select(would_trap, a * b, a // select(would_trap, 1, b))
+
+    if a.lanes == 1:
+        return exactly()
+    # No CPU divides vectors of integers, and a float that holds the dividend gives the same.
+    real, whole = ("f8", "i8") if a.dtype.itemsize >= 4 else ("f4", "i4")
+    dividend = a.astype(real)
+    quotient = _instruction("floor", dividend / select(b == 0, 1, b).astype(real))
+    result = select(b == 0, 0, quotient.astype(whole).astype(a.dtype))
+    return result if a.dtype.itemsize < 8 else mended(absolute(dividend) < 2.0**52, result, exactly)
+
+
 def floor_divide(a: Value, b: Value) -> Value:
     """An integer divided by zero is zero, as in NumPy."""
     if a.dtype.kind != "f":
-        if max(a.lanes, b.lanes) > 1 and a.dtype.itemsize < 8:  # no CPU divides integer vectors
-            real, whole = ("f8", "i8") if a.dtype.itemsize == 4 else ("f4", "i4")
-            quotient = _instruction("floor", a.astype(real) / select(b == 0, 1, b).astype(real))
-            return select(b == 0, 0, quotient.astype(whole).astype(a.dtype))
-        would_trap = (b == 0) | (b == -1) if b.dtype.kind == "i" else b == 0
-        return select(would_trap, a * b, a // select(would_trap, 1, b))
+        return _integer_quotient(*unify(a, b))
     rest = _from_library("fmod", a, b)
     quotient = _instruction("rint", (a - rest) / b)
     quotient = select(_opposite_signs(rest, b), quotient - 1, quotient)
@@ -208,6 +216,5 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "hypot": hypot,
     "where": select,
     **{name: partial(_instruction, name) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
-    **{name: partial(_elementary, name) for name in SERIES},
-    **{name: partial(_from_library, c_name) for name, c_name in _C_NAMES.items()},
+    **{name: partial(_elementary, name) for name in _ELEMENTARY},
 }

@@ -52,6 +52,8 @@ def is_immutable(array: Any) -> bool:
 class ExporterKind(TensorKind):
     """Viewed as a Tensor. A result goes back through the namespace's `from_dlpack`, if any."""
 
+    allocates_any_order = False
+
     def describe(self, array: Any) -> tuple[Any, int, Hashable]:
         return super().describe(view_of(array))
 

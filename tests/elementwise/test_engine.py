@@ -8,6 +8,7 @@ import pytest
 import ferrum_numba as fn
 from ferrum_numba.backends.cuda.launch import gpu_plan
 from ferrum_numba.core import dispatch
+from ferrum_numba.tensor.creation import view_as_tensor
 from ferrum_numba.tensor.elementwise import cpu, numbers
 from ferrum_numba.tensor.elementwise.walk import Mapped, mapping
 from tests.comparing import noise, on, on_host
@@ -29,9 +30,10 @@ CASES = {
     "odd rows": ([((37, 51), whole), ((51,), whole)], "flat each"),
     "short rows": ([((1001, 3), whole), ((3,), whole)], "flat each"),
     "0-d": ([((1030,), whole), ((1,), lambda x: x.reshape(()))], "flat same"),
+    "alternate": ([((255,), lambda x: x[::2]), ((256,), lambda x: x[1::2])], "each each"),
     "steps": ([((9, 4200), lambda x: x[::-2, ::3]), ((1400,), np.flip)], None),
-    "transposed": ([((2, 72, 132), lambda x: x.swapaxes(1, 2)), ((132, 72), whole)], None),
-    "both transposed": ([((70, 37), np.transpose), ((70, 37), lambda x: x[::-1].T)], "tile tile"),
+    "transposed": ([((2, 72, 132), lambda x: x.swapaxes(1, 2)), ((2, 132, 72), whole)], None),
+    "both transposed": ([((70, 37), np.transpose), ((70, 37), lambda x: x[::-1].T)], "flat each"),
 }
 
 
@@ -60,6 +62,25 @@ def test_layout_class(case, dtype, device):
     if device.type == "cuda" and CASES[case][1]:
         modes = [access.mode for access in kernel_of(fn.subtract, *arrays).accesses]
         assert " ".join(modes[:2]) == CASES[case][1]
+
+
+@pytest.mark.parametrize(
+    "kind", ["numpy", "torch", "tensor", pytest.param("cupy", marks=pytest.mark.gpu)]
+)
+def test_a_result_keeps_the_order_of_its_inputs(kind, gpu):
+    x = noise((5, 1, 7, 4), "float32")
+    library = fn if kind == "tensor" else pytest.importorskip(kind)
+    array = fn.permute_dims(library.asarray(x), (2, 1, 3, 0))
+    wanted = x.transpose(2, 1, 3, 0) - 1
+    result = view_as_tensor(fn.subtract(array, 1))
+    assert np.delete(result.strides, 1).tolist() == np.delete(wanted.strides, 1).tolist()
+    np.testing.assert_array_equal(result.numpy(), wanted)
+
+
+def test_two_inputs_go_through_tiles_into_a_contiguous_output(device):
+    host, arrays = operands("both transposed", "float32", device)
+    out = fn.empty(host[0].shape, dtype="float32", device=device)
+    np.testing.assert_array_equal(fn.subtract(*arrays, out=out).numpy(), np.subtract(*host))
 
 
 @pytest.mark.parametrize("case", ["odd rows", "transposed"])

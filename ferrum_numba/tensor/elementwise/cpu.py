@@ -66,6 +66,12 @@ class _Tiles:
             return "index"
         if self.joined and pitch != step * first.size:
             return "buffered"
+        if (
+            step == 2 * port.dtype.itemsize
+            and position < self.walk.inputs
+            and port.dtype.kind != "c"
+        ):
+            return "alternate"
         return "run" if step == port.dtype.itemsize else "buffered" if step else "same"
 
     def word(self, slot: int) -> Linear:

@@ -89,6 +89,17 @@ def _load_run(address: Value, dtype: DType, lanes: int, left: Value) -> Any:
     return memory.decode_element(simd.deinterleave(parts) if each > 1 else [parts], dtype)
 
 
+def _load_alternate(address: Value, dtype: DType, lanes: int, left: Value) -> Value:
+    """The gaps are read too, but not the one after the last element."""
+    part = memory.stored_as(dtype)
+    both = branch(
+        left > lanes,
+        partial(memory.load, address, part, 2 * lanes),
+        lambda: simd.masked_load(address, part, _first(2 * left - 1, 2 * lanes)),
+    )
+    return memory.decode(simd.deinterleave(both)[0], dtype)
+
+
 def _store_run(address: Value, dtype: DType, number: Any, lanes: int, left: Value) -> None:
     parts = memory.encode_element(spread(number, lanes), dtype)
     packed = simd.interleave(*parts) if len(parts) > 1 else parts[0]
@@ -101,7 +112,7 @@ def _store_run(address: Value, dtype: DType, number: Any, lanes: int, left: Valu
 
 @dataclass(frozen=True)
 class Compute(Kernel):
-    """Along a row, each operand is a "run" of elements, the "same" element, or an "index".
+    """Along a row, each operand is a "run", "alternate" elements, the "same" one or an "index".
 
     The end of a row goes through the same vector code as the rest, so that an element's bits do
     not depend on where it lies.
@@ -141,6 +152,9 @@ class Compute(Kernel):
                 for position, mode in enumerate(self.modes[:inputs]):
                     if mode == "run":
                         numbers.append(_load_run(at[position], self.dtypes[position], lanes, left))
+                    elif mode == "alternate":
+                        address = firsts[position] + column * places[position].step
+                        numbers.append(_load_alternate(address, self.dtypes[position], lanes, left))
                     elif mode == "index":
                         step = places[position].step
                         ramp = simd.lane_numbers(lanes) * step

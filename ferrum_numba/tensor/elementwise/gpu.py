@@ -127,9 +127,13 @@ def _is_wide(walk: Walk) -> bool:
     return max(*reaches, walk.size + (1 << 20)) >= 2**31
 
 
-def _kernel(walk: Walk, accesses: tuple[Access, ...], threads: int, width: int, groups: int, **options: Any) -> MapKernel:
+def _kernel(
+    walk: Walk, accesses: tuple[Access, ...], threads: int, width: int, groups: int, **options: Any
+) -> MapKernel:
     rolled, wide = any(walk.shifts), _is_wide(walk)
-    return MapKernel(walk.formula, accesses, walk.computed, threads, width, groups, rolled, wide, **options)
+    return MapKernel(
+        walk.formula, accesses, walk.computed, threads, width, groups, rolled, wide, **options
+    )
 
 
 def _direct(walk: Walk) -> MapKernel:
