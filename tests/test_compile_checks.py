@@ -49,6 +49,10 @@ FAMILIES = {
     **dict.fromkeys(
         ("tally", "join_limbs"), (lambda x: fn.histogram(x, 9999, (0, 1), weights=x), (99,), "f4")
     ),
+    **dict.fromkeys(
+        ("clear_turns", "move_indexed"),
+        (lambda x: x.__setitem__(x[:9].view("i4"), x[-9:].copy()), (1000,), "f4"),
+    ),
     "search_sorted": (lambda x: dispatch.call(SEARCH, (False,), x, None, x), (1000,), "f4"),
 }
 TUNED = {

@@ -284,7 +284,7 @@ def execute(
     operands, device = [*inputs, *outputs], prepared.device
     pointers = [operand.pointer for operand in operands]
     spoiled = prepared.overlapping(pointers) if outputs else None
-    if spoiled is not None and operation.pointwise:
+    if spoiled is not None and (operation.pointwise or operation.updates):
         copied = list(arrays)
         copied[spoiled] = execute(COPY, (), [arrays[spoiled]], None)
         return execute(operation, options, copied, out, find)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 DType = np.dtype[Any]
 
@@ -19,3 +20,11 @@ def dtype_named(name: str) -> DType:
 
 def is_numeric(dtype: DType) -> bool:
     return dtype.kind in "biufc" or dtype.type.__module__ == "ml_dtypes"
+
+
+def as_dtype(dtype: DTypeLike) -> DType:
+    """Resolve a `dtype=` argument."""
+    resolved = dtype_named(dtype) if isinstance(dtype, str) else np.dtype(dtype)
+    if not is_numeric(resolved):
+        raise TypeError(f"dtype must be a boolean or numeric dtype, got {resolved}")
+    return resolved if resolved.isnative else resolved.newbyteorder("=")

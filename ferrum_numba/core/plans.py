@@ -45,7 +45,7 @@ class Operation:
     other overlap goes through a temporary. With `scalars`, Python's and NumPy's scalars are passed
     by value (see `core.scalars`). A `pointwise` operation reads each input only where it writes:
     any input may be exactly a result, and as in NumPy `out` may be larger by broadcasting and of
-    another dtype of the same kind.
+    another dtype of the same kind. One that `updates` changes only some elements of its `out`.
     """
 
     name: str
@@ -55,6 +55,7 @@ class Operation:
     in_place: bool = False
     scalars: bool = False
     pointwise: bool = False
+    updates: bool = False
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ferrum_numba.core.adapters import NUMPY
 from ferrum_numba.core.device import Device
 from ferrum_numba.core.dispatch import call
-from ferrum_numba.core.dtypes import is_numeric
+from ferrum_numba.core.dtypes import as_dtype, is_numeric
 from ferrum_numba.core.kinds import kind_of
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
+from ferrum_numba.core.promotion import kind_of_dtype
 from ferrum_numba.fft.arguments import Integers
 from ferrum_numba.fft.factors import smooth_lengths
 from ferrum_numba.tensor.copy import Roll
@@ -69,10 +70,14 @@ def ifftshift(x: Any, axes: Integers = None, *, out: Any = None) -> Any:
     return _shift(x, axes, True, out)
 
 
-def _frequencies(name: str, n: int, d: float, xp: Any, device: Any) -> Any:
+def _frequencies(name: str, n: int, d: float, xp: Any, dtype: Any, device: Any) -> Any:
     if not isinstance(n, Integral):
         raise ValueError(f"n should be an integer, got {n!r}")
     frequencies = getattr(np.fft, name)(n, d)  # index arithmetic only
+    if dtype is not None:
+        if kind_of_dtype(wanted := as_dtype(dtype)) != "f":
+            raise ValueError(f"dtype must be a real floating dtype, got {wanted}")
+        frequencies = frequencies.astype(wanted)
     if xp is None and device is None:
         return frequencies
     if xp is None or xp.__name__ == "ferrum_numba":
@@ -82,20 +87,24 @@ def _frequencies(name: str, n: int, d: float, xp: Any, device: Any) -> Any:
     return xp.asarray(frequencies, **({} if device is None else {"device": device}))
 
 
-def fftfreq(n: int, d: float = 1.0, *, xp: Any = None, device: Any = None) -> Any:
-    """The frequency of each bin of `fft`, for `n` samples that are `d` apart, in float64.
+def fftfreq(
+    n: int, d: float = 1.0, *, xp: Any = None, dtype: Any = None, device: Any = None
+) -> Any:
+    """The frequency of each bin of `fft`, for `n` samples that are `d` apart; float64 by default.
 
     A NumPy array by default, an array of the namespace `xp` if given, else a Tensor on `device`.
 
     >>> fftfreq(4, 0.5)
     array([ 0. ,  0.5, -1. , -0.5])
     """
-    return _frequencies("fftfreq", n, d, xp, device)
+    return _frequencies("fftfreq", n, d, xp, dtype, device)
 
 
-def rfftfreq(n: int, d: float = 1.0, *, xp: Any = None, device: Any = None) -> Any:
+def rfftfreq(
+    n: int, d: float = 1.0, *, xp: Any = None, dtype: Any = None, device: Any = None
+) -> Any:
     """The frequency of each bin of `rfft`, with the arguments of `fftfreq`."""
-    return _frequencies("rfftfreq", n, d, xp, device)
+    return _frequencies("rfftfreq", n, d, xp, dtype, device)
 
 
 @functools.lru_cache(maxsize=1024)

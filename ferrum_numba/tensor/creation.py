@@ -1,62 +1,68 @@
-"""Making Tensors."""
+"""Making Tensors from data, and taking data back to the host."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ferrum_numba.core import dispatch
-from ferrum_numba.core.adapters import NUMPY
 from ferrum_numba.core.device import Device
-from ferrum_numba.core.dispatch import Operand
-from ferrum_numba.core.dtypes import DType, dtype_named, is_numeric
+from ferrum_numba.core.dispatch import check_fits
+from ferrum_numba.core.dtypes import DType, as_dtype
 from ferrum_numba.core.kinds import kind_of
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.registry import as_device
+from ferrum_numba.tensor import namespace as xp
+from ferrum_numba.tensor.shapes import as_shape
 from ferrum_numba.tensor.tensor import Tensor, allocate, from_host
+from ferrum_numba.tensor.windows import as_tensor, strided
 
-__all__ = ["asarray", "empty"]
+__all__ = ["array", "asarray", "asnumpy", "empty", "from_dlpack", "ndarray"]
 
-
-def _as_dtype(dtype: DTypeLike) -> DType:
-    resolved = dtype_named(dtype) if isinstance(dtype, str) else np.dtype(dtype)
-    if not is_numeric(resolved):
-        raise TypeError(f"dtype must be a boolean or numeric dtype, got {resolved}")
-    return resolved if resolved.isnative else resolved.newbyteorder("=")
+ndarray = Tensor
 
 
 def view_as_tensor(array: Any) -> Tensor:
     """Any array as a Tensor on the same memory, ready for work on our current stream."""
-    operand = Operand.of(array)
-    if isinstance(operand.array, Tensor):
-        return operand.array
-    layout, device = operand.interpret()
-    device.order(operand.kind.stream(operand.array, device), device.stream_handle())
-    writable = operand.kind is not NUMPY or operand.array.flags.writeable
-    return Tensor(device.borrow(operand.pointer, operand.array), layout, device, writable=writable)
+    return as_tensor(strided(array))
 
 
 def empty(
-    shape: int | Sequence[int], *, dtype: DTypeLike = np.float64, device: Device | str | None = None
+    shape: int | Sequence[int],
+    dtype: DTypeLike | None = None,
+    *,
+    device: Device | str | None = None,
 ) -> Tensor:
     """A Tensor whose elements are not initialised, on `device` or else the default device."""
-    sizes = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
-    if any(size < 0 for size in sizes):
-        raise ValueError(f"shape must not have a negative size, got {sizes}")
-    layout, place = Layout.contiguous(sizes, _as_dtype(dtype)), as_device(device)
-    dispatch.check_fits(layout, place)
+    layout = Layout.contiguous(as_shape(shape), as_dtype(np.float64 if dtype is None else dtype))
+    place = as_device(device)
+    check_fits(layout, place)
     return allocate(layout, place)
+
+
+def _is_on_a_gpu(item: Any) -> bool:
+    return hasattr(item, "shape") and strided(item).device.type != "cpu"
+
+
+def _from_python(obj: Any, dtype: DType | None) -> Tensor:
+    try:
+        return view_as_tensor(np.array(obj, dtype))
+    except TypeError:  # among other things, what a GPU array says when NumPy asks for its values
+        nested = isinstance(obj, list | tuple)
+        if not nested or not any(isinstance(i, list | tuple) or _is_on_a_gpu(i) for i in obj):
+            raise
+    parts = [_from_python(i, dtype) if isinstance(i, list | tuple) else i for i in obj]
+    device = strided(next(filter(_is_on_a_gpu, parts), parts[0])).device
+    return xp.stack([asarray(part, dtype, device=device) for part in parts])
 
 
 def asarray(
     obj: Any,
     /,
-    *,
     dtype: DTypeLike | None = None,
+    *,
     device: Device | str | None = None,
     copy: bool | None = None,
 ) -> Tensor:
@@ -64,14 +70,13 @@ def asarray(
 
     Without `device`, a Tensor or a GPU array stays where it is and other host data goes to the
     default device. `copy=True` always copies; `copy=False` raises ValueError if it would have to.
-    `dtype` converts host data only.
 
     >>> asarray([1.0, 2.0], device="cpu").numpy()
     array([1., 2.])
     """
-    wanted = None if dtype is None else _as_dtype(dtype)
+    wanted = None if dtype is None else as_dtype(dtype)
     converted = isinstance(obj, list | tuple | int | float | complex)
-    source = view_as_tensor(np.array(obj, wanted) if converted else obj)
+    source = _from_python(obj, wanted) if converted else view_as_tensor(obj)
     stays = device is None and (isinstance(obj, Tensor) or source.device.type != "cpu")
     target = source.device if stays else as_device(device)
     wanted = source.dtype if wanted is None else wanted
@@ -79,7 +84,35 @@ def asarray(
     if copy is False and (converted or not unchanged or kind_of(obj).copies(obj)):
         raise ValueError(f"copy=False, but a {wanted} Tensor on {target} needs a copy of this data")
     if unchanged:
-        return dispatch.execute(dispatch.COPY, (), [source], None) if copy else source
-    if wanted != source.dtype and "cpu" not in (source.device.type, target.type):
-        raise TypeError(f"dtype is {wanted}, but {source.dtype} data on a GPU cannot be converted")
+        return source.copy() if copy and not converted else source
+    if target is source.device and target.type != "cpu":
+        return source.astype(wanted)
     return from_host(source.numpy().astype(wanted, copy=False), target)
+
+
+def array(
+    obj: Any,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    copy: bool | None = True,
+    ndmin: int = 0,
+    device: Device | str | None = None,
+) -> Tensor:
+    """`asarray`, which copies by default and gives at least `ndmin` axes."""
+    result = asarray(obj, dtype, device=device, copy=copy)
+    return result if result.ndim >= ndmin else result[(None,) * (ndmin - result.ndim)]
+
+
+def from_dlpack(
+    x: Any, /, *, device: Device | str | None = None, copy: bool | None = None
+) -> Tensor:
+    """Another library's array as a Tensor on the same memory, unless `device` or `copy` forbid."""
+    if not hasattr(x, "__dlpack__") and not hasattr(x, "__cuda_array_interface__"):
+        raise AttributeError(f"x is a {type(x).__name__}, which has no __dlpack__; use asarray")
+    return asarray(x, device=strided(x).device if device is None else device, copy=copy)
+
+
+def asnumpy(x: Any, /) -> np.ndarray[Any, Any]:
+    """Any array in NumPy: a view of host data, or a copy of GPU data, which waits for its work."""
+    return x if type(x) is np.ndarray else view_as_tensor(x).numpy()

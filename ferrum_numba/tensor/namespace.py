@@ -15,11 +15,19 @@ if TYPE_CHECKING:
     from ferrum_numba.tensor.counting.histograms import *
     from ferrum_numba.tensor.counting.nonzero import *
     from ferrum_numba.tensor.creation import *
+    from ferrum_numba.tensor.data_types import *
     from ferrum_numba.tensor.elementwise.fills import *
     from ferrum_numba.tensor.elementwise.functions import *
     from ferrum_numba.tensor.elementwise.fusion import *
     from ferrum_numba.tensor.elementwise.table import *
+    from ferrum_numba.tensor.everyday import *
+    from ferrum_numba.tensor.filled import *
     from ferrum_numba.tensor.graphs import *
+    from ferrum_numba.tensor.indexing.functions import *
+    from ferrum_numba.tensor.inspection import *
+    from ferrum_numba.tensor.manipulation import *
+    from ferrum_numba.tensor.padding import *
+    from ferrum_numba.tensor.products import *
     from ferrum_numba.tensor.reductions.functions import *
     from ferrum_numba.tensor.scan.functions import *
     from ferrum_numba.tensor.views import *
@@ -27,11 +35,19 @@ if TYPE_CHECKING:
 # Searched in this order, so the light and the common come first.
 _MODULES = (
     "creation",
+    "data_types",
+    "filled",
     "views",
     "elementwise.table",
     "elementwise.functions",
     "elementwise.fills",
     "elementwise.fusion",
+    "indexing.functions",
+    "manipulation",
+    "everyday",
+    "padding",
+    "products",
+    "inspection",
     "graphs",
     "reductions.functions",
     "scan.functions",

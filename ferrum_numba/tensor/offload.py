@@ -172,7 +172,7 @@ class _Offloading:
     def __call__(self, operation: Operation, task: Task[Any]) -> tuple[str, Plan]:
         no_data = all(isinstance(layout, Scalar) for layout in task.inputs)
         stays = operation is dispatch.COPY or task.result.size == 0 or no_data
-        if task.device.type != "cpu" or stays:
+        if task.device.type != "cpu" or stays or operation.updates:
             return dispatch.plan_task(operation, task)
         if operation.scalars or task.other_results:
             whole = _Whole(operation, task, self.device)

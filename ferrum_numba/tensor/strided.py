@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 from typing import Any, Self
 
+import numpy as np
+
 from ferrum_numba.core.device import Device
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout, alignment_of
 
 Shape = tuple[int, ...]
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")  # of the array API standard
 
 
 class Strided:
@@ -35,6 +38,14 @@ class Strided:
         view.shape, view.strides = shape, strides
         view.dtype = self.dtype if dtype is None else dtype
         return view
+
+    def _complex_part(self, part: int) -> Self:
+        """The real (0) or the imaginary (1) parts of a complex array."""
+        half = self.dtype.itemsize // 2
+        return self._view(self.shape, self.strides, part * half, np.dtype(f"f{half}"))
+
+    def _is_aligned(self, nbytes: int) -> bool:
+        return nbytes == 1 or not any(offset % nbytes for offset in (self._pointer, *self.strides))
 
     @property
     def _layout(self) -> Layout:

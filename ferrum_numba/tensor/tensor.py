@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Hashable
 from typing import Any
 
@@ -11,15 +12,15 @@ from ferrum_numba.core import dispatch
 from ferrum_numba.core.device import Device, Storage
 from ferrum_numba.core.kinds import Allocator, Kind
 from ferrum_numba.core.layout import WIDEST_ACCESS, Layout, alignment_of, numpy_view
-from ferrum_numba.tensor import dlpack, staging
-from ferrum_numba.tensor.indexing.basic import basic_view
-from ferrum_numba.tensor.strided import Strided
+from ferrum_numba.tensor import dlpack, printing, staging
+from ferrum_numba.tensor.methods import Methods
+from ferrum_numba.tensor.strided import API_VERSIONS
 
 _LEGACY_DEFAULT_STREAM = 1  # how the array protocols spell stream 0
 
 
-class Tensor(Strided):
-    """An array that stays on its device. Make one with `asarray` or `empty`.
+class Tensor(Methods):
+    """An array that stays on its device. Make one with `asarray`, `zeros` and their kin.
 
     Strides are in bytes. Other libraries read and write it without a copy through DLPack, the
     CUDA Array Interface (on a GPU) and NumPy's array protocol (on the CPU).
@@ -40,20 +41,6 @@ class Tensor(Strided):
         self.shape, self.strides, self.dtype = layout.shape, layout.strides, layout.dtype
         self.device = device
 
-    def __getitem__(self, key: Any) -> Tensor:
-        view = basic_view(self, key if type(key) is tuple else (key,))
-        if view is None:
-            raise IndexError(f"only integers, slices, ... and None are indices, got {key!r}")
-        return view
-
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("a 0-d Tensor has no len()")
-        return self.shape[0]
-
-    def __bool__(self) -> bool:
-        return bool(self.numpy())
-
     def numpy(self) -> np.ndarray[Any, Any]:
         """A view of a CPU Tensor, or a copy of a GPU Tensor, which waits for its work."""
         if self.device.type == "cpu":
@@ -66,12 +53,25 @@ class Tensor(Strided):
         staging.download(self._pointer, host, self.device)
         return host
 
-    def __repr__(self) -> str:
-        values = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")
-        return f"Tensor({values}, dtype={self.dtype}, device='{self.device}')"
+    __repr__, __str__ = printing.as_repr, printing.as_str
 
     def __reduce__(self) -> tuple[Any, ...]:
         return from_host, (self.numpy().copy(), self.device)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version not in (None, *API_VERSIONS):
+            raise ValueError(f"api_version must be one of {API_VERSIONS}, got {api_version!r}")
+        return sys.modules["ferrum_numba"]
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        from ferrum_numba.tensor.numpy_calls import call_ufunc
+
+        return call_ufunc(self, ufunc, method, inputs, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        from ferrum_numba.tensor.numpy_calls import call_function
+
+        return call_function(function, types, args, kwargs)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if self.device.type != "cpu":

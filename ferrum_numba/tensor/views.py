@@ -53,12 +53,6 @@ def narrow(x: Strided, axis: int, start: int, count: int) -> Any:
     return x._view(replaced(x.shape, axis, count), x.strides, start * x.strides[axis])
 
 
-def complex_part(x: Strided, imaginary: bool) -> Any:
-    """The real or the imaginary parts of a complex array."""
-    half = x.itemsize // 2
-    return x._view(x.shape, x.strides, half * imaginary, np.dtype(f"f{half}"))
-
-
 def _permuted(x: Strided, axes: Sequence[int]) -> Any:
     shape, strides = x.shape, x.strides
     return x._view(tuple([shape[a] for a in axes]), tuple([strides[a] for a in axes]))

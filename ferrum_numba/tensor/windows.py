@@ -46,7 +46,10 @@ class Window(Strided):
         self._storage, self._pointer, self.device = base, base.pointer, device
         layout = base.layout
         self.shape, self.strides, self.dtype = layout.shape, layout.strides, layout.dtype
-        self._writable = not isinstance(base.array, np.ndarray) or base.array.flags.writeable
+        if isinstance(base.array, np.ndarray):
+            self._writable = base.array.flags.writeable
+        else:
+            self._writable = not isinstance(base.array, Tensor) or base.array._writable
 
 
 @functools.lru_cache(maxsize=256)
@@ -150,7 +153,7 @@ def _(kind: ExporterKind, x: Window, array: Any, offset: int) -> Any:
     original = x._storage.original
     if is_immutable(original):  # nobody can tell a copy from a view, and JAX takes few strides
         return None
-    return kind.convert(array._view(x.shape, x.strides, offset, x.dtype), original)
+    return kind.convert(as_tensor(x), original)
 
 
 class _WindowKind(Kind):
@@ -186,8 +189,18 @@ class _WindowKind(Kind):
             base.kind.prepare_output(base.original)
 
 
+def writable(x: Any) -> Strided:
+    """`strided`, for a caller's array that is about to be updated in place."""
+    if not hasattr(x, "shape") or isinstance(x, np.generic):
+        raise TypeError(f"x must be an array, since it is written to; got {type(x).__name__}")
+    target = strided(x)
+    if not target._writable:
+        raise ValueError("x is read-only; pass a writable array")
+    return target
+
+
 def finish_writing(x: Strided) -> None:
-    """Call this after writing into a caller's array through a Window."""
+    """Call this after writing into what `writable` returned."""
     base = x._storage
     if isinstance(x, Window) and not base.is_new and base.array is not base.original:
         base.kind.write_back(base.original, base.array)
@@ -198,9 +211,12 @@ def as_tensor(x: Strided) -> Tensor:
     if isinstance(x, Tensor):
         return x
     base, device = x._storage, x.device
-    device.order(base.kind.stream(base.array, device), device.stream_handle())
-    writable = x._writable and getattr(base.array, "_writable", True)
-    return Tensor(device.borrow(x._pointer, base.array), x._layout, device, writable=writable)
+    if isinstance(base.array, Tensor):
+        storage = base.array._storage
+    else:
+        device.order(base.kind.stream(base.array, device), device.stream_handle())
+        storage = device.borrow(x._pointer, base.array)
+    return Tensor(storage, x._layout, device, x._pointer - storage.pointer, x._writable)
 
 
 KINDS[Window] = _WindowKind()

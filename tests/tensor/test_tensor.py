@@ -91,8 +91,7 @@ def test_gpu_data_takes_no_detour_through_the_host(gpu):
     tensor = fn.asarray(GRID, device=gpu)
     with pytest.raises(TypeError, match=r"copy it to the host with \.numpy\(\)"):
         np.asarray(tensor)
-    with pytest.raises(TypeError, match="cannot be converted"):
-        fn.asarray(tensor, dtype="f4")
+    assert fn.explain(fn.asarray, tensor, dtype="f4").backend == "cuda"
 
 
 def test_views_keep_memory_alive_and_no_longer():
@@ -144,5 +143,5 @@ def test_python_protocols(device):
     assert not zero
     with pytest.raises(TypeError, match="0-d"):
         len(zero)
-    with pytest.raises(ValueError, match="ambiguous"):
+    with pytest.raises(ValueError, match=r"without \.any\(\) or \.all\(\)"):
         bool(pair)

@@ -253,6 +253,9 @@ class Driver:
     def synchronize_stream(self, stream: int) -> None:
         _check(cu.cuStreamSynchronize(stream))
 
+    def is_capturing(self, stream: int) -> bool:
+        return bool(_check(cu.cuStreamIsCapturing(stream)))
+
     def begin_capture(self, stream: int) -> None:
         """Relaxed, since compiling, allocating and other threads' work go on meanwhile."""
         _check(

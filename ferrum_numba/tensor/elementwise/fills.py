@@ -13,10 +13,9 @@ from numpy.typing import DTypeLike
 
 from ferrum_numba.core.device import Device
 from ferrum_numba.core.dispatch import Operand, call
-from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.dtypes import DType, as_dtype
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.promotion import computed_as, kind_of_dtype, real_dtype
-from ferrum_numba.tensor.creation import _as_dtype as as_dtype
 from ferrum_numba.tensor.creation import asarray, empty
 from ferrum_numba.tensor.elementwise.formulas import (
     Replayed,

@@ -13,11 +13,10 @@ from numpy.typing import DTypeLike
 
 from ferrum_numba.core.device import Device
 from ferrum_numba.core.dispatch import Operand, call
-from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.dtypes import DType, as_dtype
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.promotion import can_store, kind_of_dtype, real_dtype, weak_kind, with_weak
 from ferrum_numba.tensor import namespace as xp
-from ferrum_numba.tensor.creation import _as_dtype as as_dtype
 from ferrum_numba.tensor.elementwise.formulas import Identity, check_dtype, check_fits
 from ferrum_numba.tensor.elementwise.rows import Meaning, Row, meaning_of, published
 from ferrum_numba.tensor.elementwise.walk import Mapped, broadcast_shape, mapping

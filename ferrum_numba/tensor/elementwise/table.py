@@ -9,6 +9,7 @@ import numpy as np
 
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.promotion import is_half
+from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.elementwise.rows import Meaning, binary, unary
 
 
@@ -38,7 +39,8 @@ _LOGICAL: dict[str, Any] = {"lift": "bool"}
 _NOT_ON_BOOLS: dict[str, Any] = {"lift": "int8"}
 _COMPARING: dict[str, Any] = {"beyond": ("-+", "-+")}
 
-add = binary("add", "x1 + x2.")
+add = binary("add", "x1 + x2. `add.at` is `scatter_add`.")
+add.at = lambda x, key, values: xp.scatter_add(x, key, values)  # type: ignore[attr-defined]
 subtract = binary("subtract", "x1 - x2.", **_NUMBERS)
 multiply = binary("multiply", "x1 * x2.")
 divide = true_divide = binary("divide", "x1 / x2; integers give float64.", lift="double")

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ferrum_numba.core import dispatch
-from ferrum_numba.tensor.creation import _as_dtype as as_dtype
+from ferrum_numba.core.dtypes import as_dtype
 from ferrum_numba.tensor.reductions.problem import REDUCE
 from ferrum_numba.tensor.shapes import integers
 

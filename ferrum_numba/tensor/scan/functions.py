@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from ferrum_numba.core import dispatch
-from ferrum_numba.tensor.creation import _as_dtype as as_dtype
+from ferrum_numba.core.dtypes import as_dtype
 from ferrum_numba.tensor.reductions.functions import one_axis
 from ferrum_numba.tensor.scan.problem import SCAN
 from ferrum_numba.tensor.views import reshape

@@ -1,0 +1,127 @@
+"""Indexing by integer arrays: checking the indices, and laying them out for `moves`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ferrum_numba.core import dispatch
+from ferrum_numba.core.kinds import kind_of
+from ferrum_numba.core.layout import numpy_view
+from ferrum_numba.core.promotion import can_store, real_dtype
+from ferrum_numba.tensor import namespace as xp
+from ferrum_numba.tensor.assignment import assign, beside, fitted
+from ferrum_numba.tensor.indexing.basic import out_of_bounds
+from ferrum_numba.tensor.indexing.moves import operation
+from ferrum_numba.tensor.strided import Shape, Strided
+from ferrum_numba.tensor.windows import as_tensor, copied, new_like, strided
+
+
+def index_array(index: Any, name: str = "an index") -> Strided:
+    """Integers or booleans, aligned."""
+    if isinstance(index, list | tuple | range) and not np.size(index):
+        index = np.empty(np.shape(index), np.int64)
+    try:
+        array = strided(index)
+    except TypeError:
+        array = None
+    if array is None or array.dtype.kind not in "biu":
+        found = repr(index) if array is None or not array.ndim else f"an array of {array.dtype}"
+        raise IndexError(
+            f"{name} must be an integer, a slice, ..., None, or an array of integers or booleans; "
+            f"got {found}"
+        )
+    return array if array._is_aligned(array.itemsize) else copied(array)
+
+
+def _is_only_recorded(index: Strided) -> bool:
+    """Whether work on it is being explained or captured, so that it has no values yet."""
+    if dispatch.interceptor.get() not in (None, dispatch.execute):
+        return True
+    device: Any = index.device
+    stream = kind_of(index).stream(index, device) if device.type == "cuda" else 0
+    return bool(stream) and device.do(device.driver.is_capturing, stream)
+
+
+def extremes(index: Strided) -> list[int]:
+    """The largest and the least, or nothing if there are none yet. On a GPU this waits."""
+    if not index.size or _is_only_recorded(index):
+        return []
+    if index.device.type == "cpu":
+        values = numpy_view(index._pointer, index._layout)
+        return [int(values.max()), int(values.min())]
+    ends = new_like(index, (2,), index.dtype)
+    xp.max(index, out=ends._view((), ()))
+    xp.min(index, out=ends._view((), (), index.itemsize))
+    return as_tensor(ends).tolist()
+
+
+def check_bounds(index: Strided, axis: int, size: int) -> None:
+    """A graph cannot wait to check, so there the kernel stops at a bad index instead."""
+    for end in extremes(index):
+        if not -size <= end < size:
+            raise out_of_bounds(end, axis, size)
+
+
+class Picked(NamedTuple):
+    """Elements of an array, as the operations in `moves` take them."""
+
+    indexed: Strided
+    indices: list[Strided]
+    shape: Shape
+    unique: bool = False
+
+    @staticmethod
+    def along(
+        x: Strided, axes: Sequence[int], indices: Sequence[Strided], at: int, unique: bool = False
+    ) -> Picked:
+        """`indices` pick along `axes`; their common shape goes before the other axes' `at`-th."""
+        try:
+            common = np.broadcast_shapes(*(index.shape for index in indices))
+        except ValueError:
+            shapes = ", ".join(str(index.shape) for index in indices)
+            raise IndexError(f"index arrays of shapes {shapes} do not broadcast together") from None
+        kept = [axis for axis in range(x.ndim) if axis not in axes]
+        sizes, steps = [x.shape[a] for a in kept], [x.strides[a] for a in kept]
+        rank, after = len(common), len(kept) - at
+        indexed = x._view(
+            (*sizes[:at], *(1,) * rank, *sizes[at:], *(x.shape[a] for a in axes)),
+            (*steps[:at], *(0,) * rank, *steps[at:], *(x.strides[a] for a in axes)),
+        )
+        placed = [
+            index._view((*index.shape, *(1,) * after), (*index.strides, *(0,) * after))
+            for index in (beside(x, index) for index in indices)
+        ]
+        return Picked(indexed, placed, (*sizes[:at], *common, *sizes[at:]), unique)
+
+    def read(self, out: Any = None) -> Any:
+        gather = operation("gather", len(self.indices))
+        return dispatch.call(gather, (), self.indexed, out, *self.indices)
+
+    def _update(self, action: Any, target: Strided, values: Strided) -> None:
+        if values.size:
+            scatter = operation(action, len(self.indices))
+            dispatch.call(scatter, (target.shape, self.unique), values, target, *self.indices)
+
+    def write(self, values: Any) -> None:
+        self._update("scatter", self.indexed, fitted(values, self.indexed, self.shape))
+
+    def add(self, values: Any) -> None:
+        target = sums = self.indexed
+        wanted = xp.result_type(target.dtype, values if np.isscalar(values) else strided(values))
+        if not can_store(wanted, target.dtype):
+            raise TypeError(
+                f"values give {wanted} sums, which an array of {target.dtype} cannot hold"
+            )
+        # Atomics take aligned words of 32 or 64 bits.
+        if target.itemsize < 4:
+            sums = new_like(target, target.shape, np.dtype("i4" if wanted.kind in "biu" else "f4"))
+            assign(sums, target)
+        elif not target._is_aligned(real_dtype(target.dtype).itemsize):
+            sums = copied(target)
+        terms = fitted(values, sums, self.shape, real_dtype(sums.dtype).itemsize)
+        self._update("scatter_add", sums, terms)
+        if sums is not target:
+            assign(target, sums)

@@ -1,0 +1,137 @@
+"""Gather and scatter on the CPU. A thread walks in C order, so the last of several writes stays."""
+
+from __future__ import annotations
+
+import array
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ferrum_numba.backends.cpu.kernels import as_callable, load_kernel
+from ferrum_numba.backends.cpu.pool import run_parts, thread_count
+from ferrum_numba.core.layout import Dimension
+from ferrum_numba.core.plans import Plan, Runner, Task
+from ferrum_numba.jit.control import both, loop, when
+from ferrum_numba.jit.memory import load, store
+from ferrum_numba.jit.native import Variable
+from ferrum_numba.jit.values import Value
+from ferrum_numba.tensor.indexing.moves import Move, Walk, picks, resolved, summed_as
+
+_WORDS_PER_THREAD = 1 << 16  # so many scattered accesses outlast waking a thread
+
+
+@dataclass(frozen=True)
+class MoveKernel:
+    """Takes the addresses of the arrays' pointers and of its constants.
+
+    Those are: a size and a stride for each index, the number of planes and of dimensions, and a
+    size and each array's stride for each dimension. The first two dimensions make up a plane.
+    """
+
+    gathers: bool
+    word_bytes: int
+    summed_as: str
+    index_dtypes: tuple[str, ...]
+
+    def _move(self, dense: Value, indexed: Value) -> None:
+        if self.summed_as:
+            store(indexed, load(indexed, self.summed_as) + load(dense, self.summed_as))
+        else:
+            source, target = (indexed, dense) if self.gathers else (dense, indexed)
+            part = min(self.word_bytes, 8)
+            store(target, load(source, f"u{part}", self.word_bytes // part))
+
+    def _visit(self, addresses: list[Value], lookups: list[Value]) -> None:
+        dense, indexed, *indices = addresses
+        inside: Any = True
+        for k, dtype in enumerate(self.index_dtypes):
+            position, valid = resolved(load(indices[k], dtype), lookups[2 * k])
+            indexed, inside = indexed + position * lookups[2 * k + 1], both(inside, valid)
+        when(inside, lambda: self._move(dense, indexed))
+
+    def _emit(self, pointers: Value, constants: Value) -> None:
+        def words(address: Value, count: int) -> list[Value]:
+            return [load(address + 8 * i, np.int64) for i in range(count)]
+
+        def moved(addresses: list[Value], count: Value, strides: list[Value]) -> list[Value]:
+            return [at + count * stride for at, stride in zip(addresses, strides, strict=True)]
+
+        arrays = 2 + len(self.index_dtypes)
+        starts = words(pointers, arrays)
+        *lookups, planes, rank = words(constants, 2 * arrays - 2)
+        table, entry = constants + 8 * (2 * arrays - 2), 8 * (1 + arrays)
+        (width, *across), (height, *down) = (words(table + i * entry, 1 + arrays) for i in (0, 1))
+        for plane in loop(0, planes):
+            rest, corner = Variable(plane.view(np.uint64)), [Variable(at) for at in starts]
+            for dimension in loop(2, rank):
+                size, *strides = words(table + dimension * entry, 1 + arrays)
+                coordinate = (rest.get() % size.view(np.uint64)).view(np.int64)
+                rest.set(rest.get() // size.view(np.uint64))
+                for variable, stride in zip(corner, strides, strict=True):
+                    variable.set(variable.get() + coordinate * stride)
+            for row in loop(0, height):
+                line = moved([variable.get() for variable in corner], row, down)
+                for column in loop(0, width):
+                    self._visit(moved(line, column, across), lookups)
+
+    def build(self) -> Callable[..., None]:
+        from ferrum_numba.jit.host import unrolled
+
+        @unrolled
+        def body(pointers: Value, constants: Value) -> None:
+            self._emit(pointers, constants)
+
+        def move(pointers: int, constants: int) -> None:
+            body(pointers, constants)
+
+        return move
+
+
+def _parts(move: Move, walk: Walk) -> list[tuple[list[int], array.array[int]]]:
+    """For each thread, the offsets of its arrays and its kernel's constants."""
+    unit = Dimension(1, (0,) * len(walk.slots))
+    dimensions = [*walk.dimensions, unit][: max(2, len(walk.dimensions))]
+    words = math.prod(dimension.size for dimension in dimensions)
+    threads = max(1, min(thread_count(), words // _WORDS_PER_THREAD))
+    anywhere = move.action == "gather" or move.unique
+    # Threads that wrote to the same element would race, and those in one cache line would crawl.
+    free = [
+        (min(axis.size, threads), at)
+        for at, axis in enumerate(dimensions)
+        if anywhere or (not picks(axis) and axis.size * abs(axis.strides[1]) >= 256 * threads)
+    ]
+    threads, shared = max(free, default=(1, 0))
+    whole, parts = dimensions[shared], []
+    for part in range(threads):
+        first, last = (whole.size * end // threads for end in (part, part + 1))
+        dimensions[shared] = Dimension(last - first, whole.strides)
+        constants = [number for lookup in walk.lookups for number in lookup]
+        constants += math.prod(axis.size for axis in dimensions[2:]), len(dimensions)
+        constants += [number for axis in dimensions for number in (axis.size, *axis.strides)]
+        parts.append(([first * stride for stride in whole.strides], array.array("q", constants)))
+    return parts
+
+
+def plan(task: Task[Move]) -> Plan:
+    move, walk = task.problem, Walk.of(task)
+    gathers, parts = move.action == "gather", _parts(move, walk)
+    kernel = MoveKernel(gathers, walk.word_bytes, summed_as(move), walk.index_dtypes)
+
+    def load_runner() -> Runner:
+        function = as_callable(load_kernel(kernel), 2)
+
+        def run(stream: int, *pointers: int) -> None:
+            def work(part: int) -> None:
+                offsets, constants = parts[part]
+                places = zip(walk.slots, offsets, strict=True)
+                starts = array.array("q", [pointers[slot] + offset for slot, offset in places])
+                function(starts.buffer_info()[0], constants.buffer_info()[0])
+
+            run_parts(work, len(parts))
+
+        return Runner(run)
+
+    return Plan(move.action, (kernel,), 0, load_runner)
