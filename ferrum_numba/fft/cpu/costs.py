@@ -167,9 +167,11 @@ def method(n: int, vectors: Vectors, along: bool) -> Method:
     return min(choices)
 
 
-def recipe_edges(size: int, vectors: Vectors, along: bool) -> float:
-    """A gather or scatter that does more than copy. Along a line, its two ends need masks."""
-    return size / vectors.width * 12 + 4 * CALL if along else size * 7 + CALL
+def recipe_edges(size: int, vectors: Vectors, along: bool, trigonometric: bool) -> float:
+    """Gathering and scattering reals. Along a line, each vector's indices have to be judged."""
+    if along:
+        return size / vectors.width * (45 if trigonometric else 15) + 4 * CALL
+    return size * (12 if trigonometric else 7) + CALL
 
 
 def moving(count: int, form: Form, lane_distance: int, array_bytes: int, vectors: Vectors) -> float:

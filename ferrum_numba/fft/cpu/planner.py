@@ -73,7 +73,8 @@ def _cost(sweep: Sweep, axis: int | None, vectors: Vectors) -> float:
         size = step.recipe.size(step.n)
         cost += costs.method(size, vectors, along).cost
         if not isinstance(step.recipe, ComplexTransform):
-            cost += costs.recipe_edges(size, vectors, along)
+            trigonometric = step.recipe.real_input and step.recipe.real_output
+            cost += costs.recipe_edges(size, vectors, along, trigonometric)
     for position, (view, length) in enumerate(zip(_views(sweep), _lengths(sweep), strict=True)):
         lane_distance = abs(view.stride if axis is None else sweep.batch[axis].strides[position])
         form = Form(view.dtype, _lanes(sweep, position, axis, vectors))
