@@ -13,7 +13,7 @@ from tests.tensor.test_reductions import DTYPES, whole_numbers
 GEOMETRIES = [
     ((1,), 0), ((4352,), 0), ((4353,), 0), ((2000, 3), 1), ((90, 100), 1), ((3, 9001), 1),
     ((9000, 3), 0), ((3, 2500), 0), ((140, 70), 0), ((9000, 32), 0), ((300, 3, 4), 1),
-    ((2, 300, 40), 1), ((5, 0), 1),
+    ((2, 300, 40), 1), ((33, 4400), 1), ((40, 200, 32), 1), ((5, 0), 1),
     pytest.param((1_200_000,), 0, marks=pytest.mark.exhaustive),
 ]  # fmt: skip
 
@@ -36,6 +36,15 @@ def test_any_axis_and_strides(device, data, include_initial):
     x = Placed(whole_numbers(shape), device, data.draw(any_layout(len(shape))))
     axis = data.draw(st.integers(-len(shape), len(shape) - 1))
     check(device, x.values, x.array, axis=axis, include_initial=include_initial)
+
+
+@pytest.mark.parametrize(
+    ("shape", "algorithm"),
+    [((9, 100), "whole lines"), ((9000, 5000), "walk"), ((3, 5000), "look back")],
+)
+def test_algorithm(shape, algorithm, gpu):
+    x = fn.broadcast_to(fn.empty(shape[1], dtype=np.float32, device=gpu), shape)
+    assert fn.explain(fn.cumsum, x, 1).algorithm == algorithm
 
 
 def dtypes(*quick):

@@ -176,23 +176,25 @@ def reduce_interleaved(
 
 
 def scan_interleaved(
-    bundle: Any, combine: Combine, identity: Any, apart: Value, threads: int
+    bundle: Any, combine: Combine, identity: Any, apart: int, threads: int
 ) -> Scanned:
-    """Prefixes among the threads whose numbers are multiples of `apart` from each other.
+    """Prefixes among the threads whose numbers are multiples of `apart`, a power of two, apart.
 
-    `apart` is a power of two, the same throughout the block. Costs as `reduce_interleaved`.
+    Has one barrier, and needs another before a loop comes back to it.
     """
-    thread, lane = ptx.thread_index(), ptx_sync.lane_index()
-    for distance in _distances(WARP):
-        earlier = shuffle("up", bundle, distance)
-        bundle = choose((apart <= distance) & (distance <= lane), combine(earlier, bundle), bundle)
-    within = choose(lane >= apart, shuffle("up", bundle, apart), identity)
-    totals, step = SharedBundles(bundle, threads), where(apart > WARP, apart, WARP)
-    totals.put(thread, bundle)
+    thread, lane, within = ptx.thread_index(), ptx_sync.lane_index(), identity
+    if apart < WARP:
+        for distance in _distances(WARP)[apart.bit_length() - 1 :]:
+            earlier = shuffle("up", bundle, distance)
+            bundle = choose(lane >= distance, combine(earlier, bundle), bundle)
+        within = choose(lane >= apart, shuffle("up", bundle, apart), identity)
+    step = max(apart, WARP)
+    turn, own = thread >> step.bit_length() - 1, thread & apart - 1
+    totals = SharedBundles(bundle, threads // step * apart)
+    totals.put(turn * apart + own, bundle, apart >= WARP or lane >= WARP - apart)
     ptx.barrier()
-    before = total = identity
-    for turn in range(threads // WARP):
-        last = (turn + 1) * step - apart + (thread & apart - 1)  # of these threads in a warp
-        before = choose(last - (thread & -WARP) < WARP, total, before)
-        total = choose(last < threads, combine(total, totals.get(last, last < threads)), total)
+    before, total = identity, totals.get(own)
+    for later in range(1, threads // step):
+        before = choose(turn == later, total, before)
+        total = combine(total, totals.get(later * apart + own))
     return Scanned(combine(before, bundle), combine(before, within), total)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,8 +15,9 @@ from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Table
 from ferrum_numba.core.promotion import computed_as
 from ferrum_numba.jit.bundles import Carried, repeating
-from ferrum_numba.jit.control import Condition, both, minimum
+from ferrum_numba.jit.control import Condition, both, minimum, when
 from ferrum_numba.jit.functions import FUNCTIONS, absolute
+from ferrum_numba.jit.simd import any_lane
 from ferrum_numba.jit.values import Value, constant, select
 
 _HEAD = 3  # the table holds the last value in range, the scale and the margin, then the thresholds
@@ -108,16 +110,31 @@ class Binner:
         else:
             inside = [(x >= self.first) & (x <= self.last) for x in values]
             even = self.method == "even"
-            bins = list(map(self._nearby, values, inside)) if even else self._search(values)
+            bins = self._scale(values, inside) if even else self._search(values)
         return list(zip(bins, map(both, valid, inside), strict=True))
 
-    def _nearby(self, x: Value, inside: Value) -> Value:
-        """Scaling keeps order, and puts each threshold within the margin of a whole number."""
-        scaled = select(inside, (x - self.first) * self.scale, 0.5)
-        edge = FUNCTIONS["rint"](scaled)
-        number, close = edge.astype(np.int32), absolute(scaled - edge) <= self.margin
-        below = select(close, x < self.lookup(number + _HEAD, close), scaled < edge)
-        return minimum(number - below.astype(np.int32), self.bins - 1)
+    def _scale(self, values: Sequence[Value], inside: Sequence[Value]) -> list[Value]:
+        """Scaling keeps order, and puts each threshold within the margin of a whole number.
+
+        So only a value that is scaled as close to one need be compared with its threshold.
+        """
+        pairs = zip(values, inside, strict=True)
+        scaled = [select(within, (x - self.first) * self.scale, 0.5) for x, within in pairs]
+        edges = [FUNCTIONS["rint"](x) for x in scaled]
+        close = [absolute(x - edge) <= self.margin for x, edge in zip(scaled, edges, strict=True)]
+        bins = Carried(tuple(x.astype(np.int32) for x in scaled))
+
+        def exact(x: Value, edge: Value, is_close: Value, guess: Value) -> Value:
+            number = edge.astype(np.int32)
+            below = x < self.lookup(number + _HEAD, is_close)
+            return select(is_close, minimum(number - below.astype(np.int32), self.bins - 1), guess)
+
+        doubt = functools.reduce(operator.or_, close)
+        when(
+            doubt if doubt.lanes == 1 else any_lane(doubt),
+            lambda: bins.set(tuple(map(exact, values, edges, close, bins.get()))),
+        )
+        return list(bins.get())
 
     def _search(self, values: Sequence[Value]) -> list[Value]:
         starts = Carried(tuple(constant(0, np.int32, x.lanes) for x in values))

@@ -32,7 +32,7 @@ from ferrum_numba.tensor.counting.histograms_cuda import (
     summed_as,
 )
 from ferrum_numba.tensor.counting.nonzero import TILE
-from ferrum_numba.tensor.reductions.exponents import bias_of, exponent_field, ldexp
+from ferrum_numba.tensor.reductions.exponents import bias_of, clamped, exponent_field, ldexp
 from ferrum_numba.tensor.reductions.reducers import is_nonzero
 
 
@@ -101,7 +101,10 @@ class _Cells:
         self.word, self.words = spec.cell
         self.update: Any = "max" if spec.adds == "exponents" else "add"
         self.total = np.dtype(np.uint64) if spec.adds == "counts" else self.word
-        self.plane, self.shift = spec.cells * self.word.itemsize, given.copies.astype(np.int32)
+        self.plane, self.shift = (
+            (spec.cells + WARP) * self.word.itemsize,
+            given.copies.astype(np.int32),
+        )
         self.owners = self.plane * self.words  # where cached cells name their bins, plus one
         nbytes = self.owners + 4 * spec.cells * spec.cached
         self.shared = ptx.shared_address(static_shared(nbytes))
@@ -124,9 +127,10 @@ class _Cells:
             has_cell = (owner == 0) | (owner == number + 1)
             self._add_to_bin(number, words, counts & ~has_cell)
             counts &= has_cell
-        address = self.shared + cell * self.word.itemsize
+        spare = self.spec.cells + ptx_sync.lane_index()  # cheaper than a branch around the atomic
+        address = self.shared + select(counts, cell, spare) * self.word.itemsize
         for i, word in enumerate(words):
-            wanted = counts & (word != 0) if self.words > 1 else counts
+            wanted = self.words == 1 or word != 0
             ptx_sync.accumulate(self.update, address, i * self.plane, word, wanted)
 
     def flush(self) -> None:
@@ -153,11 +157,12 @@ class _Cells:
 def build_tally(spec: TallyKernel) -> Any:
     batch = THREADS * spec.loads
 
-    def read(start: Value, step: Value, dtype: Any, alignment: int, valid: Any) -> list[Value]:
-        return [
-            load_elements(start + k * THREADS * step, 0, dtype, 1, alignment, exists)[0]
-            for k, exists in enumerate(valid)
-        ]
+    def read(i: Value, valid: Any, start: Value, step: Value, dtype: Any, alignment: int) -> Any:
+        address, items = start + i * step, []
+        for exists in valid:
+            items += load_elements(address, 0, dtype, 1, alignment, exists)
+            address += THREADS * step
+        return tuple(items)
 
     def words_for(weight: Value | None, number: Value, exponents: Value) -> list[Value]:
         if weight is None:
@@ -178,16 +183,23 @@ def build_tally(spec: TallyKernel) -> Any:
 
         cells, binner = _Cells(spec, sums, given), Binner(spec.binning, given.bins, lookup)
         ptx.barrier()  # the cells are zero
+        arrays = [(source, given.source_step, spec.binning.source, spec.alignments[0])]
+        if spec.weights is not None:
+            arrays.append((weights, given.weights_step, spec.weights, spec.alignments[1]))
+
+        def existing(i: Value) -> list[Value]:
+            left = clamped(given.length - i, 0, batch).astype(np.int32)
+            return [k < left for k in range(0, batch, THREADS)]
+
+        def read_batch(i: Value) -> tuple[Any, ...]:
+            return tuple(read(i, existing(i), *array) for array in arrays)
+
         first = ptx.block_index().astype(np.int64) * batch + ptx.thread_index()
+        ahead = Carried(read_batch(first))
         for i in loop(first, given.length, given.blocks * batch):
-            left = minimum(given.length - i, batch).astype(np.int32)
-            valid = [k == 0 or k < left for k in range(0, batch, THREADS)]
-            step = given.source_step
-            items = read(source + i * step, step, spec.binning.source, spec.alignments[0], valid)
-            amounts: Any = [None] * spec.loads
-            if spec.weights is not None:
-                step = given.weights_step
-                amounts = read(weights + i * step, step, spec.weights, spec.alignments[1], valid)
+            items, *weighted = ahead.get()
+            ahead.set(read_batch(i + given.blocks * batch))  # in flight while these are counted
+            amounts, valid = weighted[0] if weighted else [None] * spec.loads, existing(i)
             for (number, counts), amount in zip(binner.find(items, valid), amounts, strict=True):
                 cells.add(number, words_for(amount, number, exponents), counts)
         ptx.barrier()  # the cells are final

@@ -65,7 +65,7 @@ class TallyKernel:
 
     @property
     def loads(self) -> int:
-        return 8 if self.weights is None else 4
+        return 4
 
     @property
     def cell(self) -> tuple[DType, int]:
@@ -80,8 +80,12 @@ class TallyKernel:
         return 1 << log2(_SHARED_BYTES // (word.itemsize * count + 4 * self.cached))
 
     @property
+    def blocks_per_sm(self) -> int:
+        return 3 if self.weights is None else 2
+
+    @property
     def resources(self) -> Resources:
-        return Resources(THREADS, blocks_per_sm=2)
+        return Resources(THREADS, blocks_per_sm=self.blocks_per_sm)
 
     def build(self) -> Any:
         from ferrum_numba.tensor.counting.cuda_kernels import build_tally
@@ -111,7 +115,7 @@ def _tally(task: Task[Tally], adds: str, exponents: Buffer, sums: Buffer) -> Lau
     weights_dtype = None if adds == "counts" else weights.dtype
     kernel = TallyKernel(binning, adds, weights_dtype, task.result.dtype, alignments)
     kernel = replace(kernel, cached=bins > kernel.cells)
-    resident = limits.sm_count * (limits.threads_per_sm // THREADS)
+    resident = limits.sm_count * min(limits.threads_per_sm // THREADS, kernel.blocks_per_sm)
     blocks = min(-(-x.size // (THREADS * kernel.loads)), resident)
     blocks = max(blocks, x.size // _MOST_PER_BLOCK + 1)
     copies = 0 if kernel.cached else log2(min(WARP, kernel.cells // bins))

@@ -23,10 +23,10 @@ from ferrum_numba.tensor.reductions.problem import Reduction
 from ferrum_numba.tensor.reductions.reducers import Recipe
 
 THREADS = 256
-_BLOCKS_PER_SM = 32  # several waves, so that the last one is a small part of the time
+_FILLING, _PLENTY = 4, 16  # blocks an SM: one wave, and so many that the last wave is a small part
 _LEAST_CHAIN = 4  # chunks for each thread, to pay for combining the threads
 _MOST_COLUMNS = 4  # for each thread, which holds a state for each
-_SHORT_ROW = 64
+_MOST_WORDS = 16  # of those states together, beyond which registers spill
 
 
 class Constants(NamedTuple):
@@ -60,7 +60,8 @@ class ReduceKernel:
 
     @property
     def resources(self) -> Resources:
-        return Resources(THREADS, blocks_per_sm=3)
+        light = self.recipe.reducer().words * self.columns <= 12 and not self.reads_states
+        return Resources(THREADS, blocks_per_sm=4 if light else 3)
 
     def build(self) -> Any:
         from ferrum_numba.tensor.reductions.cuda_kernel import build
@@ -97,28 +98,33 @@ def padded(axes: Any, filler: Any) -> tuple[Any, ...]:
     return (*axes, *[filler] * (0 if len(axes) == 1 else -len(axes) % 3))
 
 
-def _down_columns(step: Pass, itemsize: int, alignment: int) -> Tiling:
+def _single_loads(step: Pass, words: int) -> int:
+    return 4 if step.along.size <= 4 or (step.reads and words > 4) else 8
+
+
+def _down_columns(step: Pass, itemsize: int, alignment: int, words: int) -> Tiling:
     inner, n = step.kept[0], step.along.size
-    columns = min(_MOST_COLUMNS, WIDEST_ACCESS // itemsize)
+    columns = min(_MOST_COLUMNS, WIDEST_ACCESS // itemsize, 1 << log2(_MOST_WORDS // words))
     strides = [axis.source for axis in (step.along, *step.kept[1:])]
     aligned = alignment_of(alignment, inner.size * itemsize, *strides) >= columns * itemsize
     if step.reads or inner.source != itemsize or not aligned:
         columns = 1
-    loads = 16 if columns * itemsize < 8 and n > 8 and not step.reads else 8
+    narrow = columns * itemsize < 8 and n > 8 and not step.reads and columns * words <= 8
+    loads = 16 if narrow else _single_loads(step, words)
     width = min(power_of_two_from(step.outputs // columns), 8 if step.reads else WARP)
     chain = 1 if step.reads else _LEAST_CHAIN
     group = min(THREADS // width, power_of_two_from(-(-n // (loads * chain))))
     return Tiling(loads, 1, columns, group, across=True)
 
 
-def _along_rows(step: Pass, itemsize: int, alignment: int) -> Tiling:
+def _along_rows(step: Pass, itemsize: int, alignment: int, words: int) -> Tiling:
     n, run = step.along.size, WIDEST_ACCESS // itemsize
     aligned = alignment_of(alignment, n * itemsize, *(a.source for a in step.kept)) == WIDEST_ACCESS
     dense = not step.reads and step.along.source == itemsize and alignment >= itemsize
-    if dense and (aligned or n > _SHORT_ROW * run // 2):
+    if dense and (aligned or n > 2 * run):
         loads = min(4, 32 // run)
     else:
-        run, loads = 1, 8
+        run, loads = 1, _single_loads(step, words)
     chunks = -(-n // (loads * run))
     group = min(power_of_two_from(chunks), WARP)
     if chunks > WARP:
@@ -132,12 +138,14 @@ def choose_tiling(step: Pass, task: Task[Reduction]) -> Tiling:
     alignment = element_alignment(x)
     if alignment == x.dtype.itemsize:
         alignment = alignment_of(x.alignment, step.offset)
-    return (_down_columns if step.across else _along_rows)(step, x.dtype.itemsize, alignment)
+    choose = _down_columns if step.across else _along_rows
+    return choose(step, x.dtype.itemsize, alignment, task.problem.recipe.reducer().words)
 
 
 def choose_span(step: Pass, tiling: Tiling, sm_count: int) -> int:
     chunks, tiles = -(-step.along.size // tiling.chunk), tiling.tiles(step)
-    parts = min(sm_count * _BLOCKS_PER_SM // tiles, chunks // _LEAST_CHAIN)
+    to_fill = min(sm_count * _FILLING // tiles, chunks)
+    parts = max(to_fill, min(sm_count * _PLENTY // tiles, chunks // (2 * _LEAST_CHAIN)))
     if chunks <= 2 * _LEAST_CHAIN or parts < 2:  # another launch would cost more than it saves
         parts = 1
     parts = max(parts, -(-chunks // LONGEST_CHAIN))

@@ -97,6 +97,11 @@ class Reducer:
         return [value.dtype for value in leaves(self.identity)]
 
     @property
+    def words(self) -> int:
+        """The 32-bit registers that a state takes."""
+        return sum(-(-field.itemsize // 4) for field in self.fields)
+
+    @property
     def divisor_dtype(self) -> DType:
         return real_dtype(self.working) if self.working.kind in "fc" else np.dtype(np.float32)
 

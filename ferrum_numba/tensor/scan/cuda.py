@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ferrum_numba.backends.cuda.device import Device
 from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.filling import fill
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
@@ -18,11 +19,13 @@ from ferrum_numba.tensor.scan.problem import Scan, axes_of
 
 TICKET_BYTES = 128  # the counter that numbers the tiles has a cache line to itself
 _SECTOR_COLUMNS = 8
-_FEWEST_ITEMS = 5
+_ITEMS, _FEWEST_ITEMS = 17, 5
+_MOST_WORDS = 34  # for each thread, of the 48 KiB that a block's static shared memory may be
+_CHAINS_PER_SM = 16  # with this many, blocks that walk them keep the card busy to the end
 
 
 class Constants(NamedTuple):
-    """A tile has `2**apart` columns of `lines_per_tile` lines, and `width` elements of each.
+    """A tile has its columns of `lines_per_tile` lines, and `width` elements of each.
 
     `grid` splits its number into those of its columns, its part of the axis, and its lines. The
     first `skip` elements of a line have no source.
@@ -36,25 +39,32 @@ class Constants(NamedTuple):
     grid: tuple[Divisor, ...]
     width: Divisor
     lines_per_tile: Any
-    apart: Any
     skip: Any
     totals_per_chain: Any
 
 
 @dataclass(frozen=True)
 class ScanKernel:
-    """A `chained` tile is a part of one line. In a `linear` one, elements are evenly spaced."""
+    """`method` is "whole lines" for tiles that hold them. A longer line is a chain of tiles, which
+    one block can "walk", or which "look back" for their prefixes.
+
+    `spacing` is "dense" or "even" if a column's elements in a tile are so, or else "any".
+    """
 
     recipe: Recipe
+    method: str
+    columns: int
     items: int  # for each thread; odd, so that runs of them start in different banks
-    chained: bool
-    linear: bool
+    spacing: str
     alignments: tuple[int, int]
     wide: bool  # whether counting the lines takes 64 bits
+    pause: int = 100  # nanoseconds between two looks at a total that is not there yet
 
     @property
     def resources(self) -> Resources:
-        return Resources(THREADS, blocks_per_sm=4)
+        """A block is idle while it looks back, so more of them are worth fewer registers."""
+        light = self.spacing != "any" and self.items * self.recipe.reducer().words <= _ITEMS
+        return Resources(THREADS, blocks_per_sm=6 if light else 4)
 
     def build(self) -> Any:
         from ferrum_numba.tensor.scan.cuda_kernel import build
@@ -62,9 +72,11 @@ class ScanKernel:
         return build(self)
 
 
-def items_for(words: int) -> int:
-    """As many as leave shared memory for a full SM of blocks."""
-    return {1: 17, 2: 9}.get(words, _FEWEST_ITEMS)
+def items_for(words: int, elements: int, columns: int) -> int:
+    """`elements` is how many each column has."""
+    if elements <= _FEWEST_ITEMS and columns > THREADS:
+        return _FEWEST_ITEMS
+    return min(_ITEMS, _MOST_WORDS // words - 1 | 1)
 
 
 def tile_columns(along: Axis, columns: Axis, lines: int, items: int) -> int:
@@ -85,24 +97,31 @@ def plan(task: Task[Scan]) -> Plan:
     along, across, others = axes_of(task)
     columns, others = across or Axis(1, 0), others or [Axis(1, 0)]
     n, lines = along.size, math.prod(axis.size for axis in others)
-    words = sum(-(-field.itemsize // 4) for field in recipe.reducer().fields)
-    few = n * lines <= _FEWEST_ITEMS and columns.size > THREADS
-    items = _FEWEST_ITEMS if few else items_for(words)
+    words = recipe.reducer().words
+    items = items_for(words, n * lines, columns.size)
     apart = tile_columns(along, columns, lines, items)
     group = THREADS // apart
     parts = -(-n // (group * items))
     width = n if parts == 1 else -(-n // (parts * group)) * group
     lines_per_tile = min(lines, group * items // width) if parts == 1 else 1
     follow_on = not skip and len(others) == 1 and others[0][1:3] == (n * along[1], n * along[2])
+    spacing = "even" if lines_per_tile == 1 or follow_on else "any"
+    if spacing == "even" and along[1:3] == (recipe.source.itemsize, recipe.result.itemsize):
+        spacing = "dense"
+    tiles = -(-columns.size // apart), -(-lines // lines_per_tile)
+    assert isinstance(task.device, Device)
+    many = math.prod(tiles) >= _CHAINS_PER_SM * task.device.limits.sm_count
+    method = "whole lines" if parts == 1 else "walk" if many else "look back"
     kernel = ScanKernel(
         recipe,
+        method,
+        apart,
         items,
-        parts > 1,
-        lines_per_tile == 1 or follow_on,
+        spacing,
         (element_alignment(task.inputs[0]), element_alignment(task.result)),
         lines >= 2**31 - THREADS * items,
     )
-    grid = -(-columns.size // apart), parts, -(-lines // lines_per_tile)
+    grid = tiles[0], parts if method == "look back" else 1, tiles[1]
     totals = sum(parts >> level for level in range(0, parts.bit_length(), log2(group) or 1))
     line_axes = padded(others, Axis(1, 0))
     constants = Constants(
@@ -114,15 +133,13 @@ def plan(task: Task[Scan]) -> Plan:
         tuple(map(Divisor.of, grid)),
         Divisor.of(width),
         lines_per_tile,
-        log2(apart),
         skip,
         totals,
     )
-    buffers = Buffer(0, -skip * along.source * (n > 1)), Buffer(1), Buffer(2 if parts > 1 else 1)
-    launch = Launch(kernel, math.prod(grid), buffers, constants)
-    if parts == 1:
-        return gpu_plan(task.device, "whole lines", [launch])
-    scratch_bytes = TICKET_BYTES + 8 * words * apart * totals * grid[0] * grid[2]
-    return gpu_plan(
-        task.device, "look-back", [fill(Buffer(2), scratch_bytes), launch], scratch_bytes
-    )
+    source = Buffer(0, -skip * along.source * (n > 1))
+    if method != "look back":
+        launch = Launch(kernel, math.prod(grid), (source, Buffer(1), Buffer(1)), constants)
+        return gpu_plan(task.device, method, [launch])
+    launch = Launch(kernel, math.prod(grid), (source, Buffer(1), Buffer(2)), constants)
+    scratch_bytes = TICKET_BYTES + 8 * words * apart * totals * math.prod(tiles)
+    return gpu_plan(task.device, method, [fill(Buffer(2), scratch_bytes), launch], scratch_bytes)

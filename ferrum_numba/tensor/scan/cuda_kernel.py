@@ -10,7 +10,7 @@ waits only for tiles that are running or done.
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from typing import Any
 
@@ -21,7 +21,7 @@ from ferrum_numba.backends.cuda.collectives import SharedBundles, scan_interleav
 from ferrum_numba.backends.cuda.division import coordinates_of, quotient
 from ferrum_numba.backends.cuda.elements import load_elements, store_elements
 from ferrum_numba.jit.bundles import Carried, choose, from_words, repeating, to_words
-from ferrum_numba.jit.control import minimum, when, where
+from ferrum_numba.jit.control import loop, minimum, when, where
 from ferrum_numba.jit.gpu import cuda_jit, unrolled
 from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.tensor.reductions.cuda import THREADS, log2
@@ -44,59 +44,71 @@ class _Tile:
 
     def __init__(self, spec: ScanKernel, scratch: Value, given: Constants) -> None:
         self.spec, self.given, self.reducer = spec, given, spec.recipe.reducer()
-        self.thread, self.shift = ptx.thread_index(), given.apart.astype(np.int32)
-        self.apart, self.group = 1 << self.shift, THREADS >> self.shift
-        self.member, self.own_column = self.thread >> self.shift, self.thread & self.apart - 1
-        number = _ticket(scratch) if spec.chained else ptx.block_index().view(np.uint32)
+        self.thread, self.apart, self.group = (
+            ptx.thread_index(),
+            spec.columns,
+            THREADS // spec.columns,
+        )
+        self.member, self.own_column = self.thread >> log2(self.apart), self.thread & self.apart - 1
+        self.chained, looks_back = spec.method != "whole lines", spec.method == "look back"
+        number = _ticket(scratch) if looks_back else ptx.block_index().view(np.uint32)
         columns, self.part, lines = (c.astype(np.int64) for c in coordinates_of(number, given.grid))
         self.column = columns * self.apart + self.own_column
-        self.line, self.start = lines * given.lines_per_tile, self.part * given.width.size
-        slots = minimum(given.lines - self.line, given.lines_per_tile) * given.width.size
-        slots = minimum(slots, given.along.size - self.start) if spec.chained else slots
-        self.slots = where(self.column < given.columns.size, slots.astype(np.int32), 0)
+        self.line = lines * given.lines_per_tile
         self.shared = SharedBundles(self.reducer.identity, THREADS * spec.items)
-        self.entry_bytes = 8 * len(to_words(self.reducer.identity)) * self.apart
+        self.walked = Carried(self.reducer.identity)
+        self.entry_bytes = 8 * self.reducer.words * self.apart
         chain = (lines * given.grid[0].size + columns) * given.totals_per_chain
         self.entries = scratch + TICKET_BYTES + chain * self.entry_bytes + 8 * self.own_column
 
-    def places(self, base: Value, side: int) -> Iterator[tuple[Value, Value, Any]]:
+    def starts(self) -> Iterable[Value]:
+        """Where along the axis this block's tiles start."""
+        if self.spec.method == "walk":
+            return loop(0, self.given.along.size, self.given.width.size)
+        return [self.part * self.given.width.size]
+
+    def _places(self, base: Value, side: int, start: Value) -> Iterator[tuple[Value, Value, Any]]:
         """Where this thread's slots are in an array, whether they exist, and have a source."""
-        given, stride = self.given, self.given.along[side]
-        counter = np.uint64 if self.spec.wide else np.uint32
-        base += self.column * given.columns[side] + self.start * stride
+        given, spec = self.given, self.spec
+        counter = np.uint64 if spec.wide else np.uint32
+        dtype = spec.recipe.source if side == 1 else spec.recipe.result
+        stride = dtype.itemsize if spec.spacing == "dense" else given.along[side]
+        base += self.column * given.columns[side] + start * stride
+        slots = minimum(given.lines - self.line, given.lines_per_tile) * given.width.size
+        slots = minimum(slots, given.along.size - start) if self.chained else slots
+        left = where(self.column < given.columns.size, slots.astype(np.int32) - self.member, 0)
 
         def address_of(line: Value, index: Value) -> Value:
             at = offsets_at(coordinates_of(line, given.sizes), given.line_axes)
             return base + at[side] + index.astype(np.int64) * stride
 
-        skip = where(self.part == 0, given.skip, 0).astype(np.int32)
+        skip = where(start == 0, given.skip, 0).astype(np.int32)
         address = address_of(self.line.astype(counter), self.member)
-        for k in range(self.spec.items):
-            slot = self.member + k * self.group
-            if self.spec.linear:
-                yield address, slot < self.slots, k > 0 or slot >= skip
-                address += self.group.astype(np.int64) * stride
+        for k in range(0, spec.items * self.group, self.group):
+            if spec.spacing != "any":
+                yield address, k < left, k > 0 or self.member >= skip
+                address += self.group * stride
                 continue
-            line, index = self._line_and_index(slot)
+            line, index = self._line_and_index(self.member + k)
             address = address_of(self.line.astype(counter) + line.astype(counter), index)
-            yield address, slot < self.slots, index >= skip
+            yield address, k < left, index >= skip
 
     def _line_and_index(self, slot: Value) -> tuple[Value, Value]:
         line = quotient(slot.view(np.uint32), self.given.width).view(np.int32)
         return line, slot - line * self.given.width.size.astype(np.int32)
 
-    def read(self, source: Value) -> None:
+    def read(self, source: Value, start: Value) -> None:
         dtype, alignment, held = self.spec.recipe.source, self.spec.alignments[0], []
-        for address, exists, sourced in self.places(source, 1):
+        for address, exists, sourced in self._places(source, 1, start):
             valid = exists & sourced
             held.append((valid, *load_elements(address, 0, dtype, 1, alignment, valid)))
         for k, (valid, item) in enumerate(held):
             state = choose(valid, self.reducer.lift(item), self.reducer.identity)
             self.shared.put(self.thread + k * THREADS, state)
 
-    def write(self, target: Value) -> None:
+    def write(self, target: Value, start: Value) -> None:
         dtype, alignment = self.spec.recipe.result, self.spec.alignments[1]
-        for k, (address, exists, _) in enumerate(self.places(target, 2)):
+        for k, (address, exists, _) in enumerate(self._places(target, 2, start)):
             result = self.reducer.finish(self.shared.get(self.thread + k * THREADS), None)
             store_elements(address, 0, dtype, [result], alignment, exists)
 
@@ -106,8 +118,8 @@ class _Tile:
         index = self._line_and_index(first)[1]
         next_start = where(index == 0, 0, width - index)
         for k in range(self.spec.items):
-            at = (first + k << self.shift) + self.own_column
-            starts = not self.spec.chained and next_start == k
+            at = first * self.apart + self.own_column + k * self.apart
+            starts = not self.chained and next_start == k
             next_start = where(starts, next_start + width, next_start)
             yield at, self.shared.get(at), starts
 
@@ -121,9 +133,11 @@ class _Tile:
 
     def scan(self) -> None:
         own = reduce(self._restarting, (slot[1:] for slot in self._run()))
-        if self.spec.chained:
+        if self.chained:
             _, within, total = self._among_members(own[0])
-            running = self.reducer.combine(self._look_back(total), within)
+            before = self.walked.get() if self.spec.method == "walk" else self._look_back(total)
+            self.walked.set(self.reducer.combine(before, total))
+            running = self.reducer.combine(before, within)
         else:
             nothing = self.reducer.identity, constant(False, np.bool_)
             scanned = scan_interleaved(own, self._restarting, nothing, self.apart, THREADS)
@@ -137,38 +151,49 @@ class _Tile:
             address = self.entries + entry * self.entry_bytes + 8 * i * self.apart
             ptx_sync.store_volatile(address, 0, [word.astype(np.uint64) | _PUBLISHED], condition)
 
-    def _await(self, entry: Value, condition: Value) -> Any:
-        identity, address = self.reducer.identity, self.entries + entry * self.entry_bytes
+    def _poll(self, first: Value, index: Value) -> tuple[Value, ...]:
+        """This member's entry, as it is now, among those to the left of `index` in its group."""
+        place = index.astype(np.int32) & self.group - 1
+        address = self.entries + (first + index - place + self.member) * self.entry_bytes
+        return tuple(
+            ptx_sync.load_volatile(address, offset, np.uint64, 1, self.member < place)[0]
+            for offset in range(0, self.entry_bytes, 8 * self.apart)
+        )
+
+    def _await(self, first: Value, index: Value, polled: tuple[Value, ...]) -> Any:
+        words, wanted = Carried(polled), self.member < index.astype(np.int32) & self.group - 1
         with repeating() as stop_if:
-            words = [
-                ptx_sync.load_volatile(address + 8 * i * self.apart, 0, np.uint64, 1, condition)[0]
-                for i in range(len(to_words(identity)))
-            ]
-            stop_if(~condition | (reduce(operator.and_, words) >= _PUBLISHED))
-        total = from_words(identity, [word.astype(np.uint32) for word in words])
-        return choose(condition, total, identity)
+            stop_if(~wanted | (reduce(operator.and_, words.get()) >= _PUBLISHED))
+            ptx_sync.sleep(self.spec.pause)
+            words.set(self._poll(first, index))
+        total = from_words(self.reducer.identity, [word.astype(np.uint32) for word in words.get()])
+        return choose(wanted, total, self.reducer.identity)
 
     def _look_back(self, total: Any) -> Any:
         """The total of the tiles before this one. Each member fetches one entry on each level."""
-        combine, bits = self.reducer.combine, log2(THREADS) - self.shift
+        combine, bits = self.reducer.combine, log2(self.group)
         fetched, subtree = Carried(self.reducer.identity), Carried(total)
-        parts = self.given.grid[1].size
-        level = Carried((self.part, parts * 0, parts, constant(True, np.bool_)))
+        first, always = constant(0, np.int64), constant(True, np.bool_)
+        self._publish(self.part, total, self.member == 0)
+        level = Carried((first, self.part, self.given.grid[1].size, always))
+        polled = Carried(self._poll(first, self.part))
         with repeating() as stop_if:
-            index, first, count, publishes = level.get()
-            self._publish(first + index, subtree.get(), publishes & (self.member == 0))
-            place = index & self.group - 1
-            sibling = self._await(first + index - place + self.member, self.member < place)
+            first, index, count, publishes = level.get()
+            above = first + count, index >> bits
+            ahead = self._poll(*above)  # most of the level above was published long ago
+            sibling = self._await(first, index, polled.get())
             fetched.set(combine(fetched.get(), sibling))
-            publishes &= place == self.group - 1
+            publishes &= index & self.group - 1 == self.group - 1
 
-            def total_of_the_group() -> None:
+            def publish_the_group() -> None:
                 ptx.barrier()  # the level below has finished with the shared memory
                 subtree.set(combine(self._among_members(sibling).total, subtree.get()))
+                self._publish(above[0] + above[1], subtree.get(), self.member == 0)
 
-            when(publishes, total_of_the_group)
-            stop_if((index == place) & ~publishes)
-            level.set((index >> bits, first + count, count >> bits, publishes))
+            when(publishes, publish_the_group)
+            stop_if(above[1] == 0)
+            level.set((*above, count >> bits, publishes))
+            polled.set(ahead)
         return self._among_members(fetched.get()).total
 
 
@@ -176,11 +201,12 @@ def build(spec: ScanKernel) -> Any:
     @unrolled
     def scan_tile(source: Value, target: Value, scratch: Value, given: Constants) -> None:
         tile = _Tile(spec, scratch, given)
-        tile.read(source)
-        ptx.barrier()  # a thread reads every `group`-th slot, but scans consecutive ones
-        tile.scan()
-        ptx.barrier()  # and writes every `group`-th again
-        tile.write(target)
+        for start in tile.starts():
+            tile.read(source, start)
+            ptx.barrier()  # a thread reads every `group`-th slot, but scans consecutive ones
+            tile.scan()
+            ptx.barrier()  # and writes every `group`-th again
+            tile.write(target, start)
 
     @cuda_jit
     def scan(source: int, target: int, scratch: int, constants: Constants) -> None:
