@@ -1,6 +1,7 @@
 """A small case for each variant of the GPU kernels, checking that it is the one that ran."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import scipy.fft
@@ -160,3 +161,47 @@ def test_powers_of_two_write_whole_sectors_and_have_no_bank_conflicts(pose, inte
     (report,) = reports
     assert report.global_sectors["store"] * 32 == x.nbytes
     assert report.bank_conflicts["load"] + report.bank_conflicts["store"] == 0
+
+
+def drawn_call(random):
+    """Any transform, on lengths of every kind up to a few times what fits in a small block."""
+    family = random.choice(
+        ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft", "dct", "dst", "filter"]
+    )
+    shape = [int(2 ** random.uniform(0, 13.5))]
+    for _ in range(random.integers(3)):
+        shape.insert(random.integers(2), int((40000 / np.prod(shape)) ** random.random()))
+    if random.random() < 0.5:
+        shape = [scipy.fft.next_fast_len(size) for size in shape]
+    shape = [max(size, 2) for size in shape]
+    axes = random.permutation(len(shape))[: random.integers(1, 3)].tolist()
+    options = {"axes": axes}
+    if family in ("dct", "dst"):
+        options["type"] = int(random.integers(1, 5))
+    if family != "filter" and random.random() < 0.3:
+        options["s"] = [max(2, int(shape[axis] * random.uniform(0.6, 1.4))) for axis in axes]
+    real = family in ("rfft", "ihfft") or random.random() < (0.8 if "type" in options else 0.3)
+    dtype = [["complex64", "complex128"], ["float32", "float64"]][real][random.random() < 0.3]
+    return family, tuple(shape), dtype, options
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("seed", range(400))
+def test_drawn_calls_on_small_cards(pose, seed):
+    random = np.random.default_rng(seed)
+    family, shape, dtype, options = drawn_call(random)
+    x = noise(shape, dtype)
+    on_gpu = fn.asarray(x, device=pose(int(random.choice([75, 90])), [8, 32, None][seed % 3]))
+    if family == "filter":
+        real, axes = x.dtype.kind == "f", options["axes"]
+        spectrum = (scipy.fft.rfftn if real else scipy.fft.fftn)(in_double(x), axes=axes)
+        response, sizes = noise(spectrum.shape, "complex64"), [shape[axis] for axis in axes]
+        exact = (scipy.fft.irfftn if real else scipy.fft.ifftn)(spectrum * response, sizes, axes)
+        call = partial(fn.fft.spectral_filter, on_gpu, response, axes, real)
+    else:
+        exact = getattr(scipy.fft, f"{family}n")(in_double(x), **options)
+        call = partial(getattr(fn.fft, f"{family}n"), on_gpu, **options)
+    result = call()
+    assert_close(result, exact)
+    if (result.shape, result.dtype) == (x.shape, x.dtype):
+        assert_close(call(out=on_gpu), exact)

@@ -20,7 +20,10 @@ from ferrum_numba.fft.cuda.specs import Order
 
 
 class Model(NamedTuple):
-    """Weights, in units of the time in which an SM's share of the bandwidth moves a byte."""
+    """Weights fitted by least squares to the logarithms of times measured on an H100.
+
+    The unit is the time in which an SM's share of the memory's bandwidth moves a byte.
+    """
 
     instruction: float = 3.81
     wavefront: float = 9.35
@@ -122,13 +125,11 @@ def choose_plane(first: Demand, second: Demand, cluster: int, limits: Limits) ->
 
 
 def _fits_together(parts: tuple[Option, ...], limits: Limits) -> bool:
-    return resident_together(parts, limits) >= min(part.tile.blocks_per_sm for part in parts)
-
-
-def resident_together(parts: tuple[Option, ...], limits: Limits) -> int:
-    return resident_blocks(
+    """One pass may need more threads and the other more registers."""
+    resident = resident_blocks(
         max(part.tile.threads for part in parts),
         max(part.work.registers for part in parts),
         max(part.shared_bytes for part in parts),
         limits,
     )
+    return resident >= min(part.tile.blocks_per_sm for part in parts)
