@@ -88,7 +88,7 @@ def _frequencies(name: str, n: int, d: float, xp: Any, dtype: Any, device: Any) 
 
 
 def fftfreq(
-    n: int, d: float = 1.0, *, xp: Any = None, dtype: Any = None, device: Any = None
+    n: int, d: float = 1.0, *, xp: Any = None, device: Any = None, dtype: Any = None
 ) -> Any:
     """The frequency of each bin of `fft`, for `n` samples that are `d` apart; float64 by default.
 
@@ -101,7 +101,7 @@ def fftfreq(
 
 
 def rfftfreq(
-    n: int, d: float = 1.0, *, xp: Any = None, dtype: Any = None, device: Any = None
+    n: int, d: float = 1.0, *, xp: Any = None, device: Any = None, dtype: Any = None
 ) -> Any:
     """The frequency of each bin of `rfft`, with the arguments of `fftfreq`."""
     return _frequencies("rfftfreq", n, d, xp, dtype, device)

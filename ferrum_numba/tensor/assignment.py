@@ -34,6 +34,8 @@ def beside(x: Strided, array: Any) -> Strided:
 
 def _spread(values: Strided, shape: Shape) -> Strided:
     """As in NumPy, values may have extra leading axes of size one."""
+    if values.shape == shape:
+        return values
     extra = max(0, values.ndim - len(shape))
     start = extra if values.shape[:extra] == (1,) * extra else 0
     return values._view(
@@ -52,7 +54,8 @@ def _as_array(values: Any, target: Strided) -> Strided:
 def assign(target: Strided, values: Any) -> None:
     """`target[...] = values`, which are broadcast and cast as in NumPy and may overlap it."""
     if is_number(values):
-        xp.copyto(target, np.array(values, target.dtype)[()])
+        number = np.array(values, target.dtype)[()]
+        xp.copyto(target, float(number) if target.dtype.kind == "V" else number)  # bfloat16
         return
     source = _spread(_as_array(values, target), target.shape)
     if source.dtype != target.dtype:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign, beside, is_number
+from ferrum_numba.tensor.elementwise.rows import meaning_of, published
 from ferrum_numba.tensor.indexing.arrays import extremes
 from ferrum_numba.tensor.shapes import as_shape
 from ferrum_numba.tensor.views import Axes, broadcast_to, reshape
@@ -32,6 +33,10 @@ def imag(x: Any, /) -> Any:
     zero = new_like(x, (), x.dtype)
     assign(zero, 0)
     return broadcast_to(zero, x.shape)
+
+
+for _part in real, imag:
+    published(_part, _part.__name__, meaning_of(_part.__name__))
 
 
 def _together(a: Any, b: Any) -> tuple[Any, Any]:

@@ -95,7 +95,8 @@ def _joined(parts: list[Strided], axis: int, dtype: DTypeLike | None, like: Stri
                 f"they may differ only along axis {axis}"
             )
     *starts, total = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
-    common = promote_types(*{part.dtype for part in parts}) if dtype is None else as_dtype(dtype)
+    dtypes = {part.dtype for part in parts} if dtype is None else {as_dtype(dtype)}
+    common = dtypes.pop() if len(dtypes) == 1 else promote_types(*dtypes)
     result = new_like(like, replaced(first.shape, axis, total), common)
     for start, part in zip(starts, parts, strict=True):
         assign(narrow(result, axis, start, part.shape[axis]), part)

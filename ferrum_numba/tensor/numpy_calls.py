@@ -9,7 +9,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,9 +28,7 @@ _FOLDS = {
     ("multiply", "accumulate"): "cumprod",
 }
 _OTHER_METHODS = {("add", "at"): "scatter_add"}
-_RENAMED = {"a_min": "min", "a_max": "max"}
 _SUBMODULES = {"numpy.fft": "fft", "numpy.linalg": "linalg"}
-_signature = functools.cache(inspect.signature)
 
 
 def _mapped(function: Callable[[Any], Any], value: Any) -> Any:
@@ -56,9 +54,10 @@ def _in_numpy(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> An
     return result if out is None else out[0] if isinstance(out, tuple) and len(out) == 1 else out
 
 
-def _accepts(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+@functools.lru_cache(maxsize=1024)
+def _accepts(function: Any, count: int, names: tuple[str, ...]) -> bool:
     try:
-        _signature(function).bind(*args, **kwargs)
+        inspect.signature(function).bind(*range(count), **dict.fromkeys(names))
     except TypeError:
         return False
     return True
@@ -74,7 +73,7 @@ def call_ufunc(x: Tensor, ufunc: np.ufunc, method: str, inputs: Any, kwargs: dic
         options = {"axis": 0} | {k: v for k, v in options.items() if k == "axis" or v is not None}
     if len(options.get("out", ())) == 1:
         (options["out"],) = options["out"]
-    if ours is None or (options and not _accepts(ours, inputs, options)):
+    if ours is None or (options and not _accepts(ours, len(inputs), tuple(options))):
         return _in_numpy(getattr(ufunc, method), f"{ufunc}.{method}", inputs, kwargs)
     operands = list(inputs) if method == "at" else [operand(x, each) for each in inputs]
     if any(each is NotImplemented for each in operands):
@@ -84,7 +83,6 @@ def call_ufunc(x: Tensor, ufunc: np.ufunc, method: str, inputs: Any, kwargs: dic
     return ours(*operands, **options)
 
 
-@functools.cache
 def _counterpart(function: Any) -> Any:
     place: Any = sys.modules["ferrum_numba"]
     if function.__module__ in _SUBMODULES:
@@ -94,30 +92,44 @@ def _counterpart(function: Any) -> Any:
     return getattr(place, function.__name__, None)
 
 
-def _translated(function: Any, ours: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
+class _Route(NamedTuple):
+    """Where a call's values go, by their numbers. Those that we lack must have these defaults."""
+
+    ours: Any
+    positional: list[int]
+    named: dict[str, int]
+    defaults: dict[int, Any]
+
+
+def _renamed(function: Any, ours: Any, args: list[int], kwargs: dict[str, int]) -> _Route:
     """The arrays by position, and the rest by NumPy's names, since orders differ."""
-    kinds = [parameter.kind for parameter in _signature(ours).parameters.values()]
+    parameters = inspect.signature(ours).parameters
+    kinds = [parameter.kind for parameter in parameters.values()]
     if inspect.Parameter.VAR_POSITIONAL in kinds:
-        return args, kwargs
+        return _Route(ours, args, kwargs, {})
     try:
-        bound = _signature(function).bind(*args, **kwargs)
+        bound = inspect.signature(function).bind(*args, **kwargs)
     except ValueError:  # before NumPy 2.4, functions written in C have no signature
-        return args, kwargs
-    named = dict(bound.arguments)
+        return _Route(ours, args, kwargs, {})
+    theirs, named = bound.signature.parameters, dict(bound.arguments)
     named |= named.pop("kwargs", {})
-    leading = [*bound.signature.parameters][
-        : max(1, kinds.count(inspect.Parameter.POSITIONAL_ONLY))
-    ]
+    leading = [*theirs][: max(1, kinds.count(inspect.Parameter.POSITIONAL_ONLY))]
     positional = [named.pop(name) for name in leading if name in named]
-    return positional, {
-        _RENAMED.get(name, name): value
-        for name, value in named.items()
-        if name in _signature(ours).parameters or not _is_default(bound.signature, name, value)
-    }
+    lacking = [name for name in named if name in theirs and name not in parameters]
+    return _Route(ours, positional, named, {named.pop(n): theirs[n].default for n in lacking})
 
 
-def _is_default(signature: inspect.Signature, name: str, value: Any) -> bool:
-    return name in signature.parameters and value is signature.parameters[name].default
+@functools.lru_cache(maxsize=1024)
+def _route(function: Any, count: int, names: tuple[str, ...]) -> _Route | None:
+    if (ours := _counterpart(function)) is None:
+        return None
+    numbers = {name: number for number, name in enumerate(names, count)}
+    route = _renamed(function, ours, list(range(count)), numbers)
+    return route if _accepts(ours, len(route.positional), tuple(route.named)) else None
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    return type(value) is type(default) and value == default
 
 
 def _as_tensor(value: Any) -> Any:
@@ -128,9 +140,9 @@ def _as_tensor(value: Any) -> Any:
 def call_function(function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if not all(issubclass(each, Tensor | np.ndarray) for each in types):
         return NotImplemented
-    if (ours := _counterpart(function)) is not None:
-        positional, named = _translated(function, ours, args, kwargs)
-        if _accepts(ours, positional, named):
-            data = _mapped(_as_tensor, positional[0])  # which gives the result its kind
-            return ours(data, *positional[1:], **named)
+    route, values = _route(function, len(args), tuple(kwargs)), [*args, *kwargs.values()]
+    if route and all(_is_default(values[n], default) for n, default in route.defaults.items()):
+        data, *others = (values[number] for number in route.positional)
+        named = {name: values[number] for name, number in route.named.items()}
+        return route.ours(_mapped(_as_tensor, data), *others, **named)  # for a Tensor as the result
     return _in_numpy(function, f"{function.__module__}.{function.__name__}", args, kwargs)

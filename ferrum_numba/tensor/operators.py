@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
 
+from ferrum_numba.core.dtypes import is_numeric
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.indexing.basic import basic_view
 from ferrum_numba.tensor.strided import Strided
@@ -23,7 +25,9 @@ def operand(x: Strided, other: Any) -> Any:
     if isinstance(other, list | tuple):
         return xp.asarray(other, device=x.device)
     if isinstance(other, np.ndarray):
-        return xp.asarray(other, device="cpu") if other.ndim else other[()]
+        return xp.asarray(other, device="cpu") if other.ndim else operand(x, other[()])
+    if isinstance(other, np.generic) and is_numeric(other.dtype):  # a bfloat16
+        return xp.full((), float(other), other.dtype, device=x.device)
     if hasattr(other, "__dlpack__") or hasattr(other, "__cuda_array_interface__"):
         return xp.from_dlpack(other)
     return NotImplemented
@@ -47,6 +51,13 @@ def _binary(name: str) -> tuple[Binary, Binary, Binary]:
 
 def _unary(name: str) -> Callable[[Any], Any]:
     return lambda self: getattr(xp, name)(self)
+
+
+@functools.cache
+def _keys() -> Any:
+    from ferrum_numba.tensor.indexing import keys  # which needs Tensor
+
+    return keys
 
 
 class Operators(Strided):
@@ -76,14 +87,10 @@ class Operators(Strided):
         view = basic_view(self, key if type(key) is tuple else (key,))
         if view is not None:
             return view
-        from ferrum_numba.tensor.indexing import keys
-
-        return keys.get(self, key)
+        return _keys().get(self, key)
 
     def __setitem__(self, key: Any, values: Any) -> None:
-        from ferrum_numba.tensor.indexing import keys
-
-        keys.put(self, key, values)
+        _keys().put(self, key, values)
 
     def __len__(self) -> int:
         if not self.shape:

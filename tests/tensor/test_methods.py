@@ -69,6 +69,18 @@ def test_more_methods(expression):
     check(expression, CPU, X, rtol=1e-6)
 
 
+def test_bfloat16_numbers(device):
+    x = fn.ones(3, fn.bfloat16, device=device)
+    x[1] = 2.5
+    x *= fn.bfloat16(2)
+    assert repr(x) == f"Tensor([2., 5., 2.], dtype=bfloat16, device='{device}')"
+
+
+def test_parts_in_a_fused_function():
+    z = X * np.complex64(1 + 3j)
+    np.testing.assert_array_equal(fn.fuse(lambda z: fn.imag(z) - fn.real(z))(z), 2 * X)
+
+
 def test_to_device(gpu):
     x = fn.asarray(X, device=CPU)
     assert x.to_device("cpu") is x
@@ -102,7 +114,7 @@ def test_printing_downloads_only_what_is_shown(gpu, monkeypatch):
     lambda xp, x: [np.concatenate([x, x], 1), np.tile(x, reps=2), np.reshape(x, (2, 6))],
     lambda xp, x: [np.zeros_like(x), np.take(x, [1], 1), np.meshgrid(x[0], x[1]), np.real(x)],
     lambda xp, x: [np.shape(x), np.ndim(x), np.size(x), np.iscomplexobj(x), np.allclose(x, x)],
-    lambda xp, x: np.fft.fftshift(x, 1),
+    lambda xp, x: [np.fft.fftshift(x, 1), np.ravel(x, order="C")],
 )
 def test_numpy_s_functions_reach_ours(expression, device):
     expression(np, X.copy())

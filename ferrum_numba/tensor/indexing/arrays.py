@@ -78,10 +78,10 @@ class Picked(NamedTuple):
         x: Strided, axes: Sequence[int], indices: Sequence[Strided], at: int, unique: bool = False
     ) -> Picked:
         """`indices` pick along `axes`; their common shape goes before the other axes' `at`-th."""
+        shapes = [index.shape for index in indices]
         try:
-            common = np.broadcast_shapes(*(index.shape for index in indices))
+            common = shapes[0] if len(shapes) == 1 else np.broadcast_shapes(*shapes)
         except ValueError:
-            shapes = ", ".join(str(index.shape) for index in indices)
             raise IndexError(f"index arrays of shapes {shapes} do not broadcast together") from None
         kept = [axis for axis in range(x.ndim) if axis not in axes]
         sizes, steps = [x.shape[a] for a in kept], [x.strides[a] for a in kept]

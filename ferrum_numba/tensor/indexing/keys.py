@@ -51,6 +51,8 @@ def _by_one_mask(x: Strided, axis: int, mask: Strided) -> tuple[Strided, Strided
 
 def select(x: Strided, key: Any) -> Strided | Picked:
     """A view or, if the key holds an array, the picked elements."""
+    if isinstance(key, Strided) and key.dtype.kind in "iu" and x.shape:  # the commonest, quickly
+        return _pick(x, [(0, 0, index_array(key))], 0)
     items = tuple(map(_item, key if isinstance(key, tuple) else (key,)))
     if (view := basic_view(x, items)) is not None:
         return view
@@ -104,7 +106,8 @@ def get(x: Strided, key: Any) -> Any:
 def put(x: Strided, key: Any, values: Any) -> None:
     if not x._writable:
         raise ValueError("the array is read-only; assign to a copy")
-    if _is_mask(key) and is_number(values):  # needs no count of the mask, and so no wait
+    is_one_value = is_number(values) or (isinstance(values, Strided) and not values.shape)
+    if _is_mask(key) and is_one_value:  # needs no count of the mask, and so no wait
         _check_mask(key, x, 0)
         mask = reshape(beside(x, key), key.shape + (1,) * (x.ndim - key.ndim))
         xp.where(mask, fitted(values, x, ()), x, out=x)
