@@ -10,33 +10,31 @@ import numpy as np
 
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign, beside, is_number
-from ferrum_numba.tensor.elementwise.rows import meaning_of, published
+from ferrum_numba.tensor.elementwise.functions import traced_as
 from ferrum_numba.tensor.indexing.arrays import extremes
 from ferrum_numba.tensor.shapes import as_shape
 from ferrum_numba.tensor.views import Axes, broadcast_to, reshape
-from ferrum_numba.tensor.windows import any_kind, as_tensor, new_like, strided
+from ferrum_numba.tensor.windows import as_tensor, native, new_like, strided
 
 __all__ = ["allclose", "array_equal", "imag", "ix_", "ptp", "real", "unravel_index"]
 
 
-@any_kind
+@traced_as("real")
 def real(x: Any, /) -> Any:
     """A view of the real parts."""
-    return x._complex_part(0) if x.dtype.kind == "c" else x
+    z = strided(x)
+    return native(z._complex_part(0) if z.dtype.kind == "c" else z)
 
 
-@any_kind
+@traced_as("imag")
 def imag(x: Any, /) -> Any:
     """A view of the imaginary parts; for a real array, read-only zeros."""
-    if x.dtype.kind == "c":
-        return x._complex_part(1)
-    zero = new_like(x, (), x.dtype)
+    z = strided(x)
+    if z.dtype.kind == "c":
+        return native(z._complex_part(1))
+    zero = new_like(z, (), z.dtype)
     assign(zero, 0)
-    return broadcast_to(zero, x.shape)
-
-
-for _part in real, imag:
-    published(_part, _part.__name__, meaning_of(_part.__name__))
+    return native(broadcast_to(zero, z.shape))
 
 
 def _together(a: Any, b: Any) -> tuple[Any, Any]:

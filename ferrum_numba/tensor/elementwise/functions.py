@@ -40,7 +40,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _QUICK_EXPONENTS = frozenset((-1, 0.5, 1, 2, 3, 4))  # a few products, as accurate as `pow`
 
 
-def _traced_as(numpy_name: str) -> Callable[[F], F]:
+def traced_as(numpy_name: str) -> Callable[[F], F]:
     return lambda function: published(function, function.__name__, meaning_of(numpy_name))
 
 
@@ -70,7 +70,7 @@ _POWER = _Power("pow", meaning_of("power"), _PAIR, lift="int8", special=_integer
 _QUICK_POWER = _Power("pow", _constant_power, _PAIR, lift="int8").operation()
 
 
-@_traced_as("power")
+@traced_as("power")
 def pow(x1: Any, x2: Any, /, out: Any = None) -> Any:
     """x1 ** x2. For integers, a negative element of an array x2 gives the power's whole part."""
     if type(x2) in (int, float) and x2 in _QUICK_EXPONENTS:
@@ -83,7 +83,7 @@ power = pow
 _WHERE = Row("where", meaning_of("where"), ("condition", "x1", "x2"), conditions=1).operation()
 
 
-@_traced_as("where")
+@traced_as("where")
 def where(condition: Any, x1: Any = None, x2: Any = None, /, *, out: Any = None) -> Any:
     """x1 where `condition` holds and x2 elsewhere. With neither, `nonzero(condition)`."""
     if x1 is None and x2 is None:
@@ -104,7 +104,7 @@ _CLIP_ABOVE = _clipping(meaning_of("minimum"), max="+")
 _CLIP_NOTHING = _clipping(meaning_of("positive"))
 
 
-@_traced_as("clip")
+@traced_as("clip")
 def clip(
     x: Any,
     /,
@@ -131,7 +131,7 @@ def clip(
 _ROUND = Row("round", meaning_of("round"), ("x",)).operation()
 
 
-@_traced_as("round")
+@traced_as("round")
 def round(x: Any, /, decimals: int = 0, out: Any = None) -> Any:
     """Round to a number of decimals, ties to even, keeping the dtype."""
     return call(_ROUND, (operator.index(decimals),), x, out)
@@ -142,7 +142,7 @@ around = round
 _ANGLE = Row("angle", meaning_of("angle"), ("x",), lift="float").operation()
 
 
-@_traced_as("angle")
+@traced_as("angle")
 def angle(z: Any, /, deg: bool = False, *, out: Any = None) -> Any:
     """The argument of a complex number, from -pi to pi, or in degrees."""
     return call(_ANGLE, (bool(deg),), z, out)
@@ -152,7 +152,7 @@ _ISCLOSE = Row("isclose", meaning_of("isclose"), ("a", "b", "rtol", "atol"), lif
 _IS_CLOSE = _ISCLOSE.operation()
 
 
-@_traced_as("isclose")
+@traced_as("isclose")
 def isclose(
     a: Any,
     b: Any,
@@ -176,7 +176,7 @@ _NAN_TO_NUM = Row(
 ).operation()
 
 
-@_traced_as("nan_to_num")
+@traced_as("nan_to_num")
 def nan_to_num(
     x: Any, copy: bool = True, nan: float = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Any:
