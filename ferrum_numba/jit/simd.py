@@ -43,6 +43,8 @@ def reinterpret(value: Value, dtype: DTypeLike) -> Value:
 
 
 def _reduce(operation: str, mask: Value) -> Value:
+    if mask.lanes == 1:
+        return mask
     name = f"llvm.vector.reduce.{operation}.v{mask.lanes}i1"
     return Value(call_intrinsic(name, ir.IntType(1), mask.ir), BOOL)
 

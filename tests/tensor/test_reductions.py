@@ -169,6 +169,14 @@ def test_identity_elements_are_not_seen(device):
     assert on_host(fn.argmax(on(device, np.full((50, 70), -np.inf, np.float32).T))) == 0
 
 
+@pytest.mark.parametrize("place", [0, 700, 70_000, 600_000])
+def test_the_first_true_settles_it(place, device):
+    x = np.zeros(600_001 if device.type == "cpu" else 70_001, bool)
+    x[place::3] = True
+    for name, data in (("argmax", x), ("any", x), ("all", ~x)):
+        check(name, device, data)
+
+
 def test_only_the_whole_product_can_overflow(device):
     rows = [np.arange(300), [1e30] * 150 + [1e-30] * 150, [1e30] * 300, [1e-44, 1e38] + [1] * 298]
     x = np.array(rows, np.float32)

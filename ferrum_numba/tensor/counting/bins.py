@@ -131,7 +131,7 @@ class Binner:
 
         doubt = functools.reduce(operator.or_, close)
         when(
-            doubt if doubt.lanes == 1 else any_lane(doubt),
+            any_lane(doubt),
             lambda: bins.set(tuple(map(exact, values, edges, close, bins.get()))),
         )
         return list(bins.get())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +39,13 @@ class _Arguments(NamedTuple):
     coordinate_stride: Any = 0
     sizes: Any = 0
     rank: Any = 0
+    bit_places: Any = 0
+
+
+def _bit_places() -> np.ndarray[Any, Any]:
+    """For each byte, the places of its set bits, and then the others."""
+    is_clear = ~np.arange(256)[:, None] >> np.arange(8) & 1
+    return np.argsort(is_clear, kind="stable").astype(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -74,23 +82,28 @@ class LocateInTile(_Tile):
         when(first < last, lambda: self._write(given, first, last))
 
     def _write(self, given: _Arguments, first: Value, last: Value) -> None:
-        positions, found = stack_memory(8 * TILE), Carried(constant(0, np.int64))
+        positions, found = stack_memory(8 * (TILE + 8)), Carried(constant(0, np.int64))
+
+        def append(start: Value, word: Value) -> None:
+            """Each byte writes eight positions, and keeps as many as it has bits."""
+            for shift in range(0, _WORD, 8):
+                byte = word >> shift & 0xFF
+                places = load(given.bit_places + 8 * byte.view(np.int64), np.uint8, 8)
+                store(positions + 8 * found.get(), places.astype(np.int64) + (start + shift))
+                found.set(found.get() + simd.count_bits(byte))
+
         for start in loop(given.first, minimum(given.first + TILE, given.count), _WORD):
-            word = Carried(self.bits(given, start))
-            before, after = found.get(), found.get() + simd.count_bits(word.get())
-            for i in loop(before, after):
-                bits = word.get()
-                store(positions + 8 * i, start + simd.count_bits(bits - 1 & ~bits))
-                word.set(bits & bits - 1)
-            found.set(after)
+            word = self.bits(given, start)
+            when(word != 0, partial(append, start, word))
         count = minimum(found.get(), last - first)  # another thread may be changing the array
         target = given.target + first * given.element_stride
         for axis in loop(1, given.rank):
             size = load(given.sizes + 8 * (given.rank - axis), np.int64)
             column = target + (given.rank - axis) * given.coordinate_stride
             self._split_off(positions, count, size, column, given.element_stride)
-        for i in loop(0, count):
-            store(target + i * given.element_stride, load(positions + 8 * i, np.int64))
+        for i in loop(0, count, 8):
+            step, eight = given.element_stride, load(positions + 8 * i, np.int64, 8)
+            vectors.write(target + i * step, step, eight.dtype, eight, count - i)
 
     @staticmethod
     def _split_off(positions: Value, count: Value, size: Value, target: Value, step: Value) -> None:
@@ -121,6 +134,11 @@ def plan(task: Task[Search]) -> Plan:
     else:
         strides = task.result.strides[:: 1 if problem.by_element else -1]
         sizes = Linear.of(Table(np.array, (problem.sizes, np.int64)))
-        call = LocateInTile(x.dtype)(*tile, Linear.of(Slot(2)), *strides, sizes, len(problem.sizes))
+        target, rank, places = (
+            Linear.of(Slot(2)),
+            len(problem.sizes),
+            Linear.of(Table(_bit_places, ())),
+        )
+        call = LocateInTile(x.dtype)(*tile, target, *strides, sizes, rank, places)
     stage = Stage((tiles,), (call,), threads_for(x.nbytes + task.result.nbytes))
     return cpu_plan("bit masks", [[stage]], len(task.inputs) + 1)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,18 +16,21 @@ from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Sta
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.jit import simd
-from ferrum_numba.jit.bundles import Carried, each, leaves, shaped_like
-from ferrum_numba.jit.control import Condition, loop, minimum, when, where
+from ferrum_numba.jit.bundles import Carried, choose, each, leaves, repeating, shaped_like
+from ferrum_numba.jit.control import loop, minimum, when, where
 from ferrum_numba.jit.native import branch
-from ferrum_numba.jit.values import Value, shuffle
+from ferrum_numba.jit.values import Value, constant, shuffle
 from ferrum_numba.tensor.reductions import vectors
 from ferrum_numba.tensor.reductions.passes import LONGEST_CHAIN, Pass, States, plan_passes, planes
 from ferrum_numba.tensor.reductions.problem import Reduction
-from ferrum_numba.tensor.reductions.reducers import Chunk, Recipe, Reducer
+from ferrum_numba.tensor.reductions.reducers import Chunk, PlaceOfExtreme, Recipe, Reducer
 
 BYTES_PER_THREAD = 1 << 20  # reading this much outlasts waking a thread
 ELEMENTS_PER_CALL = 1 << 14
-_SHORT_ROW = 8  # up to here, gathering across rows beats combining the lanes of each
+_FEW_COLUMNS = 4  # would leave most lanes idle, so each is walked on its own
+_EXACT_CHAINS = 16  # where nothing rounds, parts are only for the threads, and can be longer
+_WORTH_SEARCHING = 4  # chunks
+_SHORT_ROW = 32  # up to here, gathering across rows beats combining the lanes of each
 
 
 def threads_for(nbytes: int) -> int:
@@ -70,6 +73,7 @@ class _ReduceKernel(Kernel):
     reads_states: bool
     writes_states: bool
     dense: bool
+    loads: int  # vectors in a chunk
     Arguments = _Arguments
 
     @cached_property
@@ -79,10 +83,6 @@ class _ReduceKernel(Kernel):
     @property
     def lanes(self) -> int:
         return lanes_for(self.reducer)
-
-    @property
-    def loads(self) -> int:
-        return 8 if self.dense and not self.reads_states else 4
 
     def read(self, given: _Arguments, offset: Value, stride: Value, count: Any) -> Any:
         if not self.reads_states:
@@ -97,12 +97,10 @@ class _ReduceKernel(Kernel):
         ]
         return shaped_like(self.reducer.identity, values)
 
-    def state_of(
-        self, items: Sequence[Any], valid: Sequence[Condition], position: Callable[[Value], Value]
-    ) -> Any:
+    def state_of(self, chunk: Chunk) -> Any:
         if self.reads_states:
-            return self.reducer.merge(items, valid)
-        return vectors.spread(self.reducer.gather(Chunk(items, valid, position)), self.lanes)
+            return self.reducer.merge(chunk.items, chunk.valid)
+        return vectors.spread(self.reducer.gather(chunk), self.lanes)
 
     def write(self, given: _Arguments, output: Value, state: Any, count: Value | None) -> None:
         """Vectors for `count` outputs, or scalars for one."""
@@ -129,23 +127,56 @@ class _ReduceKernel(Kernel):
 @dataclass(frozen=True)
 class AlongRows(_ReduceKernel):
     def emit(self, given: _Arguments) -> None:
-        lanes, combine = self.lanes, self.reducer.combine
-        length, chunk = minimum(given.length_left, given.span), self.loads * lanes
-        whole = length & -chunk
+        length = minimum(given.length_left, given.span)
         for row in loop(0, minimum(given.outputs_left, given.tile)):
-            state = Carried(vectors.spread(self.reducer.identity, lanes))
+            self.write(given, row, self._of_all_lanes(self._row(given, row, length)), None)
 
-            def take(
-                start: Value, left: Value | None, row: Value = row, state: Any = state
-            ) -> None:
-                state.set(combine(state.get(), self._chunk(given, row, start, left)))
+    def _row(self, given: _Arguments, row: Value, length: Value) -> Any:
+        reducer, whole = self.reducer, length & -self.loads * self.lanes
+        state = Carried(vectors.spread(reducer.identity, self.lanes))
 
-            for start in loop(0, whole, chunk):
-                take(start, None)
-            when(whole < length, lambda take=take: take(whole, length - whole))  # type: ignore[misc]
-            self.write(given, row, self._of_all_lanes(state.get()), None)
+        def add(start: Value, left: Value | None = None) -> Any:
+            state.set(
+                reducer.combine(state.get(), self.state_of(self._chunk(given, row, start, left)))
+            )
+            return state.get()
 
-    def _chunk(self, given: _Arguments, row: Value, start: Value, left: Value | None) -> Any:
+        if isinstance(reducer, PlaceOfExtreme) and not self.reads_states:
+            chunk, search = self.loads * self.lanes, partial(self._best_chunk, reducer, given, row)
+            is_long = whole > _WORTH_SEARCHING * chunk
+            first = branch(is_long, lambda: search(whole), lambda: constant(0, np.int64))
+            for start in loop(first, where(is_long, first + chunk, whole), chunk):
+                add(start)
+        else:
+            self._until_settled(whole, add)
+        when(whole < length, lambda: add(whole, length - whole))
+        return state.get()
+
+    def _until_settled(self, stop: Value, add: Callable[[Value], Any]) -> None:
+        start = Carried(constant(0, np.int64))
+        with repeating() as stop_if:
+            stop_if(start.get() >= stop)
+            settled = self.reducer.settled(add(start.get()))
+            if isinstance(settled, Value):
+                stop_if(simd.any_lane(settled))
+            start.set(start.get() + self.loads * self.lanes)
+
+    def _best_chunk(
+        self, reducer: PlaceOfExtreme, given: _Arguments, row: Value, stop: Value
+    ) -> Value:
+        """Where the first chunk that holds the extreme starts: cheaper than placing each item."""
+        best = Carried(vectors.spread((reducer.worst, constant(0, np.int32)), self.lanes))
+
+        def add(start: Value) -> Any:
+            value = reducer.unplaced.gather(self._chunk(given, row, start, None))
+            better = reducer.beats(value, best.get()[0])
+            best.set(choose(better, (value, start.astype(np.int32)), best.get()))
+            return best.get()
+
+        self._until_settled(stop, add)
+        return self._of_all_lanes(best.get())[1].astype(np.int64)
+
+    def _chunk(self, given: _Arguments, row: Value, start: Value, left: Value | None) -> Chunk:
         lanes, first = self.lanes, given.first + row * given.source_stride
         step = given.source_step
         if self.dense:
@@ -161,7 +192,7 @@ class AlongRows(_ReduceKernel):
             base = given.position + row * given.position_stride
             return base + index.astype(np.int64) * given.position_step
 
-        return self.state_of(items, valid, position)
+        return Chunk(items, valid, position)
 
     def _of_all_lanes(self, state: Any) -> Any:
         half = self.lanes // 2
@@ -202,18 +233,21 @@ class DownColumns(_ReduceKernel):
             base = given.position + (column + simd.lane_numbers(lanes)) * given.position_stride
             return base + (row + number.astype(np.int64)) * given.position_step
 
-        def chunk(whole: bool) -> Any:
-            valid = [whole or k < rows_left for k in range(self.loads)]
-            counts = [None if whole else where(exists, count, 0) for exists in valid]
-            items = [
-                self.read(given, first + k * given.source_step, given.source_stride, counts[k])
-                for k in range(self.loads)
-            ]
-            return self.state_of(items, valid, position)
-
         state = Carried(vectors.spread(reducer.identity, lanes))
-        is_whole = self.dense and (rows_left >= self.loads) & (count >= lanes)
-        branch(is_whole, lambda: state.set(chunk(True)), lambda: state.set(chunk(False)))
+
+        def take(whole: bool, count: Value | None) -> None:
+            """A row that does not exist is read from the first one instead, and not counted."""
+            valid = [whole or k < rows_left for k in range(self.loads)]
+            offsets = [where(v, first + k * given.source_step, first) for k, v in enumerate(valid)]
+            items = [self.read(given, offset, given.source_stride, count) for offset in offsets]
+            state.set(self.state_of(Chunk(items, valid, position)))
+
+        def whole_vector() -> None:
+            is_whole = self.dense and rows_left >= self.loads
+            branch(is_whole, lambda: take(True, None), lambda: take(False, None))
+
+        count_read = where(rows_left > 0, count, 0)
+        branch(count_read >= lanes, whole_vector, lambda: take(False, count_read))
         when(row > 0, lambda: state.set(reducer.combine(running.get(column), state.get())))
         branch(
             rows_left > self.loads,
@@ -223,21 +257,24 @@ class DownColumns(_ReduceKernel):
 
 
 def _kernel(step: Pass, recipe: Recipe) -> _ReduceKernel:
-    inner, unit = step.kept[0], 1 if step.reads else recipe.source.itemsize
+    inner, n, unit = step.kept[0], step.along.size, 1 if step.reads else recipe.source.itemsize
     if step.reads:
         across = step.outputs > 1
-    elif step.along.source == unit:
-        across = step.along.size <= _SHORT_ROW < inner.size
+    elif n <= _SHORT_ROW and n < inner.size:
+        across = True
     else:
-        across = step.across or step.along.size <= _SHORT_ROW < inner.size
+        across = step.across and step.along.source != unit and inner.size > _FEW_COLUMNS
     dense = step.reads is not None or (inner if across else step.along).source == unit
+    loads = 4 if step.reads or not dense or (across and n <= 4) else 8
     kind = DownColumns if across else AlongRows
-    return kind(recipe, step.reads is not None, step.writes is not None, dense)
+    return kind(recipe, step.reads is not None, step.writes is not None, dense, loads)
 
 
 def _span(step: Pass, recipe: Recipe) -> int:
     kernel = _kernel(step, recipe)
-    return LONGEST_CHAIN * kernel.loads * (kernel.lanes if isinstance(kernel, AlongRows) else 1)
+    chunk = kernel.loads * (kernel.lanes if isinstance(kernel, AlongRows) else 1)
+    exact = not kernel.reducer.rounds or kernel.reducer.working.kind in "biu"
+    return chunk * LONGEST_CHAIN * (_EXACT_CHAINS if exact and not step.across else 1)
 
 
 def _stage(step: Pass, task: Task[Reduction]) -> Stage:

@@ -15,10 +15,11 @@ import numpy as np
 
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.promotion import computed_as, real_dtype
-from ferrum_numba.jit.bundles import choose, each, leaves, pairwise
+from ferrum_numba.jit.bundles import Carried, choose, each, leaves, pairwise
 from ferrum_numba.jit.complex import Complex
-from ferrum_numba.jit.control import Condition, both
-from ferrum_numba.jit.functions import FUNCTIONS
+from ferrum_numba.jit.control import Condition, both, when
+from ferrum_numba.jit.functions import FUNCTIONS, absolute
+from ferrum_numba.jit.simd import any_lane
 from ferrum_numba.jit.values import BOOL, Value, constant, select
 from ferrum_numba.tensor.elementwise.numbers import cast
 from ferrum_numba.tensor.reductions import exponents
@@ -59,6 +60,7 @@ class Reducer:
     """
 
     positional = False  # whether it needs to know where items are
+    rounds = True  # whether, on floats, its error grows with the length of a chain of `combine`
     identity: Any
 
     def __init__(self, source: DType, dtype: DType, skip_nan: bool = False) -> None:
@@ -87,6 +89,10 @@ class Reducer:
     def merge(self, states: Sequence[Any], valid: Sequence[Condition]) -> Any:
         pairs = zip(valid, states, strict=True)
         return pairwise(self.combine, [choose(*pair, self.identity) for pair in pairs])
+
+    def settled(self, state: Any) -> Condition:
+        """Whether no later item can change the result."""
+        return False
 
     def finish(self, state: Any, divisor: Any) -> Any:
         """The result. `divisor` is the number of items, less any degrees of freedom."""
@@ -170,6 +176,22 @@ class ScaledProduct(Reducer):
     def combine(self, a: Any, b: Any) -> Any:
         return exponents.multiply(a, b)
 
+    def gather(self, chunk: Chunk) -> Any:
+        """Real numbers of ordinary size are multiplied as they are, eight at a time."""
+        if self.working.kind == "c" or len(chunk.items) < 4:
+            return super().gather(chunk)
+        items = [choose(v, self.converted(x), 1) for x, v in zip(*chunk[:2], strict=True)]
+        pairs = [a * b for a, b in zip(items[::2], items[1::2], strict=True)]
+        fours = [pairwise(operator.mul, pairs[i : i + 4]) for i in range(0, len(pairs), 4)]
+        state = Carried(pairwise(self.combine, [*map(exponents.split, fours)]))
+        limit = 2.0 ** (exponents.bias_of(self.working) // 4)
+        safe = reduce(operator.and_, [(x < limit) & (x > 1 / limit) for x in map(absolute, pairs)])
+        when(
+            any_lane(~safe),
+            lambda: state.set(choose(safe, state.get(), Reducer.gather(self, chunk))),
+        )
+        return state.get()
+
     def finish(self, state: Any, divisor: Any) -> Any:
         return exponents.joined(state)
 
@@ -227,6 +249,8 @@ class Variance(Reducer):
 class Extreme(Reducer):
     """NaN wins, unless it is skipped. Complex numbers are ordered by real part first."""
 
+    rounds = False
+
     def __init__(self, source: DType, dtype: DType, largest: bool, skip_nan: bool = False) -> None:
         super().__init__(source, _BYTE if source == BOOL else source)
         self.largest, self.floating = largest, self.working.kind in "fc"
@@ -252,6 +276,9 @@ class Extreme(Reducer):
     def combine(self, a: Any, b: Any) -> Any:
         return choose(self.beats(b, a), b, a)
 
+    def settled(self, state: Any) -> Condition:
+        return self.source == BOOL and leaves(state)[0] == int(self.largest)
+
 
 class PlaceOfExtreme(Extreme):
     """The state is a value and its position. Of equals, the first wins."""
@@ -260,6 +287,7 @@ class PlaceOfExtreme(Extreme):
 
     def __init__(self, source: DType, dtype: DType, largest: bool) -> None:
         super().__init__(source, dtype, largest)
+        self.unplaced = Extreme(source, dtype, largest)
         self.identity = self.worst, constant(np.iinfo(_INT64).max, _INT64)
 
     def gather(self, chunk: Chunk) -> Any:
@@ -279,6 +307,8 @@ class PlaceOfExtreme(Extreme):
 class Extent(Reducer):
     """The least and the greatest, as two consecutive results."""
 
+    rounds = False
+
     def __init__(self, source: DType, dtype: DType) -> None:
         self._ends = Extreme(source, dtype, largest=False), Extreme(source, dtype, largest=True)
         super().__init__(source, self._ends[0].dtype)
@@ -294,6 +324,8 @@ class Extent(Reducer):
 class Truth(Reducer):
     """Whether any item is nonzero, or `every` one."""
 
+    rounds = False
+
     def __init__(self, source: DType, dtype: DType, every: bool) -> None:
         super().__init__(source, source)
         self.every, self.identity = every, constant(every, _BYTE)
@@ -304,8 +336,13 @@ class Truth(Reducer):
     def combine(self, a: Any, b: Any) -> Any:
         return a & b if self.every else a | b
 
+    def settled(self, state: Any) -> Condition:
+        return state != int(self.every)
+
 
 class Count(Reducer):
+    rounds = False
+
     def __init__(self, source: DType, dtype: DType) -> None:
         super().__init__(source, source)
         self.identity = constant(0, _INT64)

@@ -12,7 +12,8 @@ from ferrum_numba.jit.bundles import each, leaves, shaped_like
 from ferrum_numba.jit.control import loop, minimum
 from ferrum_numba.jit.memory import decode_element, encode_element, load, store, stored_as
 from ferrum_numba.jit.native import branch, stack_memory
-from ferrum_numba.jit.values import Value
+from ferrum_numba.jit.values import Value, vector
+from ferrum_numba.tensor.elementwise.numbers import fetch
 from ferrum_numba.tensor.reductions.passes import planes
 from ferrum_numba.tensor.reductions.reducers import Reducer
 
@@ -30,11 +31,16 @@ def read(address: Value, stride: Value | None, dtype: DType, lanes: int, count: 
     """`stride` is None for consecutive elements, and `count` is None if all the lanes exist."""
     part = stored_as(dtype)
     parts = dtype.itemsize // part.itemsize
+    if stride is not None and count is None:  # faster than a gather on many CPUs
+        addresses = [address + lane * stride for lane in range(lanes)]
+        offsets = range(0, dtype.itemsize, part.itemsize)
+        return decode_element(
+            [vector(load(a + i, part) for a in addresses) for i in offsets], dtype
+        )
     if stride is not None:
-        addresses = address + simd.lane_numbers(lanes) * stride
-        mask = simd.constants([1] * lanes, bool) if count is None else first_lanes(count, lanes)
-        found = [simd.gather(addresses + i * part.itemsize, part, mask) for i in range(parts)]
-        return decode_element(found, dtype)
+        return fetch(
+            address + simd.lane_numbers(lanes) * stride, dtype, 1, first_lanes(count, lanes)
+        )
     if count is None:
         return simd.load_elements(address, dtype, lanes)
     stored = simd.load_lanes(address, part, first_lanes(count, lanes, parts))
