@@ -64,14 +64,15 @@ def wait_for(result: Any, kind: ArrayKind) -> None:
 
 def in_double(array: Any) -> Any:
     """A float64 or complex128 copy on the host."""
-    host = array if isinstance(array, np.ndarray) else array.cpu().numpy()
+    host = array if isinstance(array, np.ndarray | np.generic) else array.cpu().numpy()
     return host.astype(np.result_type(host.dtype, np.float64))
 
 
 def relative_error(result: Any, expected: Any) -> float:
     if tuple(result.shape) != tuple(expected.shape):
         raise ValueError(f"the result has shape {result.shape}, not {expected.shape}")
-    norm = (np if isinstance(result, np.ndarray) else sys.modules["torch"]).linalg.vector_norm
+    on_host = isinstance(result, np.ndarray | np.generic)
+    norm = (np if on_host else sys.modules["torch"]).linalg.vector_norm
     return float(norm(result - expected * 1.0) / norm(expected * 1.0))  # counts have no norm
 
 
