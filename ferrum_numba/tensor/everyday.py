@@ -11,7 +11,7 @@ import numpy as np
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign, beside, is_number
 from ferrum_numba.tensor.elementwise.functions import traced_as
-from ferrum_numba.tensor.indexing.arrays import extremes
+from ferrum_numba.tensor.indexing.arrays import outside
 from ferrum_numba.tensor.shapes import as_shape
 from ferrum_numba.tensor.views import Axes, broadcast_to, reshape
 from ferrum_numba.tensor.windows import as_tensor, native, new_like, strided
@@ -78,9 +78,8 @@ def unravel_index(indices: Any, shape: Axes) -> tuple[Any, ...]:
     sizes, flat = as_shape(shape), strided(indices)
     if flat.dtype.kind not in "iu":
         raise TypeError(f"indices must be integers, got {flat.dtype}")
-    for end in extremes(flat):
-        if not 0 <= end < math.prod(sizes):
-            raise ValueError(f"index {end} is out of bounds for an array of shape {sizes}")
+    if (bad := outside(flat, 0, math.prod(sizes))) is not None:
+        raise ValueError(f"index {bad} is out of bounds for an array of shape {sizes}")
     rest, coordinates = xp.astype(flat, np.int64, copy=False), []
     for size in reversed(sizes):
         rest, coordinate = xp.divmod(rest, size)

@@ -45,24 +45,28 @@ def _is_only_recorded(index: Strided) -> bool:
     return bool(stream) and device.do(device.driver.is_capturing, stream)
 
 
-def extremes(index: Strided) -> list[int]:
-    """The largest and the least, or nothing if there are none yet. On a GPU this waits."""
-    if not index.size or _is_only_recorded(index):
-        return []
+def _extreme(name: str, index: Strided) -> int:
     if index.device.type == "cpu":
-        values = numpy_view(index._pointer, index._layout)
-        return [int(values.max()), int(values.min())]
-    ends = new_like(index, (2,), index.dtype)
-    xp.max(index, out=ends._view((), ()))
-    xp.min(index, out=ends._view((), (), index.itemsize))
-    return as_tensor(ends).tolist()
+        return int(getattr(numpy_view(index._pointer, index._layout), name)())
+    return as_tensor(strided(getattr(xp, name)(index))).item()
+
+
+def outside(index: Strided, low: int, high: int) -> int | None:
+    """An element that is not in range(low, high), if any; `low` is at most 0. Waits for a GPU."""
+    if not index.size or _is_only_recorded(index):
+        return None
+    # One pass settles it unless some are negative, which makes them huge here.
+    unsigned = index._view(index.shape, index.strides, 0, np.dtype(f"u{index.itemsize}"))
+    if _extreme("max", unsigned) < min(high, 1 << 8 * index.itemsize - 1):
+        return None
+    ends = (_extreme(name, index) for name in ("max", "min"))
+    return next((end for end in ends if not low <= end < high), None)
 
 
 def check_bounds(index: Strided, axis: int, size: int) -> None:
     """A graph cannot wait to check, so there the kernel stops at a bad index instead."""
-    for end in extremes(index):
-        if not -size <= end < size:
-            raise out_of_bounds(end, axis, size)
+    if (bad := outside(index, -size, size)) is not None:
+        raise out_of_bounds(bad, axis, size)
 
 
 class Picked(NamedTuple):

@@ -6,6 +6,7 @@ import array
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,19 @@ from ferrum_numba.backends.cpu.kernels import as_callable, load_kernel
 from ferrum_numba.backends.cpu.pool import run_parts, thread_count
 from ferrum_numba.core.layout import Dimension
 from ferrum_numba.core.plans import Plan, Runner, Task
-from ferrum_numba.jit.control import both, loop, when
+from ferrum_numba.jit.control import Condition, both, loop, minimum, when
 from ferrum_numba.jit.memory import load, store
-from ferrum_numba.jit.native import Variable
+from ferrum_numba.jit.native import Variable, prefetch
 from ferrum_numba.jit.values import Value
 from ferrum_numba.tensor.indexing.moves import Move, Walk, picks, resolved, summed_as
 
 _WORDS_PER_THREAD = 1 << 16  # so many scattered accesses outlast waking a thread
+_CACHED_BYTES = 1 << 20  # indices that range over more than this miss a core's own caches
+_AHEAD = 24  # elements
+
+
+def _moved(addresses: list[Value], count: Value, strides: list[Value]) -> list[Value]:
+    return [at + count * stride for at, stride in zip(addresses, strides, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -29,12 +36,15 @@ class MoveKernel:
 
     Those are: a size and a stride for each index, the number of planes and of dimensions, and a
     size and each array's stride for each dimension. The first two dimensions make up a plane.
+    With `in_runs`, the first is contiguous on both sides, and one look at the indices serves it.
     """
 
     gathers: bool
     word_bytes: int
     summed_as: str
     index_dtypes: tuple[str, ...]
+    in_runs: bool
+    prefetches: bool
 
     def _move(self, dense: Value, indexed: Value) -> None:
         if self.summed_as:
@@ -44,20 +54,33 @@ class MoveKernel:
             part = min(self.word_bytes, 8)
             store(target, load(source, f"u{part}", self.word_bytes // part))
 
-    def _visit(self, addresses: list[Value], lookups: list[Value]) -> None:
-        dense, indexed, *indices = addresses
-        inside: Any = True
+    def _move_run(self, dense: Value, indexed: Value, words: Any) -> None:
+        for word in loop(0, words):
+            self._move(dense + word * self.word_bytes, indexed + word * self.word_bytes)
+
+    def _find(self, addresses: list[Value], lookups: list[Value]) -> tuple[Value, Condition]:
+        """The address in the indexed array, and whether the indices are in bounds."""
+        _, indexed, *indices = addresses
+        inside: Condition = True
         for k, dtype in enumerate(self.index_dtypes):
             position, valid = resolved(load(indices[k], dtype), lookups[2 * k])
             indexed, inside = indexed + position * lookups[2 * k + 1], both(inside, valid)
-        when(inside, lambda: self._move(dense, indexed))
+        return indexed, inside
+
+    def _walk(
+        self, first: list[Value], count: Value, strides: list[Value], lookups: list[Value], run: Any
+    ) -> None:
+        for at in loop(0, count):
+            if self.prefetches:
+                ahead = _moved(first, minimum(at + _AHEAD, count - 1), strides)
+                prefetch(self._find(ahead, lookups)[0])
+            here = _moved(first, at, strides)
+            indexed, inside = self._find(here, lookups)
+            when(inside, partial(self._move_run, here[0], indexed, run))
 
     def _emit(self, pointers: Value, constants: Value) -> None:
         def words(address: Value, count: int) -> list[Value]:
             return [load(address + 8 * i, np.int64) for i in range(count)]
-
-        def moved(addresses: list[Value], count: Value, strides: list[Value]) -> list[Value]:
-            return [at + count * stride for at, stride in zip(addresses, strides, strict=True)]
 
         arrays = 2 + len(self.index_dtypes)
         starts = words(pointers, arrays)
@@ -72,10 +95,12 @@ class MoveKernel:
                 rest.set(rest.get() // size.view(np.uint64))
                 for variable, stride in zip(corner, strides, strict=True):
                     variable.set(variable.get() + coordinate * stride)
-            for row in loop(0, height):
-                line = moved([variable.get() for variable in corner], row, down)
-                for column in loop(0, width):
-                    self._visit(moved(line, column, across), lookups)
+            first = [variable.get() for variable in corner]
+            if self.in_runs:
+                self._walk(first, height, down, lookups, width)
+            else:
+                for row in loop(0, height):
+                    self._walk(_moved(first, row, down), width, across, lookups, 1)
 
     def build(self) -> Callable[..., None]:
         from ferrum_numba.jit.host import unrolled
@@ -118,7 +143,10 @@ def _parts(move: Move, walk: Walk) -> list[tuple[list[int], array.array[int]]]:
 def plan(task: Task[Move]) -> Plan:
     move, walk = task.problem, Walk.of(task)
     gathers, parts = move.action == "gather", _parts(move, walk)
-    kernel = MoveKernel(gathers, walk.word_bytes, summed_as(move), walk.index_dtypes)
+    word, (dense_step, indexed_step, *others) = walk.word_bytes, walk.dimensions[0].strides
+    in_runs = dense_step == indexed_step == word and not any(others)
+    far = sum(size * abs(stride) for size, stride in walk.lookups) > _CACHED_BYTES
+    kernel = MoveKernel(gathers, word, summed_as(move), walk.index_dtypes, in_runs, far)
 
     def load_runner() -> Runner:
         function = as_callable(load_kernel(kernel), 2)
