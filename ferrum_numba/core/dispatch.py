@@ -18,7 +18,7 @@ from ferrum_numba.core.plan_cache import plan_cache
 from ferrum_numba.core.plans import NOTHING_TO_DO, Operation, Plan, Task, hazards
 from ferrum_numba.core.promotion import can_store
 from ferrum_numba.core.registry import make_plan
-from ferrum_numba.core.scalars import SCALAR_KINDS, Scalar, ScalarKind
+from ferrum_numba.core.scalars import SCALAR_KINDS, Scalar, ScalarKind, scalar_kind
 
 Options = tuple[Hashable, ...]
 Interceptor = Callable[[Operation, Options, Sequence[Any], Any], Any]
@@ -38,7 +38,7 @@ class Operand(NamedTuple):
 
     @staticmethod
     def of(array: Any, scalars: bool = False) -> Operand:
-        kind = (SCALAR_KINDS.get(type(array)) if scalars else None) or kind_of(array)
+        kind = (scalar_kind(type(array)) if scalars else None) or kind_of(array)
         return Operand(kind, *kind.describe(array))
 
     def interpret(self) -> tuple[Layout, Device]:
@@ -344,10 +344,26 @@ def _call_on_several(operation: Operation, options: Options, arrays: Any, out: A
     return execute(operation, options, arrays, out)
 
 
+def _call_on_two(operation: Operation, options: Options, x: Any, y: Any) -> Any:
+    """The same for `x + y`, where the loop and its lists would be a fifth of the call."""
+    by_value = SCALAR_KINDS if operation.scalars else _NO_KINDS
+    first = (by_value.get(type(x)) or KINDS.get(type(x)) or kind_of(x)).describe(x)
+    second = (by_value.get(type(y)) or KINDS.get(type(y)) or kind_of(y)).describe(y)
+    prepared = plan_cache.get((operation, options, (first[2], second[2])))
+    if prepared is None or not prepared.one_stream:
+        return execute(operation, options, (x, y), None)
+    prepared.recently_used = True
+    if prepared.data:
+        return prepared.into_new(y, second[0], first[1], second[1])
+    return prepared.into_new(x, first[0], first[1], second[1])
+
+
 def call(operation: Operation, options: Options, x: Any, out: Any = None, *others: Any) -> Any:
     """What every public function ends in. `options` must be hashable and of their final types."""
     intercept = interceptor.get()
     if intercept is not None or others:
+        if intercept is None and out is None and len(others) == 1:
+            return _call_on_two(operation, options, x, others[0])
         return (intercept or _call_on_several)(operation, options, (x, *others), out)
     # `execute` for one input and a cached plan, which is most calls, with the least work.
     kind = KINDS.get(type(x)) or kind_of(x)

@@ -102,6 +102,7 @@ SCALAR_KINDS: dict[type, Kind] = {
 }
 
 
-def value_of(bits: int, dtype: DType) -> Any:
-    """On the host, the NumPy scalar that an operand's bits stand for."""
-    return np.frombuffer(bits.to_bytes(dtype.itemsize, "little"), dtype)[0]
+def scalar_kind(cls: type) -> Kind | None:
+    if cls.__name__ == "bfloat16" and issubclass(cls, np.generic):  # ml_dtypes is imported late
+        SCALAR_KINDS.setdefault(cls, SCALAR_KINDS[np.float16])
+    return SCALAR_KINDS.get(cls)

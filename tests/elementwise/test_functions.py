@@ -207,6 +207,7 @@ def test_a_new_scalar_needs_no_new_plan(device):
     [
         ("float16", 0.1),
         ("float32", np.float64(0.1)),
+        ("bfloat16", ml_dtypes.bfloat16(0.1)),
         ("float64", 2**70 + 2**20),
         ("complex128", 0.1 - 0.3j),
         ("float32", np.complex64(0.1 - 0.3j)),

@@ -43,6 +43,12 @@ def test_an_integer_too_large_for_the_array_widens_it():
     )
 
 
+def test_astype_inside_a_fused_function():
+    x = noise(99, "float32")
+    result = fn.fuse(lambda x: fn.astype(x * 30, "int8") // 2)(x)
+    np.testing.assert_array_equal(result, (x * 30).astype("int8") // 2, strict=True)
+
+
 def test_branches_helpers_and_every_spelling_of_math(device):
     @fn.fuse
     def softplus(x):

@@ -46,7 +46,9 @@ def _interpolant(function: Exact, nodes: list[Decimal]) -> list[Decimal]:
             differences[i] = (differences[i] - differences[i - 1]) / (nodes[i] - nodes[i - level])
     terms: list[Decimal] = []
     for node, difference in zip(reversed(nodes), reversed(differences), strict=True):
-        terms = [a - node * b for a, b in zip([*terms, difference], [0, *terms], strict=True)]
+        terms = [
+            a - node * b for a, b in zip([*terms, difference], [Decimal(), *terms], strict=True)
+        ]
     return terms
 
 

@@ -91,6 +91,8 @@ class Captures:
             value = self.looks.at(function.__globals__.get, name)
             if name in scope:
                 scope[name] = self.see(value)
+            elif name in ("globals", "eval"):
+                self.looks.give_up()
         scope["__builtins__"] = vars(builtins) | {
             name: self.see(getattr(builtins, name)) for name in _REPLACED_BUILTINS
         }
@@ -196,6 +198,8 @@ def _forward(name: str, function: Callable[..., Any], reflected: bool = False) -
     def method(self: StandIn, *others: Any) -> Any:
         operands = original((self, *others))
         operands, looks = operands[::-1] if reflected else operands, self._captures.looks
+        if name in ("setattr", "setitem", "enter", "exit"):
+            looks.give_up()
         if not _holds_traced(operands):
             return self._captures.see(looks.at(function, *operands))
         looks.hand_over(*operands)

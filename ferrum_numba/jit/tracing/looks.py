@@ -12,7 +12,7 @@ import numpy as np
 
 from ferrum_numba.jit.tracing.numbers import Traced
 
-_VALUES = (numbers.Number, np.generic, str, bytes, range, type(None))
+_VALUES = (numbers.Number, np.generic, np.dtype, str, bytes, range, type(None))
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -43,16 +43,20 @@ class Looks:
         try:
             seen = look()
         except Exception:
-            self._complete = False  # the traced function may catch it
+            self.give_up()  # the traced function may catch it
             raise
         key = (function if isinstance(function, BuiltinFunctionType) else id(function), id(seen))
         self._looks[*key, *map(id, (*arguments, *keywords.values()))] = look, seen
         return seen
 
+    def give_up(self) -> None:
+        """The function did something that must not, or cannot, be repeated on its own."""
+        self._complete = False
+
     def through(self, items: Iterable[Any]) -> Iterable[Any]:
         if isinstance(items, tuple | list | dict | set | np.ndarray):
             return self.at(tuple, items)
-        self._complete = False
+        self.give_up()
         return items
 
     def hand_over(self, *objects: Any) -> None:
@@ -65,13 +69,15 @@ class Looks:
             elif isinstance(each, np.ndarray) and not each.dtype.hasobject:
                 self.at(_content, each)
             elif not isinstance(each, (Traced, type, *_VALUES)):
-                self._complete = False
+                self.give_up()
 
     def still_hold(self) -> bool:
+        if not self._complete:
+            return False
         try:
             for look, seen in self._looks.values():
                 if (now := look()) is not seen and not _same(now, seen):
                     return False
         except Exception:  # a new trace will raise it where the user can see
             return False
-        return self._complete
+        return True

@@ -22,6 +22,7 @@ from ferrum_numba.tensor.elementwise.numbers import spread, to_store
 from ferrum_numba.tensor.elementwise.walk import Formula
 
 _MOST_LANES = 64
+_STREAMING_BYTES = 32  # where memory is the limit; wider accesses split NumPy's cache lines
 _COSTLY = 100  # instructions an element, past which two vectors at a time would not fit registers
 
 
@@ -131,6 +132,8 @@ class Compute(Kernel):
     def lanes(self) -> int:
         varying = [d for d, mode in zip(self.dtypes, self.modes, strict=True) if mode != "same"]
         widest = max(computed_as(real_dtype(d)).itemsize for d in (*varying, *self.computed))
+        if self.formula.cost <= 2 and all(dtype.itemsize == widest for dtype in varying):
+            return _STREAMING_BYTES // widest
         vectors = 1 if self.formula.cost > _COSTLY else 2
         return min(_MOST_LANES, vectors * vector_bytes() // widest)
 

@@ -6,6 +6,7 @@ import operator
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -209,6 +210,16 @@ def _check_cast(x: Layout, dtype: DType, casting: str = "unsafe") -> Mapped:
 CAST = mapping(_check_cast, "x")
 
 
+def _traced_cast(x: Any, dtype: DTypeLike, copy: bool = True) -> Any:
+    from ferrum_numba.jit.tracing.standard_library import REPLACEMENTS
+
+    wanted = as_dtype(dtype)
+    if wanted.type not in REPLACEMENTS:
+        raise TypeError(f"a traced function cannot convert to {wanted}; convert its result")
+    return REPLACEMENTS[wanted.type](x)
+
+
+@partial(published, name="astype", meaning=_traced_cast)
 def astype(
     x: Any, dtype: DTypeLike, /, *, copy: bool = True, device: Device | str | None = None
 ) -> Any:
