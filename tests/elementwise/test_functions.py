@@ -262,6 +262,8 @@ OWN_SIGNATURES = {
     "isclose": (lambda xp, x: xp.isclose(x, xp.flip(x), atol=3, equal_nan=True), FLOATS),
     "nan_to_num": (lambda xp, x: xp.nan_to_num(x, nan=7), awkward("float16")),
     "nan_to_num complex": (lambda xp, x: xp.nan_to_num(x, posinf=7), awkward("complex64")),
+    "modf": (lambda xp, x: xp.modf(x)[0], FLOATS),
+    "isposinf, isneginf": (lambda xp, x: xp.bitwise_or(xp.isposinf(x), xp.isneginf(x)), FLOATS),
     "divmod": (lambda xp, x: xp.divmod(x, 7)[1], BYTES),
 }
 
@@ -274,9 +276,10 @@ def test_functions_with_options(case, device):
     np.testing.assert_array_equal(on_host(function(fn, on(device, x))), wanted, strict=True)
 
 
-def test_sinc(device):
+def test_sinc_and_logaddexp2(device):
     x = np.linspace(-3, 3, 25)
     np.testing.assert_allclose(on_host(fn.sinc(on(device, x))), np.sinc(x), atol=1e-15)
+    np.testing.assert_allclose(on_host(fn.logaddexp2(on(device, x), 1)), np.logaddexp2(x, 1), 1e-15)
 
 
 def conversions():

@@ -116,6 +116,15 @@ def _logaddexp(a: Any, b: Any) -> Any:
     return where(a == b, a + math.log(2), np.maximum(a, b) + np.log1p(np.exp(-abs(a - b))))
 
 
+def _logaddexp2(a: Any, b: Any) -> Any:
+    return where(a == b, a + 1, np.maximum(a, b) + np.log1p(np.exp2(-abs(a - b))) / math.log(2))
+
+
+def _modf(x: Any) -> tuple[Any, Any]:
+    x = to_kind(x, "f")
+    return np.copysign(where(np.isinf(x), 0.0, x - np.trunc(x)), x), np.trunc(x)
+
+
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     for bound, limit in (
         (a_min, np.maximum),
@@ -198,6 +207,8 @@ _DERIVED: dict[str, Callable[..., Any]] = {
     "logical_not": _logical(np.invert),
     "isnan": _either_part(lambda x: x != x),
     "isinf": _either_part(lambda x: abs(x) == math.inf),
+    "isposinf": lambda x: x == math.inf,
+    "isneginf": lambda x: x == -math.inf,
     "isfinite": lambda x: ~(np.isnan(x) | np.isinf(x)),
     "real": lambda z: z.real,
     "imag": lambda z: z.imag,
@@ -209,7 +220,8 @@ _DERIVED: dict[str, Callable[..., Any]] = {
     "degrees": np.rad2deg,
     "ldexp": lambda x, n: x * np.exp2(n // 2) * np.exp2(n - n // 2),
     "logaddexp": _logaddexp,
-    "logaddexp2": lambda a, b: _logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
+    "logaddexp2": _logaddexp2,
+    "modf": _modf,
     "sinc": lambda x: where(x == 0, 1.0, np.sin(math.pi * x) / (math.pi * x)),
     "expit": lambda x: 1 / (1 + np.exp(-x)),
     "polyval": lambda p, x: functools.reduce(lambda total, term: total * x + term, p),

@@ -64,6 +64,7 @@ fmin = binary("fmin", "The smaller, ignoring a NaN.", **_REAL)
 floor = unary("floor", "Round down.", **_REAL)
 ceil = unary("ceil", "Round up.", **_REAL)
 trunc = fix = unary("trunc", "Round towards zero.", **_REAL)
+modf = unary("modf", "The pair of fraction and whole part.", **_REAL, **_FLOATING)
 rint = unary("rint", "Round to the nearest whole number, ties to even.", **_FLOATING)
 
 sqrt = unary("sqrt", "The principal square root.", **_FLOATING)
@@ -76,6 +77,7 @@ log2 = unary("log2", "The logarithm to base 2.", **_FLOATING)
 log10 = unary("log10", "The logarithm to base 10.", **_FLOATING)
 log1p = unary("log1p", "log(1 + x), accurate near 0.", **_FLOATING)
 logaddexp = binary("logaddexp", "log(exp(x1) + exp(x2)), without overflow.", **_REAL, **_FLOATING)
+logaddexp2 = binary("logaddexp2", "log2(2**x1 + 2**x2), without overflow.", **_REAL, **_FLOATING)
 hypot = binary("hypot", "sqrt(x1**2 + x2**2), without overflow.", **_REAL, **_FLOATING)
 heaviside = binary("heaviside", "0 below zero, x2 at zero, 1 above.", **_REAL, **_FLOATING)
 
@@ -103,6 +105,8 @@ nextafter = binary(
 )
 isnan = unary("isnan", "Whether any part is NaN.")
 isinf = unary("isinf", "Whether any part is infinite.")
+isposinf = unary("isposinf", "Whether x is +inf.", **_REAL)
+isneginf = unary("isneginf", "Whether x is -inf.", **_REAL)
 isfinite = unary("isfinite", "Whether no part is NaN or infinite.")
 
 equal = binary("equal", "x1 == x2.", **_COMPARING)
@@ -182,6 +186,8 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "isneginf",
+    "isposinf",
     "left_shift",
     "less",
     "less_equal",
@@ -190,6 +196,7 @@ __all__ = [
     "log2",
     "log10",
     "logaddexp",
+    "logaddexp2",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -197,6 +204,7 @@ __all__ = [
     "maximum",
     "minimum",
     "mod",
+    "modf",
     "multiply",
     "negative",
     "nextafter",
