@@ -174,7 +174,7 @@ class _Offloading:
         stays = operation is dispatch.COPY or task.result.size == 0 or no_data
         if task.device.type != "cpu" or stays or operation.updates:
             return dispatch.plan_task(operation, task)
-        if operation.scalars or task.other_results:
+        if operation.scalars or task.other_results or task.result.ndim != task.inputs[0].ndim:
             whole = _Whole(operation, task, self.device)
             algorithm = f"{whole.plan.algorithm}, offloaded"
             return whole.backend, Plan(algorithm, whole.plan.launches, 0, whole.load)
