@@ -11,8 +11,16 @@ import ferrum_numba as fn
 from benchmarks.rows import ArrayKind, Input, Row
 
 
+def _spread(spec: Input) -> float:
+    """Integer noise reaches every byte, and stays exact in float64."""
+    return 2.0 ** (8 * np.dtype(spec.dtype).itemsize - 4)
+
+
 def _host_noise(spec: Input) -> Any:
     array = fn.empty(spec.shape, dtype=spec.dtype, device="cpu").numpy()  # aligned, as FFTW likes
+    if array.dtype.kind == "i":
+        array[...] = _host_noise(spec._replace(dtype="float64")) * _spread(spec)
+        return array
     parts = array.view(array.real.dtype)
     np.random.default_rng().standard_normal(dtype=parts.dtype, out=parts)
     return array
@@ -21,7 +29,10 @@ def _host_noise(spec: Input) -> Any:
 def _gpu_noise(spec: Input) -> Any:
     import torch
 
-    return torch.randn(spec.shape, dtype=getattr(torch, spec.dtype), device="cuda")
+    dtype = getattr(torch, spec.dtype)
+    if np.dtype(spec.dtype).kind == "i":
+        return (_gpu_noise(spec._replace(dtype="float64")) * _spread(spec)).to(dtype)
+    return torch.randn(spec.shape, dtype=dtype, device="cuda")
 
 
 def make_inputs(row: Row) -> list[Any]:
@@ -44,7 +55,9 @@ def lend(inputs: list[Any], kind: ArrayKind) -> list[Any]:
     if kind == "jax":
         import jax
 
-        double = any(str(array.dtype).endswith(("float64", "complex128")) for array in inputs)
+        double = any(
+            str(array.dtype).endswith(("float64", "int64", "complex128")) for array in inputs
+        )
         jax.config.update("jax_enable_x64", double)
         return [jax.numpy.from_dlpack(array) for array in inputs]
     return inputs

@@ -80,7 +80,7 @@ def measure(row: Row, peers: Collection[str], rounds: int) -> dict[str, Any]:
     A peer that cannot run, or that is wrong, is noted and left out. If we are wrong, this raises.
     """
     inputs = arrays.make_inputs(row)
-    epsilon = float(np.finfo(row.inputs[0].dtype).eps)
+    epsilon = float(np.finfo(np.result_type(row.inputs[0].dtype, np.float16)).eps)
     our_call, ours = _first_call(row.ours, inputs)
     expected = row.reference(_sample(row, inputs[0]), *map(arrays.in_double, inputs[1:]))
     error = _check(_sample(row, ours), expected, _OUR_ERROR_IN_EPSILONS * epsilon)
