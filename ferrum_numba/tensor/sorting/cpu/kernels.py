@@ -18,7 +18,7 @@ from ferrum_numba.jit import simd
 from ferrum_numba.jit.bundles import Carried, choose
 from ferrum_numba.jit.control import loop, minimum, when
 from ferrum_numba.jit.memory import load, store
-from ferrum_numba.jit.native import Variable, branch
+from ferrum_numba.jit.native import Variable, branch, stack_memory
 from ferrum_numba.jit.values import Value, constant, select, shuffle
 from ferrum_numba.tensor.sorting.cpu.vectors import merge_lanes, reverse, sort_lanes
 from ferrum_numba.tensor.sorting.keys import Item, Keys, Order, Ranks, padded, precedes
@@ -107,6 +107,10 @@ class SortBlocks(_RowKernel):
         kept: Any = 0
         group_bits: Any = 0
 
+    @property
+    def block(self) -> int:
+        return self.vectors * self.lanes
+
     def _item(self, given: Any, block: Value, at: int) -> Item:
         first, mask = block + at, _first_lanes(given.length - block, self.lanes, at)
         if self.grouped:
@@ -122,7 +126,7 @@ class SortBlocks(_RowKernel):
         return padded(self.ranks.join(key, positions), mask)
 
     def emit(self, given: Any) -> None:
-        steps = range(0, self.vectors * self.lanes, self.lanes)
+        steps = range(0, self.block, self.lanes)
         for block in loop(given.start, minimum(given.start + given.count, given.total), steps.stop):
             items = sort_lanes([self._item(given, block, at) for at in steps])
             for at, item in zip(steps, items, strict=True):
@@ -254,6 +258,42 @@ class RestoreBits(_RowKernel):
 
         (zeros,), last = bisect(given.length, [lambda i: key_at(i) < keys.zero]), given.length - 1
         when((key_at(minimum(zeros, last)) == keys.zero) | (key_at(last) == keys.last), restore)
+
+
+@dataclass(frozen=True)
+class ShortRows(Kernel):
+    """All the steps for rows `start` to `start + count` of `rows` that are one block each."""
+
+    sort: SortBlocks
+    unpack: Unpack
+    restore: RestoreBits | None
+
+    class Arguments(NamedTuple):
+        source: Any
+        stride: Any
+        length: Any
+        flip: Any
+        infinity: Any
+        target: Any
+        target_stride: Any
+        rows: Any
+        row_stride: Any
+        target_row_stride: Any
+        start: Any
+        count: Any
+
+    def emit(self, given: Any) -> None:
+        words, order = self.sort.items.words, (given.flip, given.infinity)
+        plane = self.sort.block * words[0].itemsize
+        buffer = stack_memory(plane * len(words))
+        zero, block = (constant(number, _INDEX) for number in (0, self.sort.block))
+        for row in loop(given.start, minimum(given.start + given.count, given.rows)):
+            x = given.source + row * given.row_stride, given.stride, given.length, *order
+            result = given.target + row * given.target_row_stride, given.target_stride
+            self.sort.emit(SortBlocks.Arguments(*x, buffer, plane, block, zero, block))
+            self.unpack.emit(Unpack.Arguments(buffer, plane, *order, *result, x[2], zero, block))
+            if self.restore:
+                self.restore.emit(RestoreBits.Arguments(*x, buffer, *result))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.pool import thread_count
 from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Linear, Loop, Slot, Stage
-from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Dimension, merge_dimensions
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.tensor.sorting.cpu import kernels
@@ -53,14 +52,16 @@ class _Schedule:
         problem, layouts = task.problem, (*task.inputs, *task.results)
         source, axis = layouts[0], problem.axis
         self.order = Order.of(source.dtype, problem.descending)
-        self.position_bytes = (4 if source.shape[axis] < 2**32 else 8) * problem.gives_indices
-        self.keys = Keys.of(source.dtype, 2)
-        self.words: tuple[DType, ...] = (self.keys.word,)
-        if self.position_bytes:
-            self.position_bytes = 8 if self.keys.size == 8 else self.position_bytes
-            self.keys = Keys.of(source.dtype, self.position_bytes)
-            self.words = Ranks(self.keys, self.position_bytes).words
-        self.lanes = vector_bytes() // self.words[0].itemsize
+        self.position_bytes = 0
+        if problem.gives_indices:
+            self.position_bytes = (
+                8 if source.dtype.itemsize == 8 or source.shape[axis] >= 2**32 else 4
+            )
+        self.keys = Keys.of(source.dtype, max(2, self.position_bytes))
+        ranks = Ranks(self.keys, self.position_bytes)
+        self.words = ranks.words if self.position_bytes else (self.keys.word,)
+        half_a_row = max(2, _power_of_two(source.shape[axis]) // 2)  # a network needs two vectors
+        self.lanes = min(vector_bytes() // self.words[0].itemsize, half_a_row)
         self.piece = _PIECE_BYTES // sum(word.itemsize for word in self.words)
 
         batch = merge_dimensions(
@@ -79,16 +80,15 @@ class _Schedule:
         few = source.size // source.shape[axis] < _ROWS_PER_THREAD * self.threads
         self.cooperates = few and self.threads > 1 and source.shape[axis] > self.piece
         self.steps: list[Loop] = []
+        self.sides = [Buffer(self.cooperates) for _ in range(2)]  # that every sort merges between
 
-    def reserve(self, nbytes: int) -> Linear:
+    def reserve(self, nbytes: int, buffer: Buffer | None = None) -> Linear:
         """Memory for each row that is being worked on."""
         nbytes += -nbytes % 64
-        if not self.cooperates:
-            return Buffer().holding(nbytes)
         offset = Linear()
-        for counter in self.counters:
+        for counter in self.counters if self.cooperates else ():
             offset, nbytes = offset + Linear.of(counter) * nbytes, nbytes * counter.count
-        return Buffer(shared=True).holding(nbytes) + offset
+        return (buffer or Buffer(self.cooperates)).holding(nbytes) + offset
 
     def in_parts(self, total: int, each: int, calls: Callable[[Linear, int], list[Call]]) -> None:
         part = Counter(_ceil_div(total, each))
@@ -111,19 +111,51 @@ class _Schedule:
     def _reading(self, x: _Row) -> tuple[Keys, int, int, bool]:
         return self.keys, self.position_bytes, self.lanes, x.stride == self.keys.size
 
-    def sort(self, x: _Row, result: _Row, groups: _Groups | None = None) -> Linear:
+    def _blocks(self, x: _Row, count: int, grouped: bool = False) -> kernels.SortBlocks:
+        """A block takes at most half of the vector registers."""
+        most = (16 if vector_bytes() == 64 else 8) // len(self.words)
+        vectors = min(_power_of_two(_ceil_div(count, self.lanes)), most)
+        return kernels.SortBlocks(*self._reading(x), max(vectors, 2), grouped)
+
+    def _unpacking(self, result: _Row) -> kernels.Unpack:
+        size = INDEX.itemsize if self.position_bytes else self.keys.size
+        return kernels.Unpack(self.keys, self.position_bytes, self.lanes, result.stride == size)
+
+    def _restoring(self, x: _Row) -> kernels.RestoreBits | None:
+        needed = self.keys.floating and not self.position_bytes
+        return kernels.RestoreBits(*self._reading(x)) if needed else None
+
+    def _sort_short_rows(self, x: _Row, result: _Row) -> None:
+        """The kernel takes over the innermost loop, since a call costs as much as such a row."""
+        inner, *outer = self.counters
+        kernel = kernels.ShortRows(
+            self._blocks(x, x.length), self._unpacking(result), self._restoring(x)
+        )
+        steps = [row.address.factors[inner] for row in (x, result)]
+        source, target = (
+            Linear(0, {term: f for term, f in row.address.factors.items() if term is not inner})
+            for row in (x, result)
+        )
+        each = _ceil_div(self.piece, x.length)
+        part = Counter(_ceil_div(inner.count, each))
+        self.counters = part, *outer
+        call = kernel(
+            source, *x[1:], *self.order, target, result.stride, inner.count, *steps,
+            Linear.of(part) * each, each,
+        )  # fmt: skip
+        self.in_parts(1, 1, lambda *_: [call])
+
+    def _sort(self, x: _Row, result: _Row, groups: _Groups | None = None) -> Linear:
         """Write the first values or indices to `result`, and give the sorted items' address."""
         count = groups.kept << groups.group_bits if groups else x.length
-        registers = 32 if vector_bytes() == 64 else 16
-        vectors = min(
-            _power_of_two(_ceil_div(count, self.lanes)), registers // 2 // len(self.words)
-        )
-        first = kernels.SortBlocks(*self._reading(x), max(vectors, 2), groups is not None)
-        block, merge = first.vectors * self.lanes, kernels.Merge(first.items, _MERGED_VECTORS)
+        first = self._blocks(x, count, groups is not None)
+        block, merge = first.block, kernels.Merge(first.items, _MERGED_VECTORS)
         total = _ceil_div(count, block) * block
         plane = (total + _MERGED_VECTORS * self.lanes) * self.words[0].itemsize
         runs = [block << level for level in range((total // block - 1).bit_length())]
-        buffers = [self.reserve(plane * len(self.words)) for _ in range(2 if runs else 1)]
+        buffers = [
+            self.reserve(plane * len(self.words), side) for side in self.sides[: 1 + bool(runs)]
+        ]
 
         def merge_runs(level: int, start: Linear, each: int) -> list[Call]:
             source, target = buffers[level % 2], buffers[1 - level % 2]
@@ -137,11 +169,7 @@ class _Schedule:
         self.in_parts(total, self.piece, sort_piece)
         for level in range(in_piece, len(runs)):
             self.in_parts(total, self.piece, partial(merge_runs, level))
-        items, size = (
-            buffers[len(runs) % 2],
-            INDEX.itemsize if self.position_bytes else self.keys.size,
-        )
-        unpack = kernels.Unpack(self.keys, self.position_bytes, self.lanes, result.stride == size)
+        items, unpack = buffers[len(runs) % 2], self._unpacking(result)
         self.in_parts(
             result.length,
             self.piece,
@@ -149,11 +177,12 @@ class _Schedule:
         )
         return items
 
-    def sort_values(self, x: _Row, values: _Row) -> None:
-        items = self.sort(x, values)
-        if self.keys.floating:
-            restore = kernels.RestoreBits(*self._reading(x))
-            self.in_parts(1, 1, lambda *_: [restore(*x, *self.order, items, *values[:2])])
+    def sort(self, x: _Row, result: _Row) -> None:
+        if self.counters and x.length <= self._blocks(x, x.length).block:
+            return self._sort_short_rows(x, result)
+        items = self._sort(x, result)
+        if restore := self._restoring(x):
+            self.in_parts(1, 1, lambda *_: [restore(*x, *self.order, items, *result[:2])])
 
     def choose_groups(self, x: _Row, kept: int) -> _Groups | None:
         """The first k of a row lie in the k groups whose best come first. This size sorts least."""
@@ -170,11 +199,11 @@ class _Schedule:
             lambda *part: [kernel(*x, *self.order, best.address, bits, *part)],
         )
         chosen = _Row(self.reserve(kept * INDEX.itemsize), INDEX.itemsize, kept)
-        self.sort(best, chosen)
+        self._sort(best, chosen)
         return _Groups(chosen.address, kept, bits)
 
     def select(self, x: _Row, values: _Row, indices: _Row) -> None:
-        self.sort(x, indices, self.choose_groups(x, values.length))
+        self._sort(x, indices, self.choose_groups(x, values.length))
         take = kernels.TakeValues(self.keys.stored)
         self.in_parts(
             values.length, self.piece, lambda *part: [take(*x[:2], *indices[:2], *values, *part)]
@@ -186,8 +215,6 @@ def plan(task: Task[Sorting]) -> Plan:
     x, first, *others = schedule.rows
     if others:
         schedule.select(x, first, *others)
-    elif task.problem.gives_values:
-        schedule.sort_values(x, first)
     else:
         schedule.sort(x, first)
     stages = schedule.stages()
@@ -195,6 +222,7 @@ def plan(task: Task[Sorting]) -> Plan:
     names = {
         kernels.BestOfGroups: "best of groups",
         kernels.SortBlocks: "network",
+        kernels.ShortRows: "network",
         kernels.Merge: "merge",
     }
     algorithm = ", ".join(name for kernel, name in names.items() if kernel in used)

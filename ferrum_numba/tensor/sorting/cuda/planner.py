@@ -5,7 +5,6 @@ Kernels see contiguous rows. Any other layout is copied to scratch and back, by 
 
 from __future__ import annotations
 
-import functools
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -23,6 +22,7 @@ from ferrum_numba.tensor.sorting.keys import Keys, Order
 from ferrum_numba.tensor.sorting.problems import INDEX, Sorting
 
 _BOUNDARY = 256  # of the buffers in scratch
+_NEGLIGIBLE_BYTES = 1 << 20  # of scratch
 _COUNTING_BLOCKS_PER_SM = 16  # few enough that adding their counts up costs little
 
 
@@ -75,7 +75,26 @@ class _Schedule:
     def copy(self, source: Layout, target: Layout, *buffers: Buffer) -> None:
         problem = copy.Roll(source.shape, source.dtype, (0,) * source.ndim)
         plan = copy.plan_on_gpu(Task(problem, (source,), target, self.device))
-        self.launches += [replace(launch, buffers=buffers) for launch in plan.launches]
+        for launch in plan.launches:
+            moved = tuple(_moved(buffers[own.slot], own.offset) for own in launch.buffers)
+            self.launches.append(replace(launch, buffers=moved))
+
+    def sort_in_batches(self, x: _Rows, wanted: _Wanted, batches: int) -> None:
+        rows, free, ends = self.rows, self.scratch, []
+        each, (kept, values, indices) = _ceil_div(rows, batches), wanted
+        for first in range(0, rows, each):
+            self.rows, self.scratch = min(each, rows - first), free
+            skipped = first * x.length * x.keys.size
+            alignment = alignment_of(x.alignment, skipped)
+            part = _Wanted(
+                kept,
+                values and _moved(values, first * kept * x.keys.size),
+                indices and _moved(indices, first * kept * INDEX.itemsize),
+            )
+            batch = x._replace(data=_moved(x.data, skipped), alignment=alignment)
+            self.sort(batch, part, selects=bool(values and indices))
+            ends.append(self.scratch)
+        self.rows, self.scratch = rows, max(ends, key=lambda end: end.offset)
 
     def sort(self, x: _Rows, wanted: _Wanted, selects: bool) -> None:
         """`selects` unless all of each row is wanted, as either values or indices."""
@@ -97,7 +116,7 @@ class _Schedule:
         group_bits: int = 0,
     ) -> bool:
         """Whether the candidates fit a block."""
-        kernel = tuning.network(x.keys, position_bytes, candidates, self.limits)
+        kernel = tuning.network(x.keys, position_bytes, self.rows, candidates, self.limits)
         if kernel is None:
             return False
         self.methods["network"] = None
@@ -155,7 +174,7 @@ class _Schedule:
     ) -> None:
         self.methods["radix"] = None
         passes = size = x.keys.size
-        kernel = tuning.radix_pass(x.keys, position_bytes, x.length, self.limits)
+        kernel = tuning.radix_pass(x.keys, position_bytes, self.rows, x.length, self.limits)
         tiles, table_bytes = _ceil_div(x.length, kernel.tile), DIGITS * kernel.count_bytes
         tickets = self.reserve(4 * passes)
         # The first tile's window reaches back into the totals, and uses nothing that it finds.
@@ -203,7 +222,7 @@ def _as_rows(layout: Layout, axis: int) -> tuple[Layout, Layout | None]:
     return moved, None if usable else Layout.contiguous(shape, layout.dtype)
 
 
-def plan(task: Task[Sorting]) -> Plan:
+def _schedule(task: Task[Sorting], batches: int) -> _Schedule:
     problem, (source,) = task.problem, task.inputs
     assert isinstance(task.device, Device)
     length, kept = source.shape[problem.axis], problem.shape[problem.axis]
@@ -220,13 +239,21 @@ def plan(task: Task[Sorting]) -> Plan:
         given, staged = _as_rows(result, problem.axis)
         targets.append(schedule.reserve(staged.nbytes) if staged else Buffer(slot))
         if staged:
-            copies_out.append(
-                functools.partial(schedule.copy, staged, given, targets[-1], Buffer(slot))
-            )
+            copies_out.append((staged, given, targets[-1], Buffer(slot)))
     values = targets[0] if problem.gives_values else None
     indices = targets[-1] if problem.gives_indices else None
-    schedule.sort(x, _Wanted(kept, values, indices), selects=len(targets) > 1)
+    schedule.sort_in_batches(x, _Wanted(kept, values, indices), batches)
     for copy_out in copies_out:
-        copy_out()
+        schedule.copy(*copy_out)
+    return schedule
+
+
+def plan(task: Task[Sorting]) -> Plan:
+    """Rows take turns with the scratch if they would need more than twice the operands."""
+    allowed = 2 * sum(layout.nbytes for layout in (*task.inputs, *task.results))
+    for batches in (1, 2, 4):
+        schedule = _schedule(task, batches)
+        if schedule.scratch.offset <= max(allowed, _NEGLIGIBLE_BYTES):
+            break
     algorithm = ", ".join(schedule.methods)
     return gpu_plan(task.device, algorithm, schedule.launches, schedule.scratch.offset)

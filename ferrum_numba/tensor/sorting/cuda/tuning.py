@@ -4,41 +4,64 @@ from __future__ import annotations
 
 import functools
 import math
+from dataclasses import replace
 
-from ferrum_numba.backends.cuda.limits import MAX_THREADS, Limits
+from ferrum_numba.backends.cuda.limits import REGISTERS_PER_SM, Limits
 from ferrum_numba.tensor.sorting.cuda.specs import BestOfGroups, Network, RadixPass
 from ferrum_numba.tensor.sorting.keys import Keys
 
 _LEAST_THREADS = 128
 _STATIC_SHARED_BYTES = 1024  # room for the block scans' own
+_LARGE_PER_SM = 1 << 15  # elements from which large tiles keep every SM busy
 
-# Elements for a thread, threads, and blocks for an SM, by the bytes of an element and its position.
-_RADIX_SHAPES = {4: (24, 256, 3), 8: (16, 256, 3), 12: (12, 256, 3), 16: (12, 256, 3)}
+# Elements for a thread, and threads, by the bytes of a key and its position. Two blocks fit an SM.
+_LARGE_TILES = {4: (32, 384), 8: (24, 256), 12: (20, 256), 16: (12, 256)}
+_SMALL_TILES = {4: (16, 256), 8: (16, 256), 12: (12, 256), 16: (8, 256)}
+_COST_OF_SMALL_TILES = 1.25
 
-_LAUNCH_SECONDS = 4e-6
+_LAUNCH_SECONDS = 3e-6
 _SECONDS_PER_BYTE = 1 / 2.8e12
-_SECONDS_PER_STAGE_BYTE = 3.5e-14  # for a byte of one item to go through one stage of a network
+_SECONDS_PER_STAGE_BYTE = 2.5e-14  # for a byte of one item to go through one stage of a network
 
 
-def network(keys: Keys, position_bytes: int, length: int, limits: Limits) -> Network | None:
+def network(
+    keys: Keys, position_bytes: int, rows: int, length: int, limits: Limits
+) -> Network | None:
     """The kernel for rows of this length, if they fit a block."""
-    per_thread = 4 if length <= 4 else 16
-    threads = max(_LEAST_THREADS, 1 << (-(-length // per_thread) - 1).bit_length())
-    kernel = Network(keys, position_bytes, per_thread, threads)
-    most_threads = MAX_THREADS if kernel.item_bytes == 4 else MAX_THREADS // 2  # for registers
-    fits = threads <= most_threads and kernel.resources.shared_bytes <= limits.shared_per_block
-    return kernel if fits else None
+    slots = max(4, 1 << (length - 1).bit_length())
+    kernel = Network(keys, position_bytes, min(slots, 16), _LEAST_THREADS)
+    large = rows * length >= _LARGE_PER_SM * limits.sm_count
+    if kernel.selects:
+        kernel = replace(kernel, per_thread=min(slots, 8))  # finding candidates takes registers
+    elif large and kernel.item_bytes <= 8 and slots > 512 and 4 * length > 3 * slots:
+        kernel = replace(kernel, per_thread=32)  # fewer shuffles, but coarser padding
+    threads = max(_LEAST_THREADS, slots // kernel.per_thread)
+    registers = 64 if kernel.per_thread * kernel.item_bytes <= 128 else 128
+    blocks = REGISTERS_PER_SM // (registers * threads)
+    if threads == _LEAST_THREADS:
+        blocks = blocks * 3 // 4  # small blocks fill an SM well enough to afford more registers
+    kernel = replace(kernel, threads=threads, blocks_per_sm=blocks)
+    return kernel if blocks and kernel.resources.shared_bytes <= limits.shared_per_block else None
 
 
-def radix_pass(keys: Keys, position_bytes: int, length: int, limits: Limits) -> RadixPass:
+def radix_pass(
+    keys: Keys, position_bytes: int, rows: int, length: int, limits: Limits
+) -> RadixPass:
     count_bytes = 4 if length < 2**30 - 2**16 else 8  # two bits are flags, and padding counts too
-    return RadixPass(
-        keys, position_bytes, count_bytes, *_RADIX_SHAPES[keys.word_bytes + position_bytes]
+    small, large = (
+        RadixPass(
+            keys, position_bytes, count_bytes, *tiles[keys.word_bytes + position_bytes], blocks
+        )
+        for tiles, blocks in ((_SMALL_TILES, 3), (_LARGE_TILES, 2))
     )
+    fits = 2 * (large.resources.shared_bytes + _STATIC_SHARED_BYTES) <= limits.shared_per_sm
+    small_cost, large_cost = (length + -length % kernel.tile for kernel in (small, large))
+    busy = rows * length >= _LARGE_PER_SM * limits.sm_count
+    return large if fits and busy and large_cost < _COST_OF_SMALL_TILES * small_cost else small
 
 
 def _sort_seconds(keys: Keys, rows: int, length: int, limits: Limits) -> float:
-    kernel = network(keys, 4, length, limits)
+    kernel = network(keys, 4, rows, length, limits)
     if kernel is None:
         moved = rows * length * (keys.word_bytes + 4) * 2
         return (keys.size + 2) * 2 * _LAUNCH_SECONDS + 1.5 * keys.size * moved * _SECONDS_PER_BYTE
