@@ -17,7 +17,6 @@ from ferrum_numba.backends.cuda.launch import compile_kernel
 from ferrum_numba.backends.cuda.limits import Limits
 from ferrum_numba.core import dispatch
 from ferrum_numba.tensor.counting.nonzero import LOCATE
-from ferrum_numba.tensor.sorting.problems import ARGSORT, SEARCH, SORT, TOP_K
 from tests.small_kernels import launch_of
 
 ARCHITECTURES = (75, 80, 89, 90, 100, 120)
@@ -34,14 +33,14 @@ FAMILIES = {
     "fft_lines": (fn.fft.fft, (4096, 60), "c8"),
     "fft_plane": (fn.fft.fft2, (4096, 32, 32), "c8"),
     "fft_pairs": (fn.fft.rfft, (16, 2**20), "f4"),
-    "sort_network": (lambda x: dispatch.call(ARGSORT, (-1, False), x), (4096, 3), "f4"),
+    "sort_network": (fn.argsort, (4096, 3), "f4"),
     **dict.fromkeys(
         ("clear_counts", "count_digits", "radix_pass"),
-        (lambda x: dispatch.call(SORT, (-1, False), x), (2**20,), "f4"),
+        (fn.sort, (2**20,), "f4"),
     ),
     **dict.fromkeys(
         ("best_of_groups", "gather_groups"),
-        (lambda x: dispatch.call(TOP_K, (50000, -1, True), x), (2**26,), "f4"),
+        (lambda x: fn.top_k(x, 50000), (2**26,), "f4"),
     ),
     "reduce": (fn.var, (2**20,), "f4"),
     **dict.fromkeys(("fill_words", "scan"), (fn.cumprod, (2**20,), "f4")),
@@ -53,7 +52,7 @@ FAMILIES = {
         ("clear_turns", "move_indexed"),
         (lambda x: x.__setitem__(x[:9].view("i4"), x[-9:].copy()), (1000,), "f4"),
     ),
-    "search_sorted": (lambda x: dispatch.call(SEARCH, (False,), x, None, x), (1000,), "f4"),
+    "search_sorted": (lambda x: fn.searchsorted(x, x), (1000,), "f4"),
 }
 TUNED = {
     row.case: row for row in fft_gpu.rows() if row.group is fft_gpu.TARGETS and row.explainable

@@ -30,6 +30,10 @@ if TYPE_CHECKING:
     from ferrum_numba.tensor.products import *
     from ferrum_numba.tensor.reductions.functions import *
     from ferrum_numba.tensor.scan.functions import *
+    from ferrum_numba.tensor.sorting.functions import *
+    from ferrum_numba.tensor.sorting.membership import *
+    from ferrum_numba.tensor.sorting.quantiles import *
+    from ferrum_numba.tensor.sorting.uniqueness import *
     from ferrum_numba.tensor.views import *
 
 # Searched in this order, so the light and the common come first.
@@ -53,6 +57,10 @@ _MODULES = (
     "scan.functions",
     "counting.nonzero",
     "counting.histograms",
+    "sorting.functions",
+    "sorting.membership",
+    "sorting.uniqueness",
+    "sorting.quantiles",
 )
 
 

@@ -41,6 +41,7 @@ class Operation:
     and the result's dtype from the inputs as they are. The first sample in the first dtype is the
     usual call, which goes through every test; its first axis is a batch of at least three
     independent items. `draws` gives Hypothesis more samples. An `exact` function only moves data.
+    One that `orders` its data moves a NaN or an infinity to an end.
     """
 
     name: str
@@ -51,6 +52,7 @@ class Operation:
     draws: SearchStrategy
     exact: bool = False
     takes_out: bool = True
+    orders: bool = False
 
     def __repr__(self):
         return self.name

@@ -51,7 +51,12 @@ def jax_kind(platform):
     if platform == "gpu" and jax.default_backend() != "gpu":
         pytest.skip("JAX is a CPU build")
     device = jax.devices(platform)[0]
-    return Kind(lambda values: jax.device_put(values, device), np.asarray, mutable=False)
+
+    def read(array):
+        """JAX holds indices in 32 bits."""
+        return np.asarray(array, np.int64 if array.dtype == np.int32 else None)
+
+    return Kind(lambda values: jax.device_put(values, device), read, mutable=False)
 
 
 def on_a_real_gpu(name, *loader):

@@ -44,7 +44,7 @@ def test_small_batch(call, batch, device):
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
-@pytest.mark.parametrize("call", usual_calls())
+@pytest.mark.parametrize("call", usual_calls(lambda operation: not operation.orders))
 def test_a_value_that_is_not_finite_spoils_only_what_depends_on_it(call, value, device):
     data, *others = call.inputs()
     clean = on_host(call(*[on(device, values) for values in (data, *others)]))

@@ -79,8 +79,18 @@ def _along_axis(x: Strided, indices: Any, axis: int) -> Picked:
         ) from None
     if 0 not in shape:
         check_bounds(index, axis, x.shape[axis])
-    indexed = x._view((*others, x.shape[axis]), (*x.strides, x.strides[axis]))
+    return _in_lines(x, index, axis, shape)
+
+
+def _in_lines(x: Strided, index: Strided, axis: int, shape: tuple[int, ...]) -> Picked:
+    indexed = x._view((*replaced(x.shape, axis, 1), x.shape[axis]), (*x.strides, x.strides[axis]))
     return Picked(indexed, [beside(x, index)], shape)
+
+
+def take_along_unchecked(x: Any, indices: Any, axis: int) -> Any:
+    """`take_along_axis`, without waiting, for a permutation of each line."""
+    index = strided(indices)
+    return _in_lines(strided(x), index, axis, index.shape).read()
 
 
 def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1, *, out: Any = None) -> Any:

@@ -1,0 +1,149 @@
+"""`searchsorted` and `isin`."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, Literal
+
+import numpy as np
+
+from ferrum_numba.core.dispatch import call
+from ferrum_numba.core.dtypes import DType, is_numeric
+from ferrum_numba.core.promotion import promote_types
+from ferrum_numba.tensor import namespace as xp
+from ferrum_numba.tensor.assignment import assign, is_number
+from ferrum_numba.tensor.indexing.arrays import Picked
+from ferrum_numba.tensor.indexing.functions import take_unchecked
+from ferrum_numba.tensor.sorting.functions import argsort, sort
+from ferrum_numba.tensor.sorting.problems import INDEX, SEARCH, SORT
+from ferrum_numba.tensor.strided import Strided
+from ferrum_numba.tensor.views import narrow, reshape
+from ferrum_numba.tensor.windows import native, new_like, strided
+
+__all__ = ["isin", "searchsorted"]
+
+
+def scattered(values: Any, order: Any) -> Strided:
+    """The array that gives `values` when it is taken at the permutation `order`."""
+    source = strided(values)
+    result = new_like(source, source.shape, source.dtype)
+    Picked.along(result, [0], [strided(order)], 0, unique=True).write(source)
+    return result
+
+
+def _is_literal(x: Any) -> bool:
+    return is_number(x) or isinstance(x, list | tuple | range)
+
+
+def _beside(array: Strided, literal: Any) -> Strided:
+    """Numbers or a list, of the array's kind, and of its dtype if that holds them exactly."""
+    values = np.asarray(literal)
+    if not is_numeric(values.dtype):
+        raise TypeError(f"x1 and x2 must be numbers, got dtype {values.dtype}")
+    with warnings.catch_warnings(action="ignore"):
+        narrowed = values.astype(array.dtype)
+    values = narrowed if np.array_equal(narrowed.tolist(), values) else values
+    result = new_like(array, values.shape, values.dtype)
+    assign(result, values[()])
+    return result
+
+
+def _operands(x1: Any, x2: Any) -> tuple[Strided, Strided]:
+    if _is_literal(x2):
+        return strided(x1), _beside(strided(x1), x2)
+    first, second = _beside(strided(x2), x1) if _is_literal(x1) else strided(x1), strided(x2)
+    if first.device is not second.device:
+        raise ValueError(
+            f"x2 is on {second.device} but x1 is on {first.device}; "
+            "move one with fn.asarray(array, device=...)"
+        )
+    return first, second
+
+
+def _flat(x: Strided, dtype: DType) -> Strided:
+    """Here and in `isin`, steps write to an `out`, since JAX would narrow a result's 64 bits."""
+    if x.dtype != dtype:
+        x, given = new_like(x, x.shape, dtype), x
+        assign(x, given)
+    return reshape(x, -1)
+
+
+def _sorted(x: Strided) -> Strided:
+    if x.dtype.kind == "c":
+        return strided(sort(x))
+    return call(SORT, (0, False), x, new_like(x, x.shape, x.dtype))
+
+
+def _places_by_merging(table: Strided, values: Strided, right: bool) -> Strided:
+    """A stable sort of the two together counts, for each value, the entries before it."""
+    order = argsort(xp.concat([table, values] if right else [values, table]))
+    is_entry = xp.less(order, table.size) if right else xp.greater_equal(order, values.size)
+    places = scattered(xp.cumulative_sum(is_entry, dtype=INDEX), order)
+    return narrow(places, 0, table.size * right, values.size)
+
+
+def _places(table: Strided, values: Strided, right: bool) -> Strided:
+    if table.dtype.kind == "c":
+        return _places_by_merging(table, values, right)
+    return strided(call(SEARCH, (right,), table, None, values))
+
+
+def searchsorted(
+    x1: Any, x2: Any, /, side: Literal["left", "right"] = "left", sorter: Any = None
+) -> Any:
+    """The int64 positions at which `x2` would go into the ascending 1-D `x1` and keep it sorted.
+
+    With `side` "right" they come after equal elements. `sorter` holds indices that sort `x1`;
+    checking them waits for the GPU. The order is that of `sort`.
+
+    >>> searchsorted([1, 2, 2, 5], [2, 6], side="right")
+    array([3, 4])
+    """
+    if side not in ("left", "right"):
+        raise ValueError(f"side must be 'left' or 'right', got {side!r}")
+    table, values = _operands(x1, x2)
+    if table.ndim != 1:
+        raise ValueError(f"x1 must have one axis, got shape {table.shape}")
+    if sorter is not None:
+        table = _arranged(table, strided(sorter))
+    dtype = promote_types(table.dtype, values.dtype)
+    places = _places(_flat(table, dtype), _flat(values, dtype), side == "right")
+    return native(reshape(places, values.shape))
+
+
+def _arranged(table: Strided, sorter: Strided) -> Strided:
+    if sorter.dtype.kind not in "iu":
+        raise TypeError(f"sorter must hold integers, got {sorter.dtype}")
+    if sorter.shape != table.shape:
+        raise ValueError(f"sorter must have the shape of x1, {table.shape}; got {sorter.shape}")
+    try:
+        return strided(xp.take(table, sorter))
+    except IndexError as error:
+        raise ValueError(f"sorter: {error}") from None
+
+
+def isin(x1: Any, x2: Any, /, assume_unique: bool = False, invert: bool = False) -> Any:
+    """For each element of `x1`, whether one of `x2` equals it. No NaN equals another.
+
+    >>> isin([[1, 2], [3, 4]], [4, 1])
+    array([[ True, False],
+           [False,  True]])
+    """
+    elements, tests = _operands(x1, x2)
+    found = new_like(elements, elements.shape, np.dtype(bool))
+    if not tests.size:
+        assign(found, bool(invert))
+        return native(found)
+    dtype = promote_types(elements.dtype, tests.dtype)
+    # A float holds neither all of uint64 nor all of int64, so they meet as int64.
+    mixed_signs = dtype.kind == "f" and {elements.dtype.kind, tests.dtype.kind} == {"i", "u"}
+    values, entries = (_flat(x, INDEX if mixed_signs else dtype) for x in (elements, tests))
+    table, flat = _sorted(entries), reshape(found, -1)
+    places = _places(narrow(table, 0, 0, table.size - 1), values, right=False)
+    nearest = take_unchecked(table, places, 0, new_like(values, values.shape, table.dtype))
+    xp.equal(nearest, values, out=flat)
+    if mixed_signs:
+        xp.logical_and(flat, xp.greater_equal(values, 0), out=flat)
+    if invert:
+        xp.logical_not(flat, out=flat)
+    return native(found)

@@ -1,0 +1,153 @@
+"""The distinct elements of an array, as the runs of its sorted copy."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from ferrum_numba.tensor import namespace as xp
+from ferrum_numba.tensor.assignment import assign
+from ferrum_numba.tensor.elementwise.fusion import fuse
+from ferrum_numba.tensor.indexing.functions import take_unchecked
+from ferrum_numba.tensor.sorting.functions import order_by, sort
+from ferrum_numba.tensor.sorting.membership import scattered
+from ferrum_numba.tensor.sorting.problems import INDEX
+from ferrum_numba.tensor.strided import Strided
+from ferrum_numba.tensor.views import moveaxis, narrow, reshape, unstack
+from ferrum_numba.tensor.windows import native, new_like, strided
+
+__all__ = ["unique", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
+
+
+class UniqueAll(NamedTuple):
+    values: Any
+    indices: Any
+    inverse_indices: Any
+    counts: Any
+
+
+class UniqueCounts(NamedTuple):
+    values: Any
+    counts: Any
+
+
+class UniqueInverse(NamedTuple):
+    values: Any
+    inverse_indices: Any
+
+
+@fuse
+def _ends_a_number(before: Any, after: Any) -> Any:
+    """Only NaNs follow a NaN, so they make one run."""
+    return before != after and before == before
+
+
+class _Runs:
+    """Of equal items along the first axis, once sorted. An item is an element or a row."""
+
+    def __init__(self, items: Strided, needs_order: bool, equal_nan: bool = False) -> None:
+        self.count = count = items.shape[0]
+        self.items = items
+        is_sortable = items.ndim == 1 and not needs_order
+        self.sorted = strided(sort(items) if is_sortable else take_unchecked(items, self.order, 0))
+        is_edge = new_like(items, (count + 1,), np.dtype(bool))
+        assign(is_edge._view((2 if count else 1,), (count,)), True)
+        inner = max(count - 1, 0)
+        self.changes = narrow(is_edge, 0, 1, inner)
+        before, after = (narrow(self.sorted, 0, start, inner) for start in (0, 1))
+        if items.ndim == 1:
+            (_ends_a_number if equal_nan else xp.not_equal)(before, after, out=self.changes)
+        else:
+            xp.any(xp.not_equal(before, after), axis=1, out=self.changes)
+        edges = strided(xp.flatnonzero(is_edge))
+        self.starts, self.stops = (narrow(edges, 0, start, edges.size - 1) for start in (0, 1))
+
+    @cached_property
+    def order(self) -> Any:
+        columns = (self.items,) if self.items.ndim == 1 else unstack(self.items, axis=1)
+        if not columns:  # empty rows are all equal
+            columns = (new_like(self.items, (self.count,), np.dtype(bool)),)
+            assign(columns[0], False)
+        return order_by([(column, False) for column in columns], 0)
+
+    def values(self) -> Any:
+        return take_unchecked(self.sorted, self.starts, 0)
+
+    def indices(self) -> Any:
+        return take_unchecked(self.order, self.starts, 0)
+
+    def inverse(self, shape: tuple[int, ...]) -> Any:
+        numbers = strided(xp.cumulative_sum(self.changes, dtype=INDEX, include_initial=True))
+        return native(reshape(scattered(narrow(numbers, 0, 0, self.count), self.order), shape))
+
+    def counts(self) -> Any:
+        return xp.subtract(self.stops, self.starts)
+
+
+def unique_values(x: Any, /) -> Any:
+    """The distinct elements in ascending order. Each NaN is distinct. Waits for the GPU."""
+    return _Runs(reshape(strided(x), -1), needs_order=False).values()
+
+
+def unique_counts(x: Any, /) -> UniqueCounts:
+    """`unique_values`, and how often each occurs.
+
+    >>> unique_counts([3, 1, 3])
+    UniqueCounts(values=array([1, 3]), counts=array([1, 2]))
+    """
+    runs = _Runs(reshape(strided(x), -1), needs_order=False)
+    return UniqueCounts(runs.values(), runs.counts())
+
+
+def unique_inverse(x: Any, /) -> UniqueInverse:
+    """`unique_values`, and in the shape of `x` each element's position among them."""
+    array = strided(x)
+    runs = _Runs(reshape(array, -1), needs_order=True)
+    return UniqueInverse(runs.values(), runs.inverse(array.shape))
+
+
+def unique_all(x: Any, /) -> UniqueAll:
+    """`unique_inverse` and `unique_counts`, and where each value first is in the flattened `x`."""
+    array = strided(x)
+    runs = _Runs(reshape(array, -1), needs_order=True)
+    return UniqueAll(runs.values(), runs.indices(), runs.inverse(array.shape), runs.counts())
+
+
+def unique(
+    x: Any,
+    /,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    sorted: bool = True,
+) -> Any:
+    """NumPy's form of `unique_all`, in which NaNs count as one value unless `equal_nan` is false.
+
+    With `axis`, it finds the distinct slices along that axis, by a sort for each element of a
+    slice; slices that hold a NaN are all distinct. The result is always sorted.
+
+    >>> unique([np.nan, 2.0, np.nan], return_counts=True)
+    (array([ 2., nan]), array([1, 2]))
+    """
+    array = strided(x)
+    axis = None if axis is None else normalize_axis_index(axis, array.ndim)
+    needs_order = bool(return_index or return_inverse)
+    if axis is None or array.ndim == 1:
+        runs, shape = _Runs(reshape(array, -1), needs_order, equal_nan), array.shape
+        values = runs.values()
+    else:
+        slices = moveaxis(array, axis, 0)
+        shape = slices.shape[:1]
+        runs = _Runs(reshape(slices, (*shape, math.prod(slices.shape[1:]))), needs_order)
+        values = take_unchecked(array, runs.indices(), axis)
+    extras = [runs.indices()] if return_index else []
+    extras += [runs.inverse(shape)] if return_inverse else []
+    extras += [runs.counts()] if return_counts else []
+    return (values, *extras) if extras else values
