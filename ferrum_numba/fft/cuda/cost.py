@@ -113,7 +113,8 @@ def _ranked(demand: Demand, limits: Limits) -> list[Choice]:
 
 def choose(demand: Demand, limits: Limits) -> Choice | None:
     """None if the pass does not fit on chip."""
-    return next(iter(_ranked(demand, limits)), None)
+    choices = _ranked(demand, limits) or _ranked(demand._replace(lines=1), limits)
+    return next(iter(choices), None)
 
 
 def choose_plane(first: Demand, second: Demand, cluster: int, limits: Limits) -> Choice | None:
