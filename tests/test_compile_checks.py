@@ -11,7 +11,7 @@ import pytest
 from cuda.core import Linker, LinkerOptions, ObjectCode
 
 import ferrum_numba as fn
-from benchmarks.domains import fft_gpu, reductions
+from benchmarks.domains import fft_gpu, reductions, sorting
 from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.backends.cuda.launch import compile_kernel
 from ferrum_numba.backends.cuda.limits import Limits
@@ -56,7 +56,12 @@ FAMILIES = {
 }
 TUNED = {
     row.case: row for row in fft_gpu.rows() if row.group is fft_gpu.TARGETS and row.explainable
-} | {row.case: row for row in reductions.rows() if row.group is reductions.TARGETS}
+} | {
+    row.case: row
+    for domain in (reductions, sorting)
+    for row in domain.rows()
+    if row.group is domain.TARGETS
+}
 TUNED_IN_EVERY_RUN = ("fft-1024", "fft-4096", "rfft-1024", "fft-65536", "fft-127")
 
 
