@@ -15,7 +15,7 @@ from benchmarks import catalogue
 from benchmarks.rows import Row
 from benchmarks.run import run
 
-PEERS = ("torch", "torch.compile", "cupy", "jax", "numpy", "scipy", "pyfftw")
+PEERS = ("torch", "torch.compile", "cupy", "jax", "numpy", "scipy", "pyfftw", "ferrum_numba")
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -183,3 +183,26 @@ def test_other_kinds_go_in_and_come_out():
     assert_close(result.cpu().numpy(), np.fft.fft(in_double(host)))
     with pytest.raises(fn.CaptureError, match="only work on GPU Tensors"):
         fn.capture(lambda _: fn.fft.fft(x), x)
+
+
+def test_views_arithmetic_reductions_and_sorting(device):
+    def step(xp, x, rate):
+        x[:, ::2] -= rate * xp.mean(x, axis=0)[::2]
+        ranked = xp.sort(xp.where(x > 0, x, xp.zeros_like(x)), axis=1)
+        return xp.cumsum(ranked.T * xp.arange(4, dtype=x.dtype, device=x.device), axis=0)
+
+    host, rate = noise(SHAPE, np.float32), np.float32(0.5)
+    x, rate_there = fn.asarray(host.copy(), device=device), fn.asarray(rate, device=device)
+    graph = fn.capture(lambda *arrays: step(fn, *arrays), x, rate_there)
+    for _ in range(2):
+        assert_close(graph(x, rate_there), in_double(step(np, host, rate)))
+        assert_close(x, in_double(host))
+
+
+@pytest.mark.parametrize("waits", [float, bool, fn.nonzero, fn.unique_values])
+def test_values_and_shapes_that_come_from_the_data_cannot_be_recorded(gpu, waits):
+    with pytest.raises(fn.CaptureError, match="has to wait for the GPU"):
+        fn.capture(
+            lambda x: waits(fn.reshape(x + 1, () if waits in (float, bool) else (1,))),
+            fn.ones(1, device=gpu),
+        )
