@@ -11,7 +11,7 @@ import pytest
 from cuda.core import Linker, LinkerOptions, ObjectCode
 
 import ferrum_numba as fn
-from benchmarks.domains import fft_gpu, reductions, sorting
+from benchmarks.domains import elementwise, fft_gpu, reductions, sorting
 from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.backends.cuda.launch import compile_kernel
 from ferrum_numba.backends.cuda.limits import Limits
@@ -58,7 +58,7 @@ TUNED = {
     row.case: row for row in fft_gpu.rows() if row.group is fft_gpu.TARGETS and row.explainable
 } | {
     row.case: row
-    for domain in (reductions, sorting)
+    for domain in (elementwise, reductions, sorting)
     for row in domain.rows()
     if row.group is domain.TARGETS
 }

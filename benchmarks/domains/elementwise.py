@@ -108,9 +108,10 @@ def _make_positive(array: Any) -> None:
 
 
 def _cpu_rows() -> Iterator[Row]:
-    """NumPy has one thread, so these rows are for a run with NUMBA_NUM_THREADS=1 as well."""
+    """NumPy has one thread, so the target holds only in a run with NUMBA_NUM_THREADS=1."""
     threads = thread_count()
-    group = Group("cpu/elementwise", "Elementwise functions against NumPy", least_must=0.9)
+    title = f"Elementwise functions on {threads} thread(s) against NumPy on one"
+    group = Group("cpu/elementwise", title, least_must=0.9 if threads == 1 else None)
 
     def row(case: str, expression: Expression, *inputs: Input) -> Row:
         ours, theirs = partial(expression, fn), partial(expression, np)

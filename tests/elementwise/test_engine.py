@@ -59,7 +59,7 @@ def kernel_of(*call, **options):
 def test_layout_class(case, dtype, device):
     host, arrays = operands(case, dtype, device)
     np.testing.assert_array_equal(fn.subtract(*arrays).numpy(), np.subtract(*host), strict=True)
-    if device.type == "cuda" and CASES[case][1]:
+    if device.type == "cuda" and CASES[case][1] and dtype != "c16":  # its groups have one element
         modes = [access.mode for access in kernel_of(fn.subtract, *arrays).accesses]
         assert " ".join(modes[:2]) == CASES[case][1]
 

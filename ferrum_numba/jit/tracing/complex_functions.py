@@ -69,7 +69,7 @@ def _beyond(z: Any, limit: float) -> Any:
     return np.logical_or(abs(z.real) > limit, abs(z.imag) > limit)
 
 
-def _rescaled(z: Any) -> tuple[Any, Any]:
+def rescaled(z: Any) -> tuple[Any, Any]:
     """z * 4**k, whose magnitude neither overflows nor is subnormal, and 2**-k."""
     huge, ordinary = _beyond(z, 1e30), _beyond(z, 1e-30)
     factor = np.where(huge, 0.25, np.where(ordinary, 1.0, 4.0**30))
@@ -96,7 +96,7 @@ def _expm1(z: Any) -> Any:
 
 
 def _log_of_magnitude(z: Any) -> Any:
-    scaled, root = _rescaled(z)
+    scaled, root = rescaled(z)
     shift = np.where(root > 1, math.log(4), np.where(root < 1, -30 * math.log(4), 0.0))
     return np.log(abs(scaled)) + shift
 
@@ -116,7 +116,7 @@ def _log1p(z: Any) -> Any:
 
 
 def _sqrt(z: Any) -> Any:
-    scaled, root = _rescaled(z)
+    scaled, root = rescaled(z)
     larger = np.sqrt(abs(scaled.real) / 2 + abs(scaled) / 2) * root
     smaller = np.where(larger == 0, 0.0, abs(z.imag) / (2 * larger))
     larger, smaller = (np.where(np.isinf(z.imag), math.inf, part) for part in (larger, smaller))

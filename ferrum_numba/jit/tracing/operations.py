@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ferrum_numba.jit.functions import FUNCTIONS
-from ferrum_numba.jit.tracing.complex_functions import COMPLEX_FUNCTIONS
+from ferrum_numba.jit.tracing.complex_functions import COMPLEX_FUNCTIONS, rescaled
 from ferrum_numba.jit.tracing.numbers import (
     Real,
     Traced,
@@ -103,7 +103,7 @@ def _fmod(a: Any, b: Any) -> Any:
 
 def _sign(x: Any) -> Any:
     if kind_of(x) == "c":
-        x = where((abs(x.real) > 1e30) | (abs(x.imag) > 1e30), x * 0.5, x)  # abs(x) may overflow
+        x, _ = rescaled(x)
         far = [np.isinf(part) for part in (x.real, x.imag)]
         axis = pair(where(far[0], np.sign(x.real), 0), where(far[1], np.sign(x.imag), 0))
         return where(x == 0, 0, where((far[0] ^ far[1]) & ~np.isnan(x), axis, x / abs(x)))
