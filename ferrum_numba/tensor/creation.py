@@ -46,14 +46,15 @@ def _is_on_a_gpu(item: Any) -> bool:
     return hasattr(item, "shape") and strided(item).device.type != "cpu"
 
 
-def _from_python(obj: Any, dtype: DType | None) -> Tensor:
+def from_python(obj: Any, dtype: DType | None = None) -> Tensor:
+    """Numbers in nested lists, on the CPU unless GPU arrays are among them."""
     try:
         return view_as_tensor(np.array(obj, dtype))
     except TypeError:  # among other things, what a GPU array says when NumPy asks for its values
         nested = isinstance(obj, list | tuple)
         if not nested or not any(isinstance(i, list | tuple) or _is_on_a_gpu(i) for i in obj):
             raise
-    parts = [_from_python(i, dtype) if isinstance(i, list | tuple) else i for i in obj]
+    parts = [from_python(i, dtype) if isinstance(i, list | tuple) else i for i in obj]
     device = strided(next(filter(_is_on_a_gpu, parts), parts[0])).device
     return xp.stack([asarray(part, dtype, device=device) for part in parts])
 
@@ -76,7 +77,7 @@ def asarray(
     """
     wanted = None if dtype is None else as_dtype(dtype)
     converted = isinstance(obj, list | tuple | int | float | complex)
-    source = _from_python(obj, wanted) if converted else view_as_tensor(obj)
+    source = from_python(obj, wanted) if converted else view_as_tensor(obj)
     stays = device is None and (isinstance(obj, Tensor) or source.device.type != "cpu")
     target = source.device if stays else as_device(device)
     wanted = source.dtype if wanted is None else wanted

@@ -17,7 +17,7 @@ from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import promote_types
 from ferrum_numba.core.registry import implement
 from ferrum_numba.tensor import namespace as xp
-from ferrum_numba.tensor.assignment import assign, beside
+from ferrum_numba.tensor.assignment import assign, beside, is_number
 from ferrum_numba.tensor.copy import Roll
 from ferrum_numba.tensor.indexing.functions import take_unchecked
 from ferrum_numba.tensor.shapes import as_shape, integers, replaced
@@ -71,13 +71,21 @@ def ascontiguousarray(x: Any, /, dtype: DTypeLike | None = None) -> Any:
 
 
 def _each(arrays: Any) -> list[Strided]:
-    parts = [strided(array) for array in arrays]
-    if not parts:
+    """Lists and numbers among the arrays take the kind and the device of the first array."""
+    items = list(arrays)
+    if not items:
         raise ValueError("arrays must hold at least one array")
+    is_array = [not is_number(item) and not isinstance(item, list | tuple) for item in items]
+    lead = is_array.index(any(is_array))
+    parts = [strided(item) for item in items]
+    first = parts[lead]
     for position, part in enumerate(parts):
-        if part.device is not parts[0].device:
+        if is_array[lead] and not is_array[position]:
+            parts[position] = new_like(first, part.shape, part.dtype)
+            assign(parts[position], part)
+        elif part.device is not first.device:
             raise ValueError(
-                f"array {position} is on {part.device} but array 0 is on {parts[0].device}; "
+                f"array {position} is on {part.device} but array {lead} is on {first.device}; "
                 "move one with fn.asarray(array, device=...)"
             )
     return parts

@@ -44,7 +44,9 @@ def _binary(name: str) -> tuple[Binary, Binary, Binary]:
 
     def in_place(self: Any, other: Any) -> Any:
         other = other if isinstance(other, _READY) else operand(self, other)
-        return other if other is NotImplemented else getattr(xp, name)(self, other, out=self)
+        if other is NotImplemented or not (self.shape or self._writable):
+            return NotImplemented  # so that an element is rebound, as a NumPy scalar is
+        return getattr(xp, name)(self, other, out=self)
 
     return forward, reflected, in_place
 
@@ -85,7 +87,7 @@ class Operators(Strided):
 
     def __getitem__(self, key: Any) -> Self:
         view = basic_view(self, key if type(key) is tuple else (key,))
-        if view is not None:
+        if view is not None and view.shape:
             return view
         return _keys().get(self, key)
 

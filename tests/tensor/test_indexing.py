@@ -163,6 +163,7 @@ def assigned(x, key, values):
     lambda xp, x: assigned(x, [0, 3], np.arange(6)),
     lambda xp, x: assigned(x, [0, 0], 7),
     lambda xp, x: assigned(x, [0, 0], x[[0, 0]] + 1),
+    lambda xp, x: assigned(x, [x.argmin(), 1], 0),
     lambda xp, x: assigned(x, 0, 1j),
     lambda xp, x: assigned(x, 0, x),
     lambda xp, x: assigned(x, [0, 1], x[:3]),
@@ -170,6 +171,21 @@ def assigned(x, key, values):
 )
 def test_assignment(expression, device):
     check(expression, device, counting(4, 6))
+
+
+def test_an_element_is_a_value_and_not_a_view(device):
+    def program(xp, x):
+        x[0], x[1] = x[1], x[0]
+        total = x[2]
+        total += x[3]
+        x[3] *= 2
+        view = x[0, ...]
+        view += 10
+        return total
+
+    check(program, device, counting(4))
+    with pytest.raises(ValueError, match="read-only"):
+        fn.negative(1.0, out=fn.ones(2, device=device)[0])
 
 
 @cases(

@@ -18,6 +18,7 @@ X, V = counting(3, 4), counting(4) - 2
 GOOD = (
     lambda xp, x, v: [xp.concat([x, x]), xp.concatenate((x, x, x), axis=-1)],
     lambda xp, x, v: xp.concat([x, v], axis=None),
+    lambda xp, x, v: [xp.concatenate(([0.5], v)), xp.hstack([np.float32(0), v])],
     lambda xp, x, v: xp.concat([x, x], dtype="float64"),
     lambda xp, x, v: [xp.stack([x, x], axis=axis) for axis in (0, -1)],
     lambda xp, x, v: [xp.vstack([x, v]), xp.hstack([x, x]), xp.hstack([v, v])],

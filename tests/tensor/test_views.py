@@ -143,7 +143,7 @@ def test_basic_indexing(data, shape):
     key = data.draw(arrays.basic_indices(shape, min_dims=0, allow_newaxis=True))
     view = fn.asarray(x, device=CPU)[key]
     assert_same(view, x[key])
-    assert np.shares_memory(view.numpy(), x) or not view.size
+    assert np.shares_memory(view.numpy(), x) == np.shares_memory(x[key], x)
 
 
 def test_strided_views(device):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from ferrum_numba.core.layout import numpy_view
 from ferrum_numba.core.promotion import can_store, real_dtype
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign, beside, fitted
+from ferrum_numba.tensor.creation import from_python
 from ferrum_numba.tensor.indexing.basic import out_of_bounds
 from ferrum_numba.tensor.indexing.moves import operation
 from ferrum_numba.tensor.strided import Shape, Strided
@@ -21,12 +23,11 @@ from ferrum_numba.tensor.windows import as_tensor, copied, new_like, strided
 
 def index_array(index: Any, name: str = "an index") -> Strided:
     """Integers or booleans, aligned."""
-    if isinstance(index, list | tuple | range) and not np.size(index):
-        index = np.empty(np.shape(index), np.int64)
-    try:
-        array = strided(index)
-    except TypeError:
-        array = None
+    is_list, array = isinstance(index, list | tuple | range), None
+    with contextlib.suppress(TypeError):
+        array = from_python(index) if is_list else strided(index)
+    if is_list and array is not None and not array.size:
+        array = from_python(index, np.dtype(np.int64))
     if array is None or array.dtype.kind not in "biu":
         found = repr(index) if array is None or not array.ndim else f"an array of {array.dtype}"
         raise IndexError(

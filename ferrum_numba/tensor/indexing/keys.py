@@ -12,7 +12,7 @@ from ferrum_numba.tensor.indexing.basic import basic_view, too_many
 from ferrum_numba.tensor.shapes import reshaped
 from ferrum_numba.tensor.strided import Strided
 from ferrum_numba.tensor.views import reshape
-from ferrum_numba.tensor.windows import strided
+from ferrum_numba.tensor.windows import copied, strided
 
 _ALL = slice(None)
 
@@ -100,7 +100,14 @@ def _pick(view: Strided, arrays: list[tuple[int, int, Strided]], at: int) -> Pic
 
 def get(x: Strided, key: Any) -> Any:
     selected = select(x, key)
-    return selected.read() if isinstance(selected, Picked) else selected
+    if isinstance(selected, Picked):
+        return selected.read()
+    if selected.shape or any(item is ... for item in (key if isinstance(key, tuple) else (key,))):
+        return selected
+    # Like NumPy's scalar, or `x[0], x[1] = x[1], x[0]` would lose an element.
+    element = copied(selected)
+    element._writable = False
+    return element
 
 
 def put(x: Strided, key: Any, values: Any) -> None:
