@@ -27,7 +27,9 @@ def check(session):
     assert not results.failed, "".join(report)
 
 
-@pytest.mark.parametrize("page", ["arrays.md", "fft.md", "fuse.md", "kernels.md", "sorting.md"])
+@pytest.mark.parametrize(
+    "page", ["arrays.md", "fft.md", "fuse.md", "kernels.md", "sorting.md", "tensor.md"]
+)
 def test_manual(page, gpu):
     text, names = (ROOT / "docs" / page).read_text(encoding="utf-8"), {}
     blocks = BLOCK.findall(text)

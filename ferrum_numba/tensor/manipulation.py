@@ -153,7 +153,7 @@ def column_stack(arrays: Sequence[Any], /) -> Any:
     return concat([p if p.ndim > 1 else transpose(atleast_2d(p)) for p in _each(arrays)], 1)
 
 
-def append(x: Any, values: Any, /, axis: int | None = None) -> Any:
+def append(x: Any, /, values: Any, axis: int | None = None) -> Any:
     """`concat` of two arrays, flattened by default. `values` may be on the host."""
     first = strided(x)
     return concat([first, beside(first, values)], axis)
@@ -185,9 +185,9 @@ def roll(x: Any, /, shift: Axes, axis: Axes | None = None) -> Any:
 
 
 @any_kind
-def tile(x: Any, repetitions: Axes, /) -> Any:
+def tile(x: Any, /, reps: Axes) -> Any:
     """Copies of the whole of `x`, so many along each axis."""
-    counts = as_shape(repetitions)
+    counts = as_shape(reps)
     source = expand_dims(x, tuple(range(len(counts) - x.ndim)))
     counts = (1,) * (source.ndim - len(counts)) + counts
     pairs = [*zip(counts, source.shape, strict=True)]
@@ -198,7 +198,7 @@ def tile(x: Any, repetitions: Axes, /) -> Any:
 
 
 @any_kind
-def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Any:
+def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Any:
     """Each element so many times along an axis, or of the flattened array.
 
     Counts on a GPU make the call wait for their sum.

@@ -114,7 +114,7 @@ def matrix_transpose(x: Any, /) -> Any:
 
 
 @any_kind
-def moveaxis(x: Any, source: Axes, destination: Axes, /) -> Any:
+def moveaxis(x: Any, /, source: Axes, destination: Axes) -> Any:
     """A view with the `source` axes at `destination`, and the others in their order."""
     moved = normalize_axis_tuple(source, x.ndim, "source")
     places = normalize_axis_tuple(destination, x.ndim, "destination")

@@ -41,8 +41,8 @@ def take_unchecked(x: Any, indices: Any, axis: int, out: Any = None) -> Any:
 
 def take(
     x: Any,
-    indices: Any,
     /,
+    indices: Any,
     axis: int | None = None,
     out: Any = None,
     mode: Literal["raise", "wrap", "clip"] = "raise",
@@ -93,13 +93,13 @@ def take_along_unchecked(x: Any, indices: Any, axis: int) -> Any:
     return _in_lines(strided(x), index, axis, index.shape).read()
 
 
-def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1, *, out: Any = None) -> Any:
+def take_along_axis(x: Any, /, indices: Any, axis: int | None = -1, *, out: Any = None) -> Any:
     """For each line along an axis, its elements at the matching line of `indices`."""
     source, axis = _with_axis(strided(x), axis)
     return _along_axis(source, indices, axis).read(out)
 
 
-def put_along_axis(x: Any, indices: Any, values: Any, /, axis: int = -1) -> None:
+def put_along_axis(x: Any, /, indices: Any, values: Any, axis: int = -1) -> None:
     """Assign to what `take_along_axis` reads. Of several values for one element, the last stays."""
     target = writable(x)
     _along_axis(target, indices, normalize_axis_index(axis, target.ndim)).write(values)
