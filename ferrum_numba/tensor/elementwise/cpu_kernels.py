@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import namedtuple
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -42,6 +43,7 @@ class Place(NamedTuple):
     pitch: Any
 
 
+@functools.cache
 def _arguments(places: int) -> Any:
     """The spans of the columns and of the rows, and then each place."""
     count = 2 * len(Span._fields) + places * len(Place._fields)

@@ -11,7 +11,7 @@ import numpy as np
 from ferrum_numba.core import dispatch
 from ferrum_numba.core.kinds import kind_of
 from ferrum_numba.core.layout import numpy_view
-from ferrum_numba.core.promotion import can_store, real_dtype
+from ferrum_numba.core.promotion import kind_of_dtype, real_dtype
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign, beside, fitted
 from ferrum_numba.tensor.creation import from_python
@@ -116,7 +116,7 @@ class Picked(NamedTuple):
     def add(self, values: Any) -> None:
         target = sums = self.indexed
         wanted = xp.result_type(target.dtype, values if np.isscalar(values) else strided(values))
-        if not can_store(wanted, target.dtype):
+        if kind_of_dtype(wanted) != kind_of_dtype(target.dtype):
             raise TypeError(
                 f"values give {wanted} sums, which an array of {target.dtype} cannot hold"
             )
