@@ -69,6 +69,15 @@ def test_any_axes_and_strides(device, data, name, keepdims):
     check(name, device, x.values, data.draw(st.none() | axes), array=x.array, keepdims=keepdims)
 
 
+@pytest.mark.parametrize("shape", [(8, 41), (41, 8), (4, 3, 40)], ids=str)
+def test_a_flat_index_counts_in_c_order_whatever_the_strides(shape, device):
+    for place in (1, 2, 3, 45, 300):
+        x = np.zeros(shape, np.float32, order="F")
+        x.flat[place::7] = 1
+        array = fn.permute_dims(on(device, x.T), range(x.ndim)[::-1])
+        assert on_host(fn.argmax(array)) == place
+
+
 def names_and_dtypes():
     for i, name in enumerate(NAMES):
         for j, dtype in enumerate(DTYPES):

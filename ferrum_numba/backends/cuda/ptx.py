@@ -168,6 +168,11 @@ def load_table(
     return _load("ld.global.nc", address, offset, dtype, count, where)
 
 
+def prefetch(address: Value, where: Condition = True) -> None:
+    """`prefetch.global.L2`: start fetching a cache line, and do not wait for it."""
+    _emit("prefetch.global.L2 [$0];", [], [address], where)
+
+
 def load_shared(
     address: Value, offset: int, dtype: DTypeLike, count: int = 1, where: Condition = True
 ) -> list[Value]:

@@ -151,8 +151,3 @@ def load_acquire(address: Value, offset: int, dtype: DTypeLike, where: Condition
 def store_release(address: Value, offset: int, value: Value, where: Condition = True) -> None:
     """`st.release.gpu.global`: a flag that is seen only after this thread's earlier writes."""
     _store("st.release.gpu.global", address, offset, [value], where)
-
-
-def sleep(nanoseconds: int) -> None:
-    """`nanosleep`: give way to other warps for about this long."""
-    inline_ptx(f"nanosleep.u32 {nanoseconds};", [])

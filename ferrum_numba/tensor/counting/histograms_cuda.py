@@ -26,6 +26,7 @@ from ferrum_numba.tensor.reductions.passes import element_alignment
 THREADS = 512
 LIMB_BITS = 30  # leaves room in an int64 to add 2**33 of them
 _SHARED_BYTES = 32 << 10  # so that blocks fill an SM of any card
+_BLOCKS_PER_SM = 2
 _MOST_PER_BLOCK = 2**31  # a block counts in 32 bits
 
 
@@ -65,7 +66,7 @@ class TallyKernel:
 
     @property
     def loads(self) -> int:
-        return 4
+        return 8 if self.weights is None and self.binning.dtype.itemsize == 4 else 4
 
     @property
     def cell(self) -> tuple[DType, int]:
@@ -80,12 +81,8 @@ class TallyKernel:
         return 1 << log2(_SHARED_BYTES // (word.itemsize * count + 4 * self.cached))
 
     @property
-    def blocks_per_sm(self) -> int:
-        return 3 if self.weights is None else 2
-
-    @property
     def resources(self) -> Resources:
-        return Resources(THREADS, blocks_per_sm=self.blocks_per_sm)
+        return Resources(THREADS, blocks_per_sm=_BLOCKS_PER_SM)
 
     def build(self) -> Any:
         from ferrum_numba.tensor.counting.cuda_kernels import build_tally
@@ -115,7 +112,7 @@ def _tally(task: Task[Tally], adds: str, exponents: Buffer, sums: Buffer) -> Lau
     weights_dtype = None if adds == "counts" else weights.dtype
     kernel = TallyKernel(binning, adds, weights_dtype, task.result.dtype, alignments)
     kernel = replace(kernel, cached=bins > kernel.cells)
-    resident = limits.sm_count * min(limits.threads_per_sm // THREADS, kernel.blocks_per_sm)
+    resident = limits.sm_count * _BLOCKS_PER_SM
     blocks = min(-(-x.size // (THREADS * kernel.loads)), resident)
     blocks = max(blocks, x.size // _MOST_PER_BLOCK + 1)
     copies = 0 if kernel.cached else log2(min(WARP, kernel.cells // bins))

@@ -23,7 +23,7 @@ from ferrum_numba.tensor.reductions.problem import Reduction
 from ferrum_numba.tensor.reductions.reducers import Recipe
 
 THREADS = 256
-_FILLING, _PLENTY = 4, 16  # blocks an SM: one wave, and so many that the last wave is a small part
+_WAVES = 4  # of blocks, so that the last is a small part of the time, unless one is enough
 _LEAST_CHAIN = 4  # chunks for each thread, to pay for combining the threads
 _MOST_COLUMNS = 4  # for each thread, which holds a state for each
 _MOST_WORDS = 16  # of those states together, beyond which registers spill
@@ -60,13 +60,18 @@ class ReduceKernel:
 
     @property
     def resources(self) -> Resources:
-        light = self.recipe.reducer().words * self.columns <= 12 and not self.reads_states
-        return Resources(THREADS, blocks_per_sm=4 if light else 3)
+        count = 3 if self.reads_states else _blocks_per_sm(self.recipe, self.columns)
+        return Resources(THREADS, blocks_per_sm=count)
 
     def build(self) -> Any:
         from ferrum_numba.tensor.reductions.cuda_kernel import build
 
         return build(self)
+
+
+def _blocks_per_sm(recipe: Recipe, columns: int) -> int:
+    words = recipe.reducer().words
+    return 4 if words <= 4 and words * columns <= 12 else 3
 
 
 class Tiling(NamedTuple):
@@ -142,10 +147,14 @@ def choose_tiling(step: Pass, task: Task[Reduction]) -> Tiling:
     return choose(step, x.dtype.itemsize, alignment, task.problem.recipe.reducer().words)
 
 
-def choose_span(step: Pass, tiling: Tiling, sm_count: int) -> int:
+def choose_span(step: Pass, task: Task[Reduction]) -> int:
+    assert isinstance(task.device, Device)
+    tiling = choose_tiling(step, task)
     chunks, tiles = -(-step.along.size // tiling.chunk), tiling.tiles(step)
-    to_fill = min(sm_count * _FILLING // tiles, chunks)
-    parts = max(to_fill, min(sm_count * _PLENTY // tiles, chunks // (2 * _LEAST_CHAIN)))
+    wave = task.device.limits.sm_count * _blocks_per_sm(task.problem.recipe, tiling.columns)
+    parts = min(wave // tiles, chunks)
+    if parts < 4 or parts * LONGEST_CHAIN < chunks:
+        parts = max(parts, min(_WAVES * wave // tiles, chunks // (2 * _LEAST_CHAIN)))
     if chunks <= 2 * _LEAST_CHAIN or parts < 2:  # another launch would cost more than it saves
         parts = 1
     parts = max(parts, -(-chunks // LONGEST_CHAIN))
@@ -187,10 +196,6 @@ def _launch(step: Pass, task: Task[Reduction]) -> Launch:
 
 
 def plan(task: Task[Reduction]) -> Plan:
-    assert isinstance(task.device, Device)
-    sm_count = task.device.limits.sm_count
-    passes, scratch_bytes = plan_passes(
-        task, lambda step: choose_span(step, choose_tiling(step, task), sm_count)
-    )
+    passes, scratch_bytes = plan_passes(task, lambda step: choose_span(step, task))
     algorithm = "down columns" if passes[0].across else "along rows"
     return gpu_plan(task.device, algorithm, [_launch(step, task) for step in passes], scratch_bytes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -78,16 +79,20 @@ class _Thread:
                 held.append(self._load(offset, run * columns, valid[-1]))
                 offset += step.astype(np.int64) * along.source
 
-            def position(number: Value, i: Value = i) -> Value:
+            def position(column: int, number: Value, i: Value = i) -> Value:
                 index = i + (number >> log2(run)) * step + (number & run - 1)
-                return self.position + index.astype(np.int64) * along.position
+                first = self.position + column * self.given.kept[0].position
+                return first + index.astype(np.int64) * along.position
 
             valid = [each_valid for each_valid in valid for _ in range(run)]
             by_column = [[x for items in held for x in items[c::columns]] for c in range(columns)]
             if self.spec.reads_states:
                 fresh = [reducer.merge(states, valid) for states in by_column]
             else:
-                fresh = [reducer.gather(Chunk(items, valid, position)) for items in by_column]
+                fresh = [
+                    reducer.gather(Chunk(items, valid, partial(position, c)))
+                    for c, items in enumerate(by_column)
+                ]
             self.states.set(self.combine(self.states.get(), fresh))
 
     def take_all(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +11,8 @@ from ferrum_numba.backends.cuda.device import Device
 from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.filling import fill
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
-from ferrum_numba.backends.cuda.limits import WARP
+from ferrum_numba.backends.cuda.limits import WARP, Limits
+from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.tensor.reductions.cuda import THREADS, log2, padded, power_of_two_from
 from ferrum_numba.tensor.reductions.passes import Axis, element_alignment
@@ -19,9 +21,20 @@ from ferrum_numba.tensor.scan.problem import Scan, axes_of
 
 TICKET_BYTES = 128  # the counter that numbers the tiles has a cache line to itself
 _SECTOR_COLUMNS = 8
+LINE_BYTES = 128
 _ITEMS, _FEWEST_ITEMS = 17, 5
+_LONG_CHAIN = 4  # tiles; beyond this, larger tiles that look back less often are faster
+_AHEAD_BYTES = 8 << 20
 _MOST_WORDS = 34  # for each thread, of the 48 KiB that a block's static shared memory may be
 _CHAINS_PER_SM = 16  # with this many, blocks that walk them keep the card busy to the end
+
+
+class Prefetch(NamedTuple):
+    """Tile `i` asks for `share` bytes of the source, from `ahead + i * share` on, up to `end`."""
+
+    ahead: Any = 0
+    share: Any = 0
+    end: Any = 0
 
 
 class Constants(NamedTuple):
@@ -41,6 +54,7 @@ class Constants(NamedTuple):
     lines_per_tile: Any
     skip: Any
     totals_per_chain: Any
+    prefetch: Prefetch
 
 
 @dataclass(frozen=True)
@@ -58,12 +72,11 @@ class ScanKernel:
     spacing: str
     alignments: tuple[int, int]
     wide: bool  # whether counting the lines takes 64 bits
-    pause: int = 100  # nanoseconds between two looks at a total that is not there yet
 
     @property
     def resources(self) -> Resources:
         """A block is idle while it looks back, so more of them are worth fewer registers."""
-        light = self.spacing != "any" and self.items * self.recipe.reducer().words <= _ITEMS
+        light = self.method == "look back" and self.recipe.reducer().words == 1
         return Resources(THREADS, blocks_per_sm=6 if light else 4)
 
     def build(self) -> Any:
@@ -72,58 +85,88 @@ class ScanKernel:
         return build(self)
 
 
-def items_for(words: int, elements: int, columns: int) -> int:
-    """`elements` is how many each column has."""
-    if elements <= _FEWEST_ITEMS and columns > THREADS:
-        return _FEWEST_ITEMS
-    return min(_ITEMS, _MOST_WORDS // words - 1 | 1)
+class Tiling(NamedTuple):
+    """`counts` are those of the tiles across the columns, along the axis, and across the lines."""
+
+    method: str
+    items: int
+    columns: int
+    width: int
+    lines_per_tile: int
+    counts: tuple[int, int, int]
 
 
-def tile_columns(along: Axis, columns: Axis, lines: int, items: int) -> int:
-    if columns.size == 1:
-        return 1
-    sides_agree = abs(columns.source) <= abs(along.source) and abs(columns.target) < abs(
-        along.target
-    )
-    count = WARP if sides_agree else _SECTOR_COLUMNS
-    while count > _SECTOR_COLUMNS and -columns.size % count > columns.size // 4:
+def _tile_columns(along: Axis, columns: Axis, lines: int, items: int) -> int:
+    if abs(columns.source) > abs(along.source) or abs(columns.target) >= abs(along.target):
+        count = _SECTOR_COLUMNS  # one side is transposed
+    else:  # a tile's edges cost more when they cut cache lines
+        count = 2 * WARP if along.target % LINE_BYTES else WARP
+    while count > _SECTOR_COLUMNS and -columns.size % count > columns.size // 3:
         count //= 2
     threads_down = power_of_two_from(-(-along.size * lines // items))
     return min(max(count, THREADS // threads_down), power_of_two_from(columns.size))
 
 
-def plan(task: Task[Scan]) -> Plan:
-    recipe, skip = task.problem.recipe, int(task.problem.include_initial)
-    along, across, others = axes_of(task)
-    columns, others = across or Axis(1, 0), others or [Axis(1, 0)]
-    n, lines = along.size, math.prod(axis.size for axis in others)
-    words = recipe.reducer().words
-    items = items_for(words, n * lines, columns.size)
-    apart = tile_columns(along, columns, lines, items)
-    group = THREADS // apart
+def _tiling(along: Axis, columns: Axis, lines: int, items: int, limits: Limits) -> Tiling:
+    n, across = along.size, _tile_columns(along, columns, lines, items)
+    group = THREADS // across
     parts = -(-n // (group * items))
     width = n if parts == 1 else -(-n // (parts * group)) * group
     lines_per_tile = min(lines, group * items // width) if parts == 1 else 1
-    follow_on = not skip and len(others) == 1 and others[0][1:3] == (n * along[1], n * along[2])
-    spacing = "even" if lines_per_tile == 1 or follow_on else "any"
-    if spacing == "even" and along[1:3] == (recipe.source.itemsize, recipe.result.itemsize):
-        spacing = "dense"
-    tiles = -(-columns.size // apart), -(-lines // lines_per_tile)
-    assert isinstance(task.device, Device)
-    many = math.prod(tiles) >= _CHAINS_PER_SM * task.device.limits.sm_count
+    counts = -(-columns.size // across), parts, -(-lines // lines_per_tile)
+    many = counts[0] * counts[2] >= _CHAINS_PER_SM * limits.sm_count
     method = "whole lines" if parts == 1 else "walk" if many else "look back"
+    return Tiling(method, items, across, width, lines_per_tile, counts)
+
+
+def choose_tiling(along: Axis, columns: Axis, lines: int, words: int, limits: Limits) -> Tiling:
+    most_items = _MOST_WORDS // words - 1 | 1
+    few = along.size * lines <= _FEWEST_ITEMS and columns.size > THREADS
+    tiling = _tiling(
+        along, columns, lines, min(_FEWEST_ITEMS if few else _ITEMS, most_items), limits
+    )
+    if tiling.method == "look back" and tiling.counts[1] > _LONG_CHAIN and tiling.columns < WARP:
+        return _tiling(along, columns, lines, most_items, limits)
+    return tiling
+
+
+def _spacing(along: Axis, others: Sequence[Axis], tiling: Tiling, problem: Scan) -> str:
+    end_to_end = along.size * along.source, along.size * along.target
+    follow_on = len(others) == 1 and others[0][1:3] == end_to_end and not problem.include_initial
+    if tiling.lines_per_tile > 1 and not follow_on:
+        return "any"
+    sizes = problem.recipe.source.itemsize, problem.recipe.result.itemsize
+    return "dense" if along[1:3] == sizes else "even"
+
+
+def _prefetch(x: Layout, blocks: int, limits: Limits) -> Prefetch:
+    """One slow load holds up every later tile, and memory then idles unless it has this to do."""
+    if not x.is_contiguous or not _AHEAD_BYTES:
+        return Prefetch()
+    share = -(-x.nbytes // (blocks * LINE_BYTES)) * LINE_BYTES
+    return Prefetch(min(_AHEAD_BYTES, limits.l2_bytes // 2), share, x.nbytes)
+
+
+def plan(task: Task[Scan]) -> Plan:
+    assert isinstance(task.device, Device)
+    x, recipe, limits = task.inputs[0], task.problem.recipe, task.device.limits
+    along, across, others = axes_of(task)
+    columns, others = across or Axis(1, 0), others or [Axis(1, 0)]
+    lines, words = math.prod(axis.size for axis in others), recipe.reducer().words
+    tiling = choose_tiling(along, columns, lines, words, limits)
     kernel = ScanKernel(
         recipe,
-        method,
-        apart,
-        items,
-        spacing,
-        (element_alignment(task.inputs[0]), element_alignment(task.result)),
-        lines >= 2**31 - THREADS * items,
+        tiling.method,
+        tiling.columns,
+        tiling.items,
+        _spacing(along, others, tiling, task.problem),
+        (element_alignment(x), element_alignment(task.result)),
+        lines >= 2**31 - THREADS * tiling.items,
     )
-    grid = tiles[0], parts if method == "look back" else 1, tiles[1]
-    totals = sum(parts >> level for level in range(0, parts.bit_length(), log2(group) or 1))
-    line_axes = padded(others, Axis(1, 0))
+    looks_back, (column_tiles, parts, line_tiles) = tiling.method == "look back", tiling.counts
+    grid = column_tiles, parts if looks_back else 1, line_tiles
+    levels = range(0, parts.bit_length(), log2(THREADS // tiling.columns) or 1)
+    line_axes, blocks = padded(others, Axis(1, 0)), math.prod(grid)
     constants = Constants(
         along,
         columns,
@@ -131,15 +174,16 @@ def plan(task: Task[Scan]) -> Plan:
         tuple(Divisor.of(axis.size) for axis in line_axes),
         line_axes,
         tuple(map(Divisor.of, grid)),
-        Divisor.of(width),
-        lines_per_tile,
-        skip,
-        totals,
+        Divisor.of(tiling.width),
+        tiling.lines_per_tile,
+        int(task.problem.include_initial),
+        sum(parts >> level for level in levels),
+        _prefetch(x, blocks, limits),
     )
-    source = Buffer(0, -skip * along.source * (n > 1))
-    if method != "look back":
-        launch = Launch(kernel, math.prod(grid), (source, Buffer(1), Buffer(1)), constants)
-        return gpu_plan(task.device, method, [launch])
-    launch = Launch(kernel, math.prod(grid), (source, Buffer(1), Buffer(2)), constants)
-    scratch_bytes = TICKET_BYTES + 8 * words * apart * totals * math.prod(tiles)
-    return gpu_plan(task.device, method, [fill(Buffer(2), scratch_bytes), launch], scratch_bytes)
+    if not looks_back:
+        launch = Launch(kernel, blocks, (Buffer(0), Buffer(1), Buffer(1)), constants)
+        return gpu_plan(task.device, tiling.method, [launch])
+    launch = Launch(kernel, blocks, (Buffer(0), Buffer(1), Buffer(2)), constants)
+    totals = constants.totals_per_chain * column_tiles * line_tiles
+    nbytes = TICKET_BYTES + 8 * words * tiling.columns * totals
+    return gpu_plan(task.device, tiling.method, [fill(Buffer(2), nbytes), launch], nbytes)

@@ -26,7 +26,7 @@ from ferrum_numba.jit.gpu import cuda_jit, unrolled
 from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.tensor.reductions.cuda import THREADS, log2
 from ferrum_numba.tensor.reductions.cuda_kernel import offsets_at
-from ferrum_numba.tensor.scan.cuda import TICKET_BYTES, Constants, ScanKernel
+from ferrum_numba.tensor.scan.cuda import LINE_BYTES, TICKET_BYTES, Constants, ScanKernel
 
 _PUBLISHED = 1 << 32  # beside each 32 bits of a total, so that no fence is needed
 
@@ -51,7 +51,7 @@ class _Tile:
         )
         self.member, self.own_column = self.thread >> log2(self.apart), self.thread & self.apart - 1
         self.chained, looks_back = spec.method != "whole lines", spec.method == "look back"
-        number = _ticket(scratch) if looks_back else ptx.block_index().view(np.uint32)
+        self.number = number = _ticket(scratch) if looks_back else ptx.block_index().view(np.uint32)
         columns, self.part, lines = (c.astype(np.int64) for c in coordinates_of(number, given.grid))
         self.column = columns * self.apart + self.own_column
         self.line = lines * given.lines_per_tile
@@ -99,12 +99,20 @@ class _Tile:
 
     def read(self, source: Value, start: Value) -> None:
         dtype, alignment, held = self.spec.recipe.source, self.spec.alignments[0], []
-        for address, exists, sourced in self._places(source, 1, start):
+        skipped = self.given.skip * self.given.along.source
+        for address, exists, sourced in self._places(source - skipped, 1, start):
             valid = exists & sourced
             held.append((valid, *load_elements(address, 0, dtype, 1, alignment, valid)))
         for k, (valid, item) in enumerate(held):
             state = choose(valid, self.reducer.lift(item), self.reducer.identity)
             self.shared.put(self.thread + k * THREADS, state)
+
+    def prefetch(self, source: Value) -> None:
+        ahead, share, end = self.given.prefetch
+        first = ahead + self.number.astype(np.int64) * share
+        stop = minimum(first + share, end)
+        for offset in loop(first + self.thread * LINE_BYTES, stop, THREADS * LINE_BYTES):
+            ptx.prefetch(source + offset)
 
     def write(self, target: Value, start: Value) -> None:
         dtype, alignment = self.spec.recipe.result, self.spec.alignments[1]
@@ -164,7 +172,6 @@ class _Tile:
         words, wanted = Carried(polled), self.member < index.astype(np.int32) & self.group - 1
         with repeating() as stop_if:
             stop_if(~wanted | (reduce(operator.and_, words.get()) >= _PUBLISHED))
-            ptx_sync.sleep(self.spec.pause)
             words.set(self._poll(first, index))
         total = from_words(self.reducer.identity, [word.astype(np.uint32) for word in words.get()])
         return choose(wanted, total, self.reducer.identity)
@@ -203,6 +210,8 @@ def build(spec: ScanKernel) -> Any:
         tile = _Tile(spec, scratch, given)
         for start in tile.starts():
             tile.read(source, start)
+            if spec.method == "look back":
+                tile.prefetch(source)
             ptx.barrier()  # a thread reads every `group`-th slot, but scans consecutive ones
             tile.scan()
             ptx.barrier()  # and writes every `group`-th again
