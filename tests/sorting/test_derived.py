@@ -158,10 +158,15 @@ def test_method(method):
 @pytest.mark.parametrize("form", [float, int, np.float32, np.atleast_1d])
 def test_result_dtypes(dtype, form):
     x, q = noise((3, 10), dtype), form(0.25)
-    assert_near(fn.median(x, 1), np.median(x, 1))
-    assert_near(fn.percentile(x, form(25), 1), np.percentile(x, form(25), 1))
-    for method in ("linear", "nearest"):
-        assert_near(fn.quantile(x, q, 1, method=method), np.quantile(x, q, 1, method=method))
+    for name, arguments, options in [
+        ("median", (), {}),
+        ("percentile", (form(25),), {}),
+        ("quantile", (q,), {}),
+        ("quantile", (q,), {"method": "nearest"}),
+    ]:
+        ours, model = (getattr(xp, name)(x, *arguments, 1, **options) for xp in (fn, np))
+        exact = getattr(np, name)(x.astype(np.float64), *arguments, 1, **options)
+        assert_near(ours, exact.astype(model.dtype))
 
 
 def test_median_of_extremes_and_of_nothing(device):

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
-import numpy as np
-
 from ferrum_numba.jit.bundles import Carried, choose, repeating
 from ferrum_numba.jit.values import Value, constant, select
 from ferrum_numba.tensor.sorting.keys import Item, precedes
@@ -60,14 +58,12 @@ def merge_registers(items: Sequence[Item], in_order: Comparator) -> list[Item]:
     )
 
 
-def bisect(
-    length: Value, tests: Sequence[Callable[[Value], Value]], lanes: int = 1
-) -> tuple[Value, ...]:
+def bisect(length: Value, tests: Sequence[Callable[[Value], Value]]) -> tuple[Value, ...]:
     """For each test, at how many leading positions of range(length) it holds.
 
     The searches take the same number of steps and go together, so their loads overlap.
     """
-    state = Carried((length, (constant(0, np.int64, lanes),) * len(tests)))
+    state = Carried((length, (constant(0, length.dtype),) * len(tests)))
     with repeating() as stop_if:
         left, counts = state.get()
         stop_if(left <= 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,10 +12,11 @@ from numpy.lib.array_utils import normalize_axis_index
 from ferrum_numba.core import registry
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
-from ferrum_numba.core.plans import Operation
+from ferrum_numba.core.plans import Operation, Plan, Task
 from ferrum_numba.tensor.sorting.keys import has_keys
 
 INDEX = np.dtype(np.int64)
+_NEGLIGIBLE_BYTES = 1 << 20  # of scratch
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,16 @@ class Search:
     right: bool
     dtype: DType = INDEX
     batch_axes: tuple[int, ...] = ()
+
+
+def within_scratch_limit(task: Task[Sorting], plan_in: Callable[[int], Plan]) -> Plan:
+    """Rows take turns, in a few batches, if they need more scratch than twice the operands."""
+    allowed = 2 * sum(layout.nbytes for layout in (*task.inputs, *task.results))
+    for batches in (1, 2, 4, 8):
+        plan = plan_in(batches)
+        if plan.scratch_bytes <= max(allowed, _NEGLIGIBLE_BYTES):
+            break
+    return plan
 
 
 def _check_dtype(name: str, x: Layout) -> None:

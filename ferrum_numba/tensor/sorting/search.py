@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.pool import thread_count
@@ -49,6 +50,7 @@ def _constants(task: Task[Search]) -> SearchConstants:
 
 def _search(
     keys: Keys,
+    counter: DTypeLike,
     addresses: Sequence[Value],
     constants: SearchConstants,
     positions: Sequence[Value],
@@ -60,20 +62,21 @@ def _search(
     order, right = Order(constants.flip, constants.infinity), constants.right != 0
 
     def is_before(wanted: Value, position: Value) -> Value:
-        key = keys.encode(read(x1 + position * constants.stride), order)
+        key = keys.encode(read(x1 + position * constants.stride.astype(position.dtype)), order)
         return (key < wanted) | right & (key == wanted)
 
     clamped = [minimum(position, constants.count - 1) for position in positions]
     wanted = [keys.encode(read(x2 + at * constants.value_stride), order) for at in clamped]
-    places = bisect(constants.length, [partial(is_before, key) for key in wanted])
+    places = bisect(constants.length.astype(counter), [partial(is_before, key) for key in wanted])
     for position, at, place in zip(positions, clamped, places, strict=True):
-        write(result + 8 * at, place, position == at)
+        write(result + 8 * at, place.astype(np.int64), position == at)
 
 
 @dataclass(frozen=True)
 class GpuSearch:
     keys: Keys
     alignment: int
+    wide: bool  # whether offsets into the sorted array take 64 bits
     resources = Resources(_THREADS)
 
     def build(self) -> Any:
@@ -89,7 +92,8 @@ class GpuSearch:
         def find_places(x1: Value, x2: Value, result: Value, constants: Any) -> None:
             first = ptx.block_index().astype(np.int64) * _THREADS * _PER_THREAD + ptx.thread_index()
             positions = [first + step * _THREADS for step in range(_PER_THREAD)]
-            _search(self.keys, (x1, x2, result), constants, positions, read, write)
+            counter = np.int64 if self.wide else np.int32
+            _search(self.keys, counter, (x1, x2, result), constants, positions, read, write)
 
         @cuda_jit
         def search_sorted(x1: int, x2: int, result: int, constants: SearchConstants) -> None:
@@ -120,7 +124,15 @@ class CpuSearch(Kernel):
         stop = minimum(given.start + _PART_ON_CPU, given.count)
         for first in loop(given.start, stop, _TOGETHER_ON_CPU):
             positions = [first + step for step in range(_TOGETHER_ON_CPU)]
-            _search(self.keys, given[:3], given, positions, read, lambda at, i, _: store(at, i))
+            _search(
+                self.keys,
+                np.int64,
+                given[:3],
+                given,
+                positions,
+                read,
+                lambda at, i, _: store(at, i),
+            )
 
 
 def plan_on_gpu(task: Task[Search]) -> Plan:
@@ -128,10 +140,9 @@ def plan_on_gpu(task: Task[Search]) -> Plan:
     alignment = alignment_of(
         x1.dtype.itemsize, x1.alignment, x2.alignment, *x1.strides, *x2.strides
     )
-    kernel, blocks = (
-        GpuSearch(Keys.of(x1.dtype), alignment),
-        -(-x2.size // (_THREADS * _PER_THREAD)),
-    )
+    wide = x1.size * max(abs(x1.strides[0]), 1) >= 2**31
+    kernel = GpuSearch(Keys.of(x1.dtype), alignment, wide)
+    blocks = -(-x2.size // (_THREADS * _PER_THREAD))
     launch = Launch(kernel, blocks, tuple(map(Buffer, range(3))), _constants(task))
     return gpu_plan(task.device, "bisection", [launch])
 

@@ -19,12 +19,18 @@ from ferrum_numba.core.layout import Dimension, merge_dimensions
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.tensor.sorting.cpu import kernels
 from ferrum_numba.tensor.sorting.keys import Keys, Order, Ranks
-from ferrum_numba.tensor.sorting.problems import INDEX, Sorting
+from ferrum_numba.tensor.sorting.problems import INDEX, Sorting, within_scratch_limit
 
 _PIECE_BYTES = 128 << 10  # two fit any second-level cache
 _ELEMENTS_PER_THREAD = 1 << 15  # sorting this many outlasts waking a thread
 _ROWS_PER_THREAD = 4  # with fewer, whole rows would not share out evenly
 _MERGED_VECTORS = 4
+_METHODS = {
+    kernels.BestOfGroups: "best of groups",
+    kernels.SortBlocks: "network",
+    kernels.ShortRows: "network",
+    kernels.Merge: "merge",
+}
 
 
 def _ceil_div(a: int, b: int) -> int:
@@ -48,7 +54,9 @@ class _Groups(NamedTuple):
 
 
 class _Schedule:
-    def __init__(self, task: Task[Sorting]) -> None:
+    """For one of several `turns`, among which the outermost axis of the batch is shared out."""
+
+    def __init__(self, task: Task[Sorting], turn: int, turns: int) -> None:
         problem, layouts = task.problem, (*task.inputs, *task.results)
         source, axis = layouts[0], problem.axis
         self.order = Order.of(source.dtype, problem.descending)
@@ -68,16 +76,17 @@ class _Schedule:
             Dimension(source.shape[i], tuple(layout.strides[i] for layout in layouts))
             for i in problem.batch_axes[::-1]
         )
+        *inner, outer = batch or [Dimension(1, (0,) * len(layouts))]
+        first, stop = (outer.size * at // turns for at in (turn, turn + 1))
+        batch = (*inner, Dimension(stop - first, outer.strides))
         self.counters = tuple(Counter(dimension.size) for dimension in batch)
         self.rows = []
         for slot, layout in enumerate(layouts):
-            steps = [
-                Linear.of(c) * d.strides[slot] for c, d in zip(self.counters, batch, strict=True)
-            ]
-            address = sum(steps, Linear.of(Slot(slot)))
+            steps = {c: d.strides[slot] for c, d in zip(self.counters, batch, strict=True)}
+            address = Linear(first * outer.strides[slot], dict([(Slot(slot), 1), *steps.items()]))
             self.rows.append(_Row(address, layout.strides[axis], layout.shape[axis]))
         self.threads = max(1, min(thread_count(), source.size // _ELEMENTS_PER_THREAD))
-        few = source.size // source.shape[axis] < _ROWS_PER_THREAD * self.threads
+        few = self.row_count < _ROWS_PER_THREAD * self.threads
         self.cooperates = few and self.threads > 1 and source.shape[axis] > self.piece
         self.steps: list[Loop] = []
         self.sides = [Buffer(self.cooperates) for _ in range(2)]  # that every sort merges between
@@ -98,14 +107,14 @@ class _Schedule:
     def stages(self) -> list[Stage]:
         if self.cooperates:
             return [
-                Stage((part, *self.counters), body, min(self.threads, part.count * self._row_count))
+                Stage((part, *self.counters), body, min(self.threads, part.count * self.row_count))
                 for part, body in self.steps
             ]
         body = [e for step in self.steps for e in ([step] if step.counter.count > 1 else step.body)]
-        return [Stage(self.counters, tuple(body), min(self.threads, self._row_count))]
+        return [Stage(self.counters, tuple(body), min(self.threads, self.row_count))]
 
     @property
-    def _row_count(self) -> int:
+    def row_count(self) -> int:
         return math.prod(counter.count for counter in self.counters)
 
     def _reading(self, x: _Row) -> tuple[Keys, int, int, bool]:
@@ -133,8 +142,8 @@ class _Schedule:
         )
         steps = [row.address.factors[inner] for row in (x, result)]
         source, target = (
-            Linear(0, {term: f for term, f in row.address.factors.items() if term is not inner})
-            for row in (x, result)
+            row.address + Linear.of(inner) * -step
+            for row, step in zip((x, result), steps, strict=True)
         )
         each = _ceil_div(self.piece, x.length)
         part = Counter(_ceil_div(inner.count, each))
@@ -178,7 +187,7 @@ class _Schedule:
         return items
 
     def sort(self, x: _Row, result: _Row) -> None:
-        if self.counters and x.length <= self._blocks(x, x.length).block:
+        if x.length <= self._blocks(x, x.length).block:
             return self._sort_short_rows(x, result)
         items = self._sort(x, result)
         if restore := self._restoring(x):
@@ -210,20 +219,24 @@ class _Schedule:
         )
 
 
-def plan(task: Task[Sorting]) -> Plan:
-    schedule = _Schedule(task)
+def _stages(task: Task[Sorting], turn: int, turns: int) -> list[Stage]:
+    schedule = _Schedule(task, turn, turns)
+    if not schedule.row_count:
+        return []
     x, first, *others = schedule.rows
     if others:
         schedule.select(x, first, *others)
     else:
         schedule.sort(x, first)
-    stages = schedule.stages()
-    used = {type(call.kernel) for stage in stages for call in stage.calls()}
-    names = {
-        kernels.BestOfGroups: "best of groups",
-        kernels.SortBlocks: "network",
-        kernels.ShortRows: "network",
-        kernels.Merge: "merge",
-    }
-    algorithm = ", ".join(name for kernel, name in names.items() if kernel in used)
-    return cpu_plan(algorithm, [stages], len(schedule.rows))
+    return schedule.stages()
+
+
+def _plan_in(task: Task[Sorting], turns: int) -> Plan:
+    phases = [stages for turn in range(turns) if (stages := _stages(task, turn, turns))]
+    used = {type(call.kernel) for stage in phases[0] for call in stage.calls()}
+    algorithm = ", ".join(name for kernel, name in _METHODS.items() if kernel in used)
+    return cpu_plan(algorithm, phases, 1 + len(task.results))
+
+
+def plan(task: Task[Sorting]) -> Plan:
+    return within_scratch_limit(task, partial(_plan_in, task))

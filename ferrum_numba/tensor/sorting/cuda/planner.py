@@ -6,6 +6,7 @@ Kernels see contiguous rows. Any other layout is copied to scratch and back, by 
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from ferrum_numba.backends.cuda.device import Device
@@ -19,10 +20,9 @@ from ferrum_numba.tensor import copy
 from ferrum_numba.tensor.sorting.cuda import specs, tuning
 from ferrum_numba.tensor.sorting.cuda.specs import DIGITS, THREADS
 from ferrum_numba.tensor.sorting.keys import Keys, Order
-from ferrum_numba.tensor.sorting.problems import INDEX, Sorting
+from ferrum_numba.tensor.sorting.problems import INDEX, Sorting, within_scratch_limit
 
 _BOUNDARY = 256  # of the buffers in scratch
-_NEGLIGIBLE_BYTES = 1 << 20  # of scratch
 _COUNTING_BLOCKS_PER_SM = 16  # few enough that adding their counts up costs little
 
 
@@ -222,7 +222,7 @@ def _as_rows(layout: Layout, axis: int) -> tuple[Layout, Layout | None]:
     return moved, None if usable else Layout.contiguous(shape, layout.dtype)
 
 
-def _schedule(task: Task[Sorting], batches: int) -> _Schedule:
+def _plan_in(task: Task[Sorting], batches: int) -> Plan:
     problem, (source,) = task.problem, task.inputs
     assert isinstance(task.device, Device)
     length, kept = source.shape[problem.axis], problem.shape[problem.axis]
@@ -245,15 +245,9 @@ def _schedule(task: Task[Sorting], batches: int) -> _Schedule:
     schedule.sort_in_batches(x, _Wanted(kept, values, indices), batches)
     for copy_out in copies_out:
         schedule.copy(*copy_out)
-    return schedule
+    algorithm = ", ".join(schedule.methods)
+    return gpu_plan(task.device, algorithm, schedule.launches, schedule.scratch.offset)
 
 
 def plan(task: Task[Sorting]) -> Plan:
-    """Rows take turns with the scratch if they would need more than twice the operands."""
-    allowed = 2 * sum(layout.nbytes for layout in (*task.inputs, *task.results))
-    for batches in (1, 2, 4):
-        schedule = _schedule(task, batches)
-        if schedule.scratch.offset <= max(allowed, _NEGLIGIBLE_BYTES):
-            break
-    algorithm = ", ".join(schedule.methods)
-    return gpu_plan(task.device, algorithm, schedule.launches, schedule.scratch.offset)
+    return within_scratch_limit(task, partial(_plan_in, task))

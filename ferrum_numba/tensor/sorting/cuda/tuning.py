@@ -19,6 +19,7 @@ _LARGE_TILES = {4: (32, 384), 8: (24, 256), 12: (20, 256), 16: (12, 256)}
 _SMALL_TILES = {4: (16, 256), 8: (16, 256), 12: (12, 256), 16: (8, 256)}
 _COST_OF_SMALL_TILES = 1.25
 
+_COST_OF_GATHERING = 1.4  # groups must be ordered and copied out before radix passes
 _LAUNCH_SECONDS = 3e-6
 _SECONDS_PER_BYTE = 1 / 2.8e12
 _SECONDS_PER_STAGE_BYTE = 2.5e-14  # for a byte of one item to go through one stage of a network
@@ -82,6 +83,8 @@ def group_bits(keys: Keys, rows: int, length: int, kept: int, limits: Limits) ->
             if kept << bits < length:
                 reading = _LAUNCH_SECONDS + rows * (length + groups) * keys.size * _SECONDS_PER_BYTE
                 last_step = _sort_seconds(keys, rows, kept << bits, limits)
+                if network(keys, 4, rows, kept << bits, limits) is None:
+                    last_step *= _COST_OF_GATHERING
                 choices.append((reading + best(groups)[0] + last_step, bits))
         return min(choices)
 
