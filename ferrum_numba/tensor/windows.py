@@ -52,6 +52,12 @@ class Window(Strided):
             self._writable = not isinstance(base.array, Tensor) or base.array._writable
 
 
+class _COrderWindow(Window):
+    """On an array whose kind allocates only in C order, which its plans must know."""
+
+    __slots__ = ()
+
+
 @functools.lru_cache(maxsize=256)
 def _interpret(kind: Kind, key: Hashable) -> tuple[Layout, Device]:
     return kind.interpret(key)
@@ -63,7 +69,8 @@ def strided(x: Any) -> Strided:
     kind = kind_of(x)
     array, pointer, key = kind.describe(x)
     layout, device = _interpret(kind, key)
-    return Window(_Base(kind, x, array, pointer, layout, False), device)
+    window = Window if kind.allocates_any_order else _COrderWindow
+    return window(_Base(kind, x, array, pointer, layout, False), device)
 
 
 def new_like(x: Strided, shape: Shape, dtype: DType) -> Strided:
@@ -74,7 +81,7 @@ def new_like(x: Strided, shape: Shape, dtype: DType) -> Strided:
         return allocate(layout, x.device)
     base = x._storage
     array, pointer = base.kind.allocator(layout, x.device)(base.array)
-    return Window(_Base(base.kind, base.original, array, pointer, layout, True), x.device)
+    return type(x)(_Base(base.kind, base.original, array, pointer, layout, True), x.device)
 
 
 def copied(x: Strided) -> Strided:
@@ -159,6 +166,9 @@ def _(kind: ExporterKind, x: Window, array: Any, offset: int) -> Any:
 class _WindowKind(Kind):
     has_current_stream = False
 
+    def __init__(self, allocates_any_order: bool) -> None:
+        self.allocates_any_order = allocates_any_order
+
     def describe(self, array: Any) -> tuple[Any, int, Hashable]:
         pointer = array._pointer
         key = self, array.shape, array.strides, array.dtype, array.device, pointer % WIDEST_ACCESS
@@ -219,4 +229,4 @@ def as_tensor(x: Strided) -> Tensor:
     return Tensor(storage, x._layout, device, x._pointer - storage.pointer, x._writable)
 
 
-KINDS[Window] = _WindowKind()
+KINDS[Window], KINDS[_COrderWindow] = _WindowKind(True), _WindowKind(False)

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import ferrum_numba as fn
+from ferrum_numba.core.adapters import NUMPY, NumpyKind
+from ferrum_numba.core.layout import Layout
 from ferrum_numba.tensor import products
 from tests.tensor.checking import assert_same, cases, check, counting
 from tests.tensor.test_views import LIBRARIES, flattened, library
@@ -117,6 +119,20 @@ def test_sums_of_products(monkeypatch):
     check(lambda xp, x: xp.dot(x[:, :0], x[:0]), CPU, X)
     monkeypatch.setattr(products, "_LEAST_ROOM", 1)
     check(lambda xp, a, b: xp.dot(a, b), CPU, counting(5, 2, 3), counting(2, 3, 7))
+
+
+def test_a_kind_that_allocates_only_in_c_order(monkeypatch):
+    """As Numba's does, whatever order the operands of a step inside the function have."""
+    allocator = NUMPY.allocator
+    monkeypatch.setattr(fn.plan_cache, "get", lambda key: None)
+    monkeypatch.setattr(fn.plan_cache, "add", lambda key, plan: None)
+    monkeypatch.setattr(NumpyKind, "allocates_any_order", False)
+    monkeypatch.setattr(
+        NumpyKind,
+        "allocator",
+        lambda _, layout, device: allocator(Layout.contiguous(layout.shape, layout.dtype), device),
+    )
+    np.testing.assert_array_equal(fn.vecdot(X, X, axis=0), np.vecdot(X, X, axis=0))
 
 
 def test_creation(device):
