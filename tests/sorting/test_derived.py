@@ -95,7 +95,7 @@ def test_isin(dtype, device):
         assert_equal(fn.isin(on(device, x), on(device, tests), invert=invert), expected)
 
 
-@pytest.mark.parametrize("tests", [[], 2.0, [0.5, 2]])
+@pytest.mark.parametrize("tests", [[], 2.0, [0.5, 2], [1e300, 1]])
 def test_isin_a_list(tests, device):
     x = np.array([0.5, 1, 2, np.nan], np.float32)
     assert_equal(fn.isin(on(device, x), tests), np.isin(x, tests))

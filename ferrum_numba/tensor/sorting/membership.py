@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any, Literal
 
 import numpy as np
@@ -40,8 +39,8 @@ def _beside(array: Strided, literal: Any) -> Strided:
     values = np.asarray(literal)
     if not is_numeric(values.dtype):
         raise TypeError(f"x1 and x2 must be numbers, got dtype {values.dtype}")
-    with warnings.catch_warnings(action="ignore"):
-        narrowed = values.astype(array.dtype)
+    with np.errstate(all="ignore"):
+        narrowed = (values if array.dtype.kind == "c" else values.real).astype(array.dtype)
     values = narrowed if np.array_equal(narrowed.tolist(), values) else values
     result = new_like(array, values.shape, values.dtype)
     assign(result, values[()])
