@@ -108,6 +108,8 @@ def check_special_values(name, arrays, result):
         keep = np.isfinite(wanted) & (abs(arrays[0]) < 1e30)
     if kind == "c" and name in ("pow", "exp2", "log1p"):  # ill conditioned, or rough in NumPy
         keep &= (abs(arrays[0]) < 2) & (abs(arrays[0]) > 0.1) & (abs(arrays[-1]) < 2)
+    if kind == "c" and name == "sign":  # NumPy's sign of 5e-324 * (1 + 1j) is 1 + 1j
+        keep &= abs(wanted) < 1.1
     signs = name not in ANY_ZERO and not (kind == "c" and name in ANY_COMPLEX_ZERO)
     assert_as_numpy(name, on_host(result)[keep], wanted[keep], [x[keep] for x in arrays], signs)
 
