@@ -46,7 +46,7 @@ def test_nonzero_of_a_scalar(device):
         fn.nonzero(x)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS | BROADCASTS)
+@pytest.mark.parametrize("layout", ["transposed", "reversed", "gaps", "odd-address", "broadcast"])
 def test_layout_changes_nothing(layout, device):
     x = Placed(whole_numbers((30, 20)), device, (LAYOUTS | BROADCASTS)[layout])
     weights = whole_numbers((30, 20)) ** 2

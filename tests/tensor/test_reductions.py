@@ -81,7 +81,7 @@ def test_a_flat_index_counts_in_c_order_whatever_the_strides(shape, device):
 def names_and_dtypes():
     for i, name in enumerate(NAMES):
         for j, dtype in enumerate(DTYPES):
-            quick = (5 * i) % len(DTYPES) == j
+            quick = (5 * i) % len(DTYPES) == j and name not in ("std", "all", "nanmax")
             yield pytest.param(name, dtype, marks=() if quick else pytest.mark.exhaustive)
 
 
@@ -145,12 +145,19 @@ def test_degrees_of_freedom(device):
     check("var", device, np.full((2, 3), 3e38, np.float32), 1)
     with pytest.raises(ValueError, match="only one"):
         fn.std(on(device, x), ddof=1, correction=1)
+    with pytest.raises(TypeError, match="floating-point"):
+        fn.var(on(device, x), dtype=np.int32)
+
+
+def names(*slow):
+    """Those that mirror another run only in the long sweep."""
+    return [pytest.param(n, marks=pytest.mark.exhaustive if n in slow else ()) for n in NAMES]
 
 
 @pytest.mark.parametrize(
     "dtype", ["float32", pytest.param("complex64", marks=pytest.mark.exhaustive)]
 )
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", names("std", "argmin", "nanmax", "all"))
 def test_nan_infinities_and_ties(name, dtype, device):
     nan, inf = np.nan, np.inf
     rows = [[1, nan, 3, nan], [inf] * 4, [-inf] * 4, [nan] * 4, [2, 5, 5, 2], [0, -0.0, 0, 0]]
@@ -161,7 +168,9 @@ def test_nan_infinities_and_ties(name, dtype, device):
     check(name, device, x, 1)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "name", names("std", "all", "mean", "nansum", "count_nonzero", "nanmax", "argmin")
+)
 def test_no_elements(name, device):
     x = np.zeros((3, 0), np.float32)
     check(name, device, np.zeros((0, 3), np.float32), 1)

@@ -23,8 +23,7 @@ TICKET_BYTES = 128  # the counter that numbers the tiles has a cache line to its
 _SECTOR_COLUMNS = 8
 LINE_BYTES = 128
 _ITEMS, _FEWEST_ITEMS = 17, 5
-_LONG_CHAIN = 4  # tiles; beyond this, larger tiles that look back less often are faster
-_AHEAD_BYTES = 8 << 20
+_L2_SHARES = 8  # on an H100, fetching 4 to 8 MiB ahead is best, and 16 MiB worse than none
 _MOST_WORDS = 34  # for each thread, of the 48 KiB that a block's static shared memory may be
 _CHAINS_PER_SM = 16  # with this many, blocks that walk them keep the card busy to the end
 
@@ -107,7 +106,9 @@ def _tile_columns(along: Axis, columns: Axis, lines: int, items: int) -> int:
     return min(max(count, THREADS // threads_down), power_of_two_from(columns.size))
 
 
-def _tiling(along: Axis, columns: Axis, lines: int, items: int, limits: Limits) -> Tiling:
+def choose_tiling(along: Axis, columns: Axis, lines: int, words: int, limits: Limits) -> Tiling:
+    few = along.size * lines <= _FEWEST_ITEMS and columns.size > THREADS
+    items = min(_FEWEST_ITEMS if few else _ITEMS, _MOST_WORDS // words - 1 | 1)
     n, across = along.size, _tile_columns(along, columns, lines, items)
     group = THREADS // across
     parts = -(-n // (group * items))
@@ -117,17 +118,6 @@ def _tiling(along: Axis, columns: Axis, lines: int, items: int, limits: Limits) 
     many = counts[0] * counts[2] >= _CHAINS_PER_SM * limits.sm_count
     method = "whole lines" if parts == 1 else "walk" if many else "look back"
     return Tiling(method, items, across, width, lines_per_tile, counts)
-
-
-def choose_tiling(along: Axis, columns: Axis, lines: int, words: int, limits: Limits) -> Tiling:
-    most_items = _MOST_WORDS // words - 1 | 1
-    few = along.size * lines <= _FEWEST_ITEMS and columns.size > THREADS
-    tiling = _tiling(
-        along, columns, lines, min(_FEWEST_ITEMS if few else _ITEMS, most_items), limits
-    )
-    if tiling.method == "look back" and tiling.counts[1] > _LONG_CHAIN and tiling.columns < WARP:
-        return _tiling(along, columns, lines, most_items, limits)
-    return tiling
 
 
 def _spacing(along: Axis, others: Sequence[Axis], tiling: Tiling, problem: Scan) -> str:
@@ -141,10 +131,10 @@ def _spacing(along: Axis, others: Sequence[Axis], tiling: Tiling, problem: Scan)
 
 def _prefetch(x: Layout, blocks: int, limits: Limits) -> Prefetch:
     """One slow load holds up every later tile, and memory then idles unless it has this to do."""
-    if not x.is_contiguous or not _AHEAD_BYTES:
+    if not x.is_contiguous:
         return Prefetch()
     share = -(-x.nbytes // (blocks * LINE_BYTES)) * LINE_BYTES
-    return Prefetch(min(_AHEAD_BYTES, limits.l2_bytes // 2), share, x.nbytes)
+    return Prefetch(limits.l2_bytes // _L2_SHARES, share, x.nbytes)
 
 
 def plan(task: Task[Scan]) -> Plan:

@@ -26,6 +26,7 @@ from ferrum_numba.jit.gpu import cuda_jit, unrolled
 from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.tensor.reductions.cuda import THREADS, log2
 from ferrum_numba.tensor.reductions.cuda_kernel import offsets_at
+from ferrum_numba.tensor.reductions.reducers import Sum
 from ferrum_numba.tensor.scan.cuda import LINE_BYTES, TICKET_BYTES, Constants, ScanKernel
 
 _PUBLISHED = 1 << 32  # beside each 32 bits of a total, so that no fence is needed
@@ -145,14 +146,16 @@ class _Tile:
             _, within, total = self._among_members(own[0])
             before = self.walked.get() if self.spec.method == "walk" else self._look_back(total)
             self.walked.set(self.reducer.combine(before, total))
-            running = self.reducer.combine(before, within)
+            # A large sum would round away each small item, so it is added to their sums instead.
+            last = before if isinstance(self.reducer, Sum) else None
+            running = self.reducer.combine(before, within) if last is None else within
         else:
             nothing = self.reducer.identity, constant(False, np.bool_)
             scanned = scan_interleaved(own, self._restarting, nothing, self.apart, THREADS)
-            running = scanned.exclusive[0]
+            running, last = scanned.exclusive[0], None
         for at, state, starts in self._run():
             running = choose(starts, state, self.reducer.combine(running, state))
-            self.shared.put(at, running)
+            self.shared.put(at, running if last is None else self.reducer.combine(last, running))
 
     def _publish(self, entry: Value, total: Any, condition: Value) -> None:
         for i, word in enumerate(to_words(total)):

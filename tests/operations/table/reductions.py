@@ -39,7 +39,6 @@ RECORDS = [
     _reduction(
         "sum", Mistake(Sample((3,), dtype="f4"), TypeError, "cannot hold", "complex64", True)
     ),
-    _reduction("var", Mistake(Sample((3,), dtype="i4"), TypeError, "floating", only_ours=True)),
     Operation(
         "cumulative_sum",
         np.cumulative_sum,
@@ -48,7 +47,8 @@ RECORDS = [
         [*_BAD_AXES, Mistake(Sample((3, 4)), ValueError, "axis must say")],
         _draw_scan(),
     ),
-    *elsewhere("tensor/test_reductions.py", "prod", "mean", "std", "any", "all", "count_nonzero"),
+    *elsewhere("tensor/test_reductions.py", "prod", "mean", "var", "std"),
+    *elsewhere("tensor/test_reductions.py", "any", "all", "count_nonzero"),
     *elsewhere("tensor/test_reductions.py", "min", "max", "amin", "amax", "argmin", "argmax"),
     *elsewhere("tensor/test_reductions.py", "nansum", "nanmean", "nanmin", "nanmax"),
     *elsewhere("tensor/test_scans.py", "cumulative_prod", "cumsum", "cumprod"),
