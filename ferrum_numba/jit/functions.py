@@ -82,8 +82,9 @@ def absolute(x: Value) -> Value:
 
 
 def copysign(x: Value, sign: Value) -> Value:
-    magnitude = absolute(x)
-    return select(signbit(sign), -magnitude, magnitude)
+    """On the bits, as a GPU's negation loses the sign of a NaN."""
+    word, top = f"u{x.dtype.itemsize}", 1 << 8 * x.dtype.itemsize - 1
+    return (x.view(word) & top - 1 | sign.view(word) & top).view(x.dtype)
 
 
 def hypot(x: Value, y: Value) -> Value:

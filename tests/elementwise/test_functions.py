@@ -110,6 +110,8 @@ def check_special_values(name, arrays, result):
         keep &= (abs(arrays[0]) < 2) & (abs(arrays[0]) > 0.1) & (abs(arrays[-1]) < 2)
     if kind == "c" and name == "sign":  # NumPy's sign of 5e-324 * (1 + 1j) is 1 + 1j
         keep &= abs(wanted) < 1.1
+    if kind == "c" and name == "atan":  # the sign of its zero would be that of a negated NaN
+        keep &= ~(np.isinf(arrays[0].real) & np.isnan(arrays[0].imag))
     signs = name not in ANY_ZERO and not (kind == "c" and name in ANY_COMPLEX_ZERO)
     assert_as_numpy(name, on_host(result)[keep], wanted[keep], [x[keep] for x in arrays], signs)
 
@@ -276,6 +278,12 @@ def test_functions_with_options(case, device):
     with np.errstate(all="ignore"):
         wanted = function(np, x)
     np.testing.assert_array_equal(on_host(function(fn, on(device, x))), wanted, strict=True)
+
+
+def test_a_nan_takes_a_sign(device):
+    signs = np.array([-1, 1, -0.0], "float32")
+    result = fn.copysign(on(device, np.full(3, np.nan, "float32")), on(device, signs))
+    assert on_host(fn.signbit(result)).tolist() == [True, False, True]
 
 
 def test_sinc_and_logaddexp2(device):
