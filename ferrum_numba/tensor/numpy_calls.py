@@ -74,7 +74,8 @@ def call_ufunc(x: Tensor, ufunc: np.ufunc, method: str, inputs: Any, kwargs: dic
     if len(options.get("out", ())) == 1:
         (options["out"],) = options["out"]
     if ours is None or (options and not _accepts(ours, len(inputs), tuple(options))):
-        return _in_numpy(getattr(ufunc, method), f"{ufunc}.{method}", inputs, kwargs)
+        called = f"{name}.{method}".removesuffix(".__call__")
+        return _in_numpy(getattr(ufunc, method), called, inputs, kwargs)
     operands = list(inputs) if method == "at" else [operand(x, each) for each in inputs]
     if any(each is NotImplemented for each in operands):
         return NotImplemented
@@ -137,12 +138,14 @@ def _as_tensor(value: Any) -> Any:
     return xp.asarray(value, device="cpu") if is_array else value
 
 
-def call_function(function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def call_function(x: Tensor, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if not all(issubclass(each, Tensor | np.ndarray) for each in types):
         return NotImplemented
     route, values = _route(function, len(args), tuple(kwargs)), [*args, *kwargs.values()]
     if route and all(_is_default(values[n], default) for n, default in route.defaults.items()):
         data, *others = (values[number] for number in route.positional)
         named = {name: values[number] for name, number in route.named.items()}
+        if _accepts(route.ours, len(route.positional), (*named, "device")):  # as for `like=x`
+            named["device"] = named.get("device") or x.device
         return route.ours(_mapped(_as_tensor, data), *others, **named)  # for a Tensor as the result
     return _in_numpy(function, f"{function.__module__}.{function.__name__}", args, kwargs)

@@ -71,7 +71,7 @@ class Tensor(Methods):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         from ferrum_numba.tensor.numpy_calls import call_function
 
-        return call_function(function, types, args, kwargs)
+        return call_function(self, function, types, args, kwargs)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if self.device.type != "cpu":

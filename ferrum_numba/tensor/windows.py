@@ -204,7 +204,7 @@ def writable(x: Any) -> Strided:
     if not hasattr(x, "shape") or isinstance(x, np.generic):
         raise TypeError(f"x must be an array, since it is written to; got {type(x).__name__}")
     target = strided(x)
-    if not target._writable:
+    if not target._writable or is_immutable(x):
         raise ValueError("x is read-only; pass a writable array")
     return target
 

@@ -109,6 +109,7 @@ def test_printing_downloads_only_what_is_shown(gpu, monkeypatch):
 @cases(
     lambda xp, x: [np.abs(x), np.maximum(x, 3), np.add(x, x, out=x)],
     lambda xp, x: [np.add.reduce(x), np.maximum.reduce(x, 1), np.add.accumulate(x, 1)],
+    lambda xp, x: [np.zeros(2, like=x), np.asarray(X, like=x)],
     lambda xp, x: np.multiply.outer(x[0], x[1]),
     lambda xp, x: [np.sum(x, 1), np.max(a=x), np.clip(x, 2, a_max=5), np.where(x > 3, x, 0)],
     lambda xp, x: [np.concatenate([x, x], 1), np.tile(x, reps=2), np.reshape(x, (2, 6))],
