@@ -87,9 +87,9 @@ def test_10_000_calls_with_changing_shapes_leave_memory_flat(name):
         x.device.sync()
         return sys.getallocatedblocks(), 0 if name == "cpu" else x.device.memory_usage().used
 
-    calls_with_changing_shapes(x, index, 1000, 3000)  # fills the caches
+    calls_with_changing_shapes(x, index, 1000, 5500)  # fills the caches, of up to 1024
     objects, nbytes = held()
-    calls_with_changing_shapes(x, index, 1600, 7000)
+    calls_with_changing_shapes(x, index, 2100, 4500)
     objects_after, nbytes_after = held()
-    assert objects_after < objects + 1000
+    assert objects_after < objects + 300
     assert nbytes_after <= nbytes
