@@ -79,7 +79,7 @@ def calls_with_changing_shapes(x, index, first, count):
 
 @pytest.mark.parametrize("name", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_10_000_calls_with_changing_shapes_leave_memory_flat(name):
-    x, index = fn.ones(4000, "f4", device=name), fn.asarray([0, 1], device=name)
+    x, index = fn.ones(4096, "f4", device=name), fn.asarray([0, 1], device=name)
 
     def held():
         """Python's objects, which own all host memory, and the bytes of the GPU's pool."""
@@ -87,9 +87,10 @@ def test_10_000_calls_with_changing_shapes_leave_memory_flat(name):
         x.device.sync()
         return sys.getallocatedblocks(), 0 if name == "cpu" else x.device.memory_usage().used
 
-    calls_with_changing_shapes(x, index, 1000, 5500)  # fills the caches, of up to 1024
+    # Between two powers of two, so that the plans that fill the cache stay of one size.
+    calls_with_changing_shapes(x, index, 2050, 5500)
     objects, nbytes = held()
-    calls_with_changing_shapes(x, index, 2100, 4500)
+    calls_with_changing_shapes(x, index, 3150, 4500)
     objects_after, nbytes_after = held()
     assert objects_after < objects + 300
     assert nbytes_after <= nbytes
