@@ -44,10 +44,9 @@ def _event_seconds(call: Call, calls: int) -> float:
 
 
 def _jax_seconds(call: Call, calls: int) -> float:
-    """JAX's stream is private. Taking off a burst of one cancels the cost of the wait."""
-    one = min(wall_seconds(call, "jax", 1) for _ in range(3))
-    burst = wall_seconds(call, "jax", calls + 1) * (calls + 1)
-    return (burst - min(one, burst / 2)) / calls
+    """JAX's stream is private. The difference of two bursts cancels the cost of the wait."""
+    short, long = (wall_seconds(call, "jax", count) * count for count in (calls, 3 * calls))
+    return max(long - short, long / 2) / (2 * calls)
 
 
 def _graph_stopwatch(call: Call) -> Stopwatch:

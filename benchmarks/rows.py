@@ -70,6 +70,9 @@ class Group(NamedTuple):
 class Row:
     """A peer's name starts with the module it needs. `must` is the least acceptable ratio.
 
+    `floor_suffices` marks a `must` that was set against a slower peer than has since been found. It
+    then asks for no less time than 1.15 times the floor.
+
     `reference` takes float64 or complex128 NumPy arrays. With `batched`, the items along the first
     axis of the first input are independent, and the reference sees only a sample of them.
 
@@ -86,6 +89,7 @@ class Row:
     reference: Callable[..., Any]
     peers: Mapping[str, Form] = field(default_factory=dict)
     must: float | None = None
+    floor_suffices: bool = False
     clock: Literal["events", "graph", "wall"] = "events"
     threads: int = 1
     batched: bool = True

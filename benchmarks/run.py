@@ -41,7 +41,11 @@ def _record(row: Row | Wait, peers: Collection[str], rounds: int) -> Record:
         if isinstance(row, Wait):
             return record | row.measure()
         release_memory(row.device)
-        return record | {"must": row.must} | measure(row, peers, rounds)
+        return (
+            record
+            | {"must": row.must, "floor_suffices": row.floor_suffices}
+            | measure(row, peers, rounds)
+        )
     except Exception as error:
         return record | {"failure": describe(error), "traceback": traceback.format_exc()}
 

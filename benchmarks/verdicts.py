@@ -10,6 +10,8 @@ from benchmarks.rows import Group
 
 Record = dict[str, Any]
 
+_NEAR_THE_FLOOR = 1.15
+
 HEADINGS = (
     "Case", "Time", "Spread", "Fastest peer", "Its time", "Ratio", "Target", "Time over floor",
     "Whole call", "Compile",
@@ -32,7 +34,10 @@ def target(record: Record) -> str:
         return _verdict(f"{limit:g} s", record["seconds"] <= limit)
     if record.get("must") is None or "ratio" not in record:
         return ""
-    return _verdict(f"{record['must']:g}", record["ratio"] >= record["must"])
+    met = record["ratio"] >= record["must"]
+    if not met and record.get("floor_suffices") and record["floor_ratio"] <= _NEAR_THE_FLOOR:
+        return f"{record['must']:g}; at the floor"
+    return _verdict(f"{record['must']:g}", met)
 
 
 def cells(record: Record) -> list[str]:

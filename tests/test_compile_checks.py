@@ -34,10 +34,7 @@ FAMILIES = {
     "fft_plane": (fn.fft.fft2, (4096, 32, 32), "c8"),
     "fft_pairs": (fn.fft.rfft, (16, 2**20), "f4"),
     "sort_network": (fn.argsort, (4096, 3), "f4"),
-    **dict.fromkeys(
-        ("clear_counts", "count_digits", "radix_pass"),
-        (fn.sort, (2**20,), "f4"),
-    ),
+    **dict.fromkeys(("count_digits", "radix_pass"), (fn.sort, (2**20,), "f4")),
     **dict.fromkeys(
         ("best_of_groups", "gather_groups"),
         (lambda x: fn.top_k(x, 50000), (2**26,), "f4"),
@@ -48,10 +45,7 @@ FAMILIES = {
     **dict.fromkeys(
         ("tally", "join_limbs"), (lambda x: fn.histogram(x, 9999, (0, 1), weights=x), (99,), "f4")
     ),
-    **dict.fromkeys(
-        ("clear_turns", "move_indexed"),
-        (lambda x: x.__setitem__(x[:9].view("i4"), x[-9:].copy()), (1000,), "f4"),
-    ),
+    "move_indexed": (lambda x: x.__setitem__(x[:9].view("i4"), x[-9:].copy()), (1000,), "f4"),
     "search_sorted": (lambda x: fn.searchsorted(x, x), (1000,), "f4"),
 }
 TUNED = {

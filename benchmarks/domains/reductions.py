@@ -83,7 +83,9 @@ def _on_gpu() -> Iterator[Row]:
         (along("cumsum", _SQUARE, 0), 1.8),
         (histogram(256), 2.0),
     ):
-        yield replace(row, group=TARGETS, must=must)
+        # These targets were set before JAX was tried, and it sums at the memory's speed.
+        floor_suffices = row.case.startswith(("sum", "var"))
+        yield replace(row, group=TARGETS, must=must, floor_suffices=floor_suffices)
     for name in ("sum", "cumsum"):
         yield from (along(name, (2**26 // n, n), 1) for n in (3, 16, 100, 1001))
         yield from (along(name, (2**26 // n, n), 0) for n in (3, 100))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +25,15 @@ class Explanation:
     plans: tuple[Plan, ...] = field(repr=False)
 
 
+_explaining: ContextVar[bool] = ContextVar("explaining", default=False)
+
+
+def refuse_while_explaining(what: str) -> None:
+    """For a function that is about to read a result, which nothing has computed."""
+    if _explaining.get():
+        raise ValueError(f"{what} depends on the data, and explain runs no kernel to find it")
+
+
 def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Explanation:
     """Describe the plan for `function(*args, **kwargs)` without compiling or running it.
 
@@ -42,12 +52,13 @@ def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Explanat
         made = [data.kind.allocator(result, task.device)(data.array)[0] for result in task.results]
         return tuple(made) if task.other_results else made[0]
 
-    token = dispatch.interceptor.set(record)
+    token, flag = dispatch.interceptor.set(record), _explaining.set(True)
     try:
         with np.errstate(all="ignore"):  # the results that it is given are not initialised
             function(*args, **kwargs)
     finally:
         dispatch.interceptor.reset(token)
+        _explaining.reset(flag)
     if not chosen:
         raise ValueError(f"{function!r} called no ferrum_numba operation, so there is no plan")
     backends, plans = zip(*chosen, strict=True)

@@ -38,7 +38,7 @@ class PlanCache:
     def add(self, key: Hashable, entry: Entry) -> None:
         with self._lock:
             entries = self._entries
-            held = self.info().table_bytes + entry.table_bytes
+            held = entry.table_bytes and self.info().table_bytes + entry.table_bytes
             while entries and (len(entries) >= self.max_plans or held > self.max_table_bytes):
                 oldest_key = next(iter(entries))
                 oldest = entries.pop(oldest_key)

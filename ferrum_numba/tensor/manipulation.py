@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from ferrum_numba.core import dispatch
 from ferrum_numba.core.dtypes import as_dtype
+from ferrum_numba.core.explain import refuse_while_explaining
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import promote_types
@@ -211,6 +212,8 @@ def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Any:
     if counts.shape not in ((), (1,), (size,)):
         raise ValueError(f"repeats must be one count or {size} of them, got shape {counts.shape}")
     on_host = counts.device.type == "cpu" or counts.size == 1
+    if not on_host:
+        refuse_while_explaining("the length of the result")
     known = as_tensor(counts if on_host else strided(xp.min(counts, keepdims=True))).numpy()
     if (known < 0).any():
         raise ValueError(f"repeats must not be negative, got {known.min()}")

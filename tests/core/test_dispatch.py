@@ -112,3 +112,9 @@ def test_extent_and_self_overlap_of_a_layout(axes):
     touched = [np.dot(index, strides) + byte for index in np.ndindex(*shape) for byte in (0, 1)]
     assert layout.extent == (min(touched), max(touched) + 1)
     assert layout.may_overlap_itself or len(set(touched)) == len(touched)
+
+
+@pytest.mark.parametrize("name", ["nonzero", "bincount", "histogram", "unique"])
+def test_explain_refuses_what_depends_on_the_data(name, device):
+    with pytest.raises(ValueError, match="depends on the data"):
+        fn.explain(getattr(fn, name), fn.asarray(np.arange(5), device=device))

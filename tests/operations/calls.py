@@ -28,7 +28,11 @@ class Call:
         return resolve(self.operation.name)(*arrays, **self.sample.options, **options)
 
     def inputs(self):
-        return [noise(shape, self.dtype, seed) for seed, shape in enumerate(self.sample.shapes)]
+        shapes = enumerate(self.sample.shapes)
+        return [self._noise(shape, self.dtype, seed) for seed, shape in shapes]
+
+    def _noise(self, shape, dtype, seed):
+        return np.asarray(self.operation.domain(noise(shape, dtype, seed)))
 
     def reference(self, *inputs):
         return self.operation.reference(*inputs, **self.sample.options)
@@ -50,7 +54,7 @@ class Call:
         """How large the result would be if nothing in it cancelled, as in a constant's DST."""
         if not self.expected.size:
             return 0.0
-        fresh = [noise(array.shape, array.dtype, seed=99) for array in inputs]
+        fresh = [self._noise(array.shape, array.dtype, seed=99) for array in inputs]
         return np.sqrt(np.mean(np.abs(self.reference(*map(in_double, fresh))) ** 2))
 
     def run_and_check(self, device, layout=arranged):
@@ -63,7 +67,12 @@ class Call:
 
 
 def usual_calls(only=lambda operation: True):
-    return [pytest.param(Call(each), id=repr(each)) for each in OPERATIONS if only(each)]
+    return [case(Call(each), name=repr(each)) for each in OPERATIONS if only(each)]
+
+
+def case(call, *others, name=None):
+    marks = [] if call.operation.routine else [pytest.mark.exhaustive]
+    return pytest.param(call, *others, id=name or repr(call), marks=marks)
 
 
 def exhaustive(call):

@@ -41,7 +41,9 @@ class Operation:
     and the result's dtype from the inputs as they are. The first sample in the first dtype is the
     usual call, which goes through every test; its first axis is a batch of at least three
     independent items. `draws` gives Hypothesis more samples. An `exact` function only moves data.
-    One that `orders` its data moves a NaN or an infinity to an end.
+    One that `hides_non_finite` need not pass a NaN or an infinity on to what depends on it.
+    `domain` turns noise into values that the function takes. A record that is not `routine`
+    shares its engine with one that is, and runs only among the exhaustive tests.
     """
 
     name: str
@@ -52,7 +54,9 @@ class Operation:
     draws: SearchStrategy
     exact: bool = False
     takes_out: bool = True
-    orders: bool = False
+    hides_non_finite: bool = False
+    domain: Callable = lambda values: values
+    routine: bool = True
 
     def __repr__(self):
         return self.name

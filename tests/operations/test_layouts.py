@@ -49,7 +49,7 @@ def check_a_drawn_call(data, operation, device):
 
 
 @settings(max_examples=25)
-@given(st.data(), st.sampled_from(OPERATIONS))
+@given(st.data(), st.sampled_from([each for each in OPERATIONS if each.routine]))
 def test_drawn_shapes_axes_and_strides(device, data, operation):
     check_a_drawn_call(data, operation, device)
 

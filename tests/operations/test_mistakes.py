@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from tests.comparing import on
-from tests.operations.calls import Call, usual_calls
+from tests.operations.calls import Call, case, usual_calls
 from tests.operations.table import OPERATIONS
 
 MISTAKES = [
-    pytest.param(call, mistake, id=repr(call))
+    case(call, mistake)
     for operation in OPERATIONS
     for mistake in operation.mistakes
     if (call := Call(operation, mistake.sample, mistake.dtype))

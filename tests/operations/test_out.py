@@ -63,7 +63,8 @@ def test_an_unfit_out_is_refused_and_left_alone(call, device):
     elsewhere = next(other for other in fn.devices() if other.type != device.type)
     for out, exception, message in [
         (poisoned(like[1:], device), ValueError, "out has shape"),
-        (poisoned(np.empty(like.shape, np.int8), device), TypeError, "out has dtype int8"),
+        *[(poisoned(np.empty(like.shape, bool), device), TypeError, "out has dtype bool")]
+        * (like.dtype != bool),
         (poisoned(like, device, BROADCASTS["broadcast"]), ValueError, "elements overlap"),
         (poisoned(like, elsewhere), ValueError, f"out is on {elsewhere}"),
     ]:

@@ -5,7 +5,7 @@ import pytest
 
 import ferrum_numba as fn
 from tests.comparing import on, on_host
-from tests.operations.calls import Call, exhaustive, usual_calls
+from tests.operations.calls import Call, case, exhaustive, usual_calls
 from tests.operations.table import OPERATIONS
 
 
@@ -18,7 +18,7 @@ def samples_in_every_dtype():
             for dtype in dtypes:
                 call = Call(operation, sample, dtype)
                 if dtype == dtypes[0] or (index, dtype) in quick:
-                    yield pytest.param(call, id=repr(call))
+                    yield case(call)
                 elif index == 0 or dtype == dtypes[1]:
                     yield exhaustive(call)
 
@@ -44,7 +44,7 @@ def test_small_batch(call, batch, device):
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
-@pytest.mark.parametrize("call", usual_calls(lambda operation: not operation.orders))
+@pytest.mark.parametrize("call", usual_calls(lambda operation: not operation.hides_non_finite))
 def test_a_value_that_is_not_finite_spoils_only_what_depends_on_it(call, value, device):
     data, *others = call.inputs()
     clean = on_host(call(*[on(device, values) for values in (data, *others)]))

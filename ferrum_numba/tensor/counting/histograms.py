@@ -10,6 +10,7 @@ import numpy as np
 
 from ferrum_numba.core import dispatch, registry
 from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.explain import refuse_while_explaining
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.tensor import namespace as xp
@@ -87,6 +88,11 @@ def _on_host(array: Any) -> np.ndarray[Any, Any]:
     return host.astype({"bool": np.uint8, "bfloat16": np.float32}.get(host.dtype.name, host.dtype))
 
 
+def _extent(x: Strided) -> np.ndarray[Any, Any]:
+    refuse_while_explaining("the range of the bins")
+    return _on_host(reduce("extent", x))
+
+
 @functools.lru_cache(maxsize=32, typed=True)
 def _even_edges(dtype: DType, bins: int, first: Any, last: Any) -> HostArray:
     like = _on_host(np.empty(0, dtype))
@@ -106,7 +112,7 @@ def _edges(x: Strided, bins: Any, limits: Any) -> HostArray:
     except TypeError:
         raise TypeError(f"bins must be an integer or a 1-D array of edges, got {bins!r}") from None
     if limits is None:
-        limits = _on_host(reduce("extent", x)) if x.size else (0, 1)
+        limits = _extent(x) if x.size else (0, 1)
     ends: list[Any] = [end if np.isscalar(end) else _on_host(end)[()] for end in limits]
     if len(ends) != 2:
         raise ValueError(f"range must be a pair (lower, upper), got {limits!r}")
@@ -151,7 +157,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
     if length < 0:
         raise ValueError(f"minlength must not be negative, got {length}")
     weights = _weights_for(x, weights)
-    least, greatest = _on_host(reduce("extent", x)).tolist() if x.size else (0, -1)
+    least, greatest = _extent(x).tolist() if x.size else (0, -1)
     if least < 0:
         raise ValueError(f"x holds {least}; bincount needs values that are not negative")
     return _tally(x, weights, max(greatest + 1, length), None, _FLOAT64)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ferrum_numba.core import dispatch, registry
 from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.explain import refuse_while_explaining
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.tensor.elementwise.formulas import check_dtype
@@ -51,6 +52,7 @@ for _operation in (COUNT, LOCATE):
 
 
 def _coordinates(x: Any, sizes: Shape, by_element: bool) -> Any:
+    refuse_while_explaining("the number of nonzero elements")
     flat = ravel(x)
     tiles = -(-flat.size // TILE)
     # Not results of the caller's kind, which JAX would narrow to int32.

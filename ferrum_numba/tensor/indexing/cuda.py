@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from ferrum_numba.backends.cuda.division import Divisor
+from ferrum_numba.backends.cuda.filling import fill
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
 from ferrum_numba.core.layout import Dimension
 from ferrum_numba.core.plans import Plan, Task
@@ -62,16 +63,6 @@ class MoveKernel:
         return build_move(self)
 
 
-@dataclass(frozen=True)
-class ClearKernel:
-    resources = Resources(THREADS)
-
-    def build(self) -> Any:
-        from ferrum_numba.tensor.indexing.cuda_kernels import build_clear
-
-        return build_clear()
-
-
 def _launch(
     kernel: MoveKernel,
     walk: Walk,
@@ -109,7 +100,7 @@ def _in_turns(kernel: MoveKernel, walk: Walk) -> tuple[list[Launch], int]:
     write = replace(kernel, table="hashed" if hashed else "direct")
     claim = replace(write, action="claim", word_bytes=0)
     launches = [
-        Launch(ClearKernel(), -(-entries // THREADS), (Buffer(len(walk.slots)),), (entries,)),
+        fill(Buffer(len(walk.slots)), entries * ENTRY_BYTES),
         _launch(claim, walk, contested, cell_strides, bits),
         _launch(write, walk, numbered, cell_strides, bits),
     ]

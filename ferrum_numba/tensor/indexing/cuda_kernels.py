@@ -115,17 +115,3 @@ def build_move(spec: MoveKernel) -> Any:
         move_words(pointers, constants)
 
     return move_indexed
-
-
-def build_clear() -> Any:
-    @unrolled
-    def clear_entry(table: Value, entries: Value) -> None:
-        entry = ptx.block_index().astype(np.int64) * THREADS + ptx.thread_index()
-        zeros = [constant(0, np.uint32)] * (ENTRY_BYTES // 4)
-        ptx.store_global(table + entry * ENTRY_BYTES, 0, zeros, entry < entries)
-
-    @cuda_jit
-    def clear_turns(table: int, constants: tuple[int]) -> None:
-        clear_entry(table, constants[0])
-
-    return clear_turns

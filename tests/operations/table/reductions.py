@@ -1,4 +1,4 @@
-"""Reductions, scans and counts. One engine serves each kind, so a few stand for the rest here."""
+"""Reductions, scans and counts. One engine serves each kind, so two are in the default run."""
 
 import numpy as np
 from hypothesis import strategies as st
@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from tests.operations.records import Mistake, Operation, Sample, elsewhere
 
 DTYPES = ("float32", "complex128", "float64", "complex64")
+_REALS = ("float32", "float64")
 
 _SHAPES = st.lists(st.sampled_from([1, 2, 5, 12]), min_size=1, max_size=4).map(tuple)
 _BAD_AXES = [
@@ -28,30 +29,54 @@ def _draw_scan(draw):
     return Sample(shape, axis=axis, include_initial=draw(st.booleans()))
 
 
-def _reduction(name, *mistakes):
+def _reduction(name, *mistakes, dtypes=DTYPES, routine=False, **traits):
     samples = [Sample((3, 6, 12), axis=-1), Sample((3, 6, 12), axis=(0, 1), keepdims=True)]
     repeated = Mistake(Sample((3, 4), axis=(1, -1)), ValueError, "repeated axis")
     mistakes = [*_BAD_AXES, repeated, *mistakes]
-    return Operation(name, getattr(np, name), DTYPES, samples, mistakes, _draw_reduction())
+    draws = _draw_reduction()
+    return Operation(
+        name, getattr(np, name), dtypes, samples, mistakes, draws, routine=routine, **traits
+    )
 
 
+def _along_one_axis(name, **traits):
+    samples = [Sample((3, 6, 12), axis=-1), Sample((3, 6, 12), axis=None)]
+    draws = _SHAPES.map(lambda shape: Sample(shape, axis=len(shape) // 2))
+    return Operation(
+        name, getattr(np, name), _REALS, samples, _BAD_AXES, draws, routine=False, **traits
+    )
+
+
+def _scan(name, **traits):
+    samples = [Sample((3, 6, 12), axis=-1), Sample((3, 6, 12), axis=1, include_initial=True)]
+    mistakes = [*_BAD_AXES, Mistake(Sample((3, 4)), ValueError, "axis must say")]
+    return Operation(name, getattr(np, name), DTYPES, samples, mistakes, _draw_scan(), **traits)
+
+
+def _near_one(values):
+    """So that a long product neither vanishes nor overflows."""
+    return 1 + values / 16
+
+
+_PICKING = {"exact": True, "hides_non_finite": True}
 RECORDS = [
     _reduction(
-        "sum", Mistake(Sample((3,), dtype="f4"), TypeError, "cannot hold", "complex64", True)
+        "sum",
+        Mistake(Sample((3,), dtype="f4"), TypeError, "cannot hold", "complex64", True),
+        routine=True,
     ),
-    Operation(
-        "cumulative_sum",
-        np.cumulative_sum,
-        DTYPES,
-        [Sample((3, 6, 12), axis=-1), Sample((3, 6, 12), axis=1, include_initial=True)],
-        [*_BAD_AXES, Mistake(Sample((3, 4)), ValueError, "axis must say")],
-        _draw_scan(),
-    ),
-    *elsewhere("tensor/test_reductions.py", "prod", "mean", "var", "std"),
-    *elsewhere("tensor/test_reductions.py", "any", "all", "count_nonzero"),
-    *elsewhere("tensor/test_reductions.py", "min", "max", "amin", "amax", "argmin", "argmax"),
-    *elsewhere("tensor/test_reductions.py", "nansum", "nanmean", "nanmin", "nanmax"),
-    *elsewhere("tensor/test_scans.py", "cumulative_prod", "cumsum", "cumprod"),
+    *(_reduction(name) for name in ("mean", "var", "std")),
+    _reduction("prod", domain=_near_one),
+    *(_reduction(name, hides_non_finite=True) for name in ("nansum", "nanmean")),
+    *(_reduction(name, dtypes=_REALS, **_PICKING) for name in ("min", "max", "nanmin", "nanmax")),
+    *(_reduction(name, domain=np.round, **_PICKING) for name in ("any", "all")),
+    _reduction("count_nonzero", domain=np.round, takes_out=False, **_PICKING),
+    *(_along_one_axis(name, **_PICKING) for name in ("argmin", "argmax")),
+    _scan("cumulative_sum"),
+    _scan("cumulative_prod", domain=_near_one, routine=False),
+    _along_one_axis("cumsum"),
+    _along_one_axis("cumprod", domain=_near_one),
+    *elsewhere("tensor/test_reductions.py", "amin", "amax"),
     *elsewhere("tensor/test_counting.py", "nonzero", "flatnonzero", "argwhere"),
     *elsewhere("tensor/test_counting.py", "histogram", "bincount"),
     *elsewhere("backends/test_collectives.py", "cuda.warp_reduce", "cuda.warp_scan", "cuda.where"),

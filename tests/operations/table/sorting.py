@@ -24,7 +24,15 @@ def _ordering(name):
         return getattr(np, name)(x, kind=kind, **options)
 
     return Operation(
-        name, reference, _DTYPES, samples, mistakes, _draw(), True, takes_out=False, orders=True
+        name,
+        reference,
+        _DTYPES,
+        samples,
+        mistakes,
+        _draw(),
+        True,
+        takes_out=False,
+        hides_non_finite=True,
     )
 
 
@@ -38,7 +46,7 @@ RECORDS = [
         [Sample((3, 2, 100), axis=-1), Sample((4, 3, 25), axis=(0, 2), keepdims=True)],
         [_BAD_AXIS, Mistake(Sample((3, 4), axis=(1, -1)), ValueError, "repeated axis")],
         _draw(),
-        orders=True,
+        hides_non_finite=True,
     ),
     *elsewhere("sorting/test_sort.py", "top_k"),
     *elsewhere("sorting/test_derived.py", "searchsorted", "isin", "quantile", "percentile"),

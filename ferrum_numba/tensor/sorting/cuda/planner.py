@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ferrum_numba.backends.cuda.device import Device
 from ferrum_numba.backends.cuda.division import Divisor
+from ferrum_numba.backends.cuda.filling import fill
 from ferrum_numba.backends.cuda.launch import Buffer, GpuKernel, Launch, gpu_plan
 from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.core.dtypes import DType
@@ -180,8 +181,7 @@ class _Schedule:
         # The first tile's window reaches back into the totals, and uses nothing that it finds.
         totals = self.reserve(max(self.rows * passes, kernel.window) * table_bytes)
         states = [self.reserve(self.rows * tiles * table_bytes) for _ in range(passes)]
-        vectors = (self.scratch.offset - tickets.offset) // 16
-        self.add(specs.Clear(), _ceil_div(vectors, THREADS), specs.ClearConstants(vectors), tickets)
+        self.launches.append(fill(tickets, self.scratch.offset - tickets.offset))
         self._count_digits(x, kernel.count_bytes, totals)
 
         def stops(itemsize: int, final: Buffer | None, spare: Buffer | None) -> list[Buffer | None]:

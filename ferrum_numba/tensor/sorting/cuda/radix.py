@@ -26,8 +26,6 @@ from ferrum_numba.tensor.sorting.cuda.specs import (
     DIGIT_BITS,
     DIGITS,
     THREADS,
-    Clear,
-    ClearConstants,
     CountConstants,
     CountDigits,
     PassConstants,
@@ -52,20 +50,6 @@ def _packed(digits: Sequence[Value]) -> Value:
     """Four in a register, by instructions that the compiler does not undo."""
     pairs = (ptx.permute_bytes(a, b, constant(0x40, np.int32)) for a, b in (digits[:2], digits[2:]))
     return ptx.permute_bytes(next(pairs), next(pairs), constant(0x5410, np.int32))
-
-
-def build_clear(spec: Clear) -> Any:
-    @unrolled
-    def store_zeros(target: Value, constants: Any) -> None:
-        vector = ptx.block_index().astype(np.int64) * THREADS + ptx.thread_index()
-        zeros = [constant(0, np.uint32)] * 4
-        ptx.store_global(target + 16 * vector, 0, zeros, vector < constants.vectors)
-
-    @cuda_jit
-    def clear_counts(target: int, constants: ClearConstants) -> None:
-        store_zeros(target, constants)
-
-    return clear_counts
 
 
 def build_count(spec: CountDigits) -> Any:

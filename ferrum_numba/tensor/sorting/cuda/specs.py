@@ -81,15 +81,6 @@ class Network(_Kernel):
         return Resources(self.threads, self.threads // WARP * self.warp_bytes, self.blocks_per_sm)
 
 
-class ClearConstants(NamedTuple):
-    vectors: int
-
-
-@dataclass(frozen=True)
-class Clear(_Kernel):
-    builder = "radix:build_clear"
-
-
 class CountConstants(NamedTuple):
     """A row is cut into `parts` of `part_length`."""
 
