@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 import tempfile
 
 import pytest
@@ -51,6 +52,19 @@ def pytest_report_header():
 def pytest_runtest_setup(item):
     if _INTERPRETER and item.get_closest_marker("gpu"):
         pytest.skip("needs a real GPU")
+
+
+@pytest.fixture
+def whole_card(gpu, tmp_path_factory):
+    """For a test that takes tens of gigabytes: xdist's workers run such tests one at a time."""
+    fcntl = pytest.importorskip("fcntl")
+    with (tmp_path_factory.getbasetemp().parent / "whole-card.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+        gc.collect()
+        gpu.release_memory()
+        if "torch" in sys.modules:
+            sys.modules["torch"].cuda.empty_cache()
 
 
 @pytest.fixture(scope="session")

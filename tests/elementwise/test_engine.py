@@ -100,6 +100,7 @@ def test_offsets_past_31_bits_are_counted_in_64(gpu):
 
 
 @pytest.mark.gpu
+@pytest.mark.usefixtures("whole_card")
 def test_more_elements_than_32_bits_count(gpu):
     rows = fn.astype(fn.arange(2**16 + 1, device=gpu), "uint8")
     table = fn.add(fn.expand_dims(rows, 1), fn.full(2**16, 3, "uint8", device=gpu))

@@ -57,6 +57,7 @@ def test_more_than_2_to_the_31_bytes(shape, axis, place):
 
 
 @pytest.mark.parametrize("place", HARDWARE[1:])
+@pytest.mark.usefixtures("whole_card")
 def test_more_than_2_to_the_32_elements(place):
     check_repeated_block(noise((61, 1024), COMPLEX), -1, 2**32, place)
 

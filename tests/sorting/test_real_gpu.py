@@ -24,6 +24,7 @@ def pieces(x):
     return x.reshape(-1).split(2**28)
 
 
+@pytest.mark.usefixtures("whole_card")
 def test_one_row_past_32_bits(torch):
     x = torch.empty(HUGE, dtype=torch.uint8, device="cuda").random_(0, 250)
     x[HUGE - 5], x[7] = 255, 254
@@ -40,6 +41,7 @@ def test_one_row_past_32_bits(torch):
 
 
 @pytest.mark.parametrize("length", [2**10, 2**20])
+@pytest.mark.usefixtures("whole_card")
 def test_rows_past_32_bits_in_all(length, torch):
     x = torch.empty((HUGE // length, length), dtype=torch.float16, device="cuda").normal_()
     result, best = fn.sort(x), fn.top_k(x, 3)

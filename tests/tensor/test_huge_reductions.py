@@ -17,6 +17,7 @@ PERIOD = 251  # an offset that wraps at a power of two lands on another value
         pytest.param("cuda", marks=pytest.mark.gpu),
     ],
 )
+@pytest.mark.usefixtures("whole_card")
 def test_five_billion_elements(place):
     device = fn.empty(0, device=place).device
     if device.memory_bytes < 4 * ROWS * COLUMNS:

@@ -325,6 +325,7 @@ def test_take_inside_pytorch_s_capture():
 
 
 @pytest.mark.gpu
+@pytest.mark.usefixtures("whole_card")
 def test_past_32_bits(gpu):
     size = 2**32 + 10
     x, far = fn.zeros(size, "u1", device=gpu), [size - 1, 2**32, 2**31, size - 1]
