@@ -168,7 +168,7 @@ class TorchKind(Kind):
 
 class CupyKind(Kind):
     def __init__(self, cupy: Any) -> None:
-        self._cupy = cupy
+        self._cupy, self._current_stream = cupy, cupy.cuda.get_current_stream
         self._captured: list[Any] = []
 
     def describe(self, array: Any) -> tuple[Any, int, Hashable]:
@@ -184,7 +184,8 @@ class CupyKind(Kind):
     def allocator(self, layout: Layout, device: Device) -> Allocator:
         if not layout.is_contiguous:
             return _transposing(self, layout, device)
-        cupy, shape, dtype, index = self._cupy, layout.shape, layout.dtype, device.index
+        cupy, new = self._cupy, self._cupy.ndarray
+        shape, dtype, index = layout.shape, layout.dtype, device.index
         current_device, several = (
             cupy.cuda.runtime.getDevice,
             cupy.cuda.runtime.getDeviceCount() > 1,
@@ -194,17 +195,17 @@ class CupyKind(Kind):
             if several and current_device() != index:
                 with cupy.cuda.Device(index):
                     return allocate(like)
-            array = cupy.ndarray(shape, dtype)
+            array = new(shape, dtype)
             return array, array.data.ptr
 
         return allocate
 
     def stream(self, array: Any, device: Device) -> int:
-        return self._cupy.cuda.get_current_stream(device.index).ptr
+        return self._current_stream(device.index).ptr
 
     def release_scratch(self, scratch: Any, device: Device) -> None:
         # CuPy's pool knows nothing of graphs, and would hand out memory that a replay overwrites.
-        stream = self._cupy.cuda.get_current_stream(device.index)
+        stream = self._current_stream(device.index)
         if stream.ptr and stream.is_capturing():
             self._captured.append(scratch)
 

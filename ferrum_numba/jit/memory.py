@@ -95,8 +95,9 @@ def decode(stored: Value, dtype: np.dtype[Any]) -> Value:
     if dtype.name != "float16":
         return stored
     wide = llvm_type(_FLOAT32, stored.lanes)
-    if on_gpu():
-        return Value(call_intrinsic("llvm.convert.from.fp16.f32", wide, stored.ir), _FLOAT32)
+    if on_gpu():  # whose conversions drop a NaN's sign
+        x = Value(call_intrinsic("llvm.convert.from.fp16.f32", wide, stored.ir), _FLOAT32)
+        return (x.view(np.uint32) | (stored.astype(np.uint32) & 0x8000) << 16).view(np.float32)
     if _has_half_instructions():
         half = builder().bitcast(stored.ir, _half_type(stored.lanes))
         return Value(builder().fpext(half, wide), _FLOAT32)
@@ -121,7 +122,8 @@ def _rounded_to_odd(x: Value) -> Value:
 def _float16_bits(x: Value) -> Value:
     narrow = llvm_type(_UINT16, x.lanes)
     if on_gpu():
-        return Value(call_intrinsic("llvm.convert.to.fp16.f32", narrow, x.ir), _UINT16)
+        rounded = Value(call_intrinsic("llvm.convert.to.fp16.f32", narrow, x.ir), _UINT16)
+        return rounded | (x.view(np.uint32) >> 16 & 0x8000).astype(np.uint16)
     if _has_half_instructions():
         half = builder().fptrunc(x.ir, _half_type(x.lanes))
         return Value(builder().bitcast(half, narrow), _UINT16)

@@ -2,6 +2,8 @@
 
 import warnings
 
+from collections import defaultdict, deque
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -216,6 +218,7 @@ def test_lazy_flags(place):
 
 def test_offloading_cuts_only_axes_that_keep_their_place(gpu, monkeypatch):
     monkeypatch.setattr("ferrum_numba.tensor.staging.CHUNK_BYTES", 4096)
+    monkeypatch.setattr("ferrum_numba.tensor.staging._idle", defaultdict(deque))
     x = whole_numbers((300, 20))
     with fn.offload(gpu):
         for axis in (0, 1):
