@@ -18,7 +18,8 @@ from ferrum_numba.core.kinds import Allocator, Kind
 from ferrum_numba.core.layout import WIDEST_ACCESS, Layout, alignment_of
 from ferrum_numba.core.registry import find_device
 
-_CACHE_LINE = 64
+_CACHE_LINE, _PAGE = 64, 4096
+_WORTH_PLACING = 1 << 17  # bytes
 _WORTH_ALIGNING = 1 << 15  # bytes; below this, aligning a result costs more than it gains
 _word_at = ctypes.c_size_t.from_address
 _DATA_FIELD = object.__basicsize__
@@ -34,6 +35,18 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any], nbytes: int) -> 
     raw = np.empty(nbytes + _CACHE_LINE, np.uint8)
     address = numpy_address(raw)
     skip = -address % _CACHE_LINE
+    return np.ndarray(shape, dtype, raw, skip), address + skip
+
+
+def _placed_apart(shape: tuple[int, ...], dtype: Any, nbytes: int, source: int) -> tuple[Any, int]:
+    """An aligned array that starts half a page from `source`, counting within a page.
+
+    A heap puts arrays of a round size a few bytes past a round distance apart. The processor then
+    takes each load of the one for a recent store to the other, which can double a kernel's time.
+    """
+    raw = np.empty(nbytes + _PAGE, np.uint8)
+    address = numpy_address(raw)
+    skip = (source - source % _CACHE_LINE + _PAGE // 2 - address) % _PAGE
     return np.ndarray(shape, dtype, raw, skip), address + skip
 
 
@@ -75,6 +88,8 @@ class NumpyKind(Kind):
         shape, dtype, nbytes = layout.shape, layout.dtype, layout.nbytes
         if not layout.is_contiguous:
             return _transposing(self, layout, device)
+        if nbytes >= _WORTH_PLACING:
+            return lambda like: _placed_apart(shape, dtype, nbytes, numpy_address(like))
         if nbytes >= _WORTH_ALIGNING:
             return lambda _: aligned_empty(shape, dtype, nbytes)
 
