@@ -1,7 +1,6 @@
 """Reductions: every geometry, accuracy, and NumPy's edge cases. Whole numbers make sums exact."""
 
 import warnings
-
 from collections import defaultdict, deque
 
 import numpy as np
