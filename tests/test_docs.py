@@ -29,7 +29,16 @@ def check(session):
 
 @pytest.mark.parametrize(
     "page",
-    ["arrays.md", "fft.md", "fuse.md", "kernels.md", "reductions.md", "sorting.md", "tensor.md"],
+    [
+        "../README.md",
+        "arrays.md",
+        "fft.md",
+        "fuse.md",
+        "kernels.md",
+        "reductions.md",
+        "sorting.md",
+        "tensor.md",
+    ],
 )
 def test_manual(page, gpu):
     text, names = (ROOT / "docs" / page).read_text(encoding="utf-8"), {}

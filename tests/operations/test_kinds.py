@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import ferrum_numba as fn
-from tests.comparing import in_double
 from tests.operations.calls import usual_calls
 
 
@@ -15,6 +14,7 @@ class Kind(NamedTuple):
     make: Callable
     read: Callable
     mutable: bool = True
+    narrows: bool = False  # it holds indices and counts in 32 bits
 
 
 def read_only_kind():
@@ -52,11 +52,7 @@ def jax_kind(platform):
         pytest.skip("JAX is a CPU build")
     device = jax.devices(platform)[0]
 
-    def read(array):
-        """JAX holds indices in 32 bits."""
-        return np.asarray(array, np.int64 if array.dtype == np.int32 else None)
-
-    return Kind(lambda values: jax.device_put(values, device), read, mutable=False)
+    return Kind(lambda values: jax.device_put(values, device), np.asarray, False, narrows=True)
 
 
 def on_a_real_gpu(name, *loader):
@@ -89,7 +85,8 @@ def test_kind(call, kind):
         result = call(*arrays)
         assert type(result) is type(arrays[0])
         assert getattr(result, "device", None) == getattr(arrays[0], "device", None)
-        call.check(kind.read(result), inputs)
+        widened = np.int64 if kind.narrows and call.expected.dtype == np.int64 else None
+        call.check(np.asarray(kind.read(result), widened), inputs)
     if call.operation.takes_out:
         out = kind.make(np.full(call.expected.shape, np.nan, call.expected.dtype))
         if kind.mutable:
@@ -102,7 +99,7 @@ def test_kind(call, kind):
 
 @pytest.mark.parametrize("call", usual_calls())
 def test_lists(call):
-    inputs = [in_double(values) for values in call.inputs()]
+    inputs = [np.array(values.tolist()) for values in call.inputs()]
     result = call(*[values.tolist() for values in inputs])
     assert type(result) is np.ndarray
     call.check(result, inputs)

@@ -19,7 +19,7 @@ _DOMAINS = {
 
 
 def _elementwise(name, routine=False):
-    reference = getattr(np, name)
+    reference = getattr(np, {"fix": "trunc"}.get(name, name))
     inputs = getattr(reference, "nin", 1)
     dtypes = (
         ["int32", "uint8"] if any(word in name for word in _ON_BITS) else ["float32", "float64"]
@@ -33,7 +33,7 @@ def _elementwise(name, routine=False):
         samples,
         [Mistake(Sample((3,), (4,)), ValueError, "could not be broadcast")] * (inputs - 1),
         draws.map(lambda shapes: Sample(*shapes.input_shapes)),
-        exact=name in _EXACT or reference(*[np.ones(1, dtypes[0])] * inputs).dtype.kind != "f",
+        exact=name in _EXACT or reference(*[np.empty(0, dtypes[0])] * inputs).dtype.kind != "f",
         hides_non_finite=not routine,
         domain=(lambda x: x % 8) if "shift" in name else _DOMAINS.get(name, lambda x: x),
         routine=routine,
