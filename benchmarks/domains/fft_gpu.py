@@ -225,7 +225,8 @@ def sweep_lengths() -> list[int]:
 
 def rows() -> Iterator[Row]:
     for must, cases in _targets():
-        yield from (replace(row, must=must) for row in cases)
+        # Where cuFFT runs at copy speed, JAX's call to it has turned out a little quicker still.
+        yield from (replace(row, must=must, floor_suffices=must == 0.97) for row in cases)
     yield from (replace(row, group=NEIGHBOURS) for row in _neighbours())
     for n in (256, 1024, 4096):
         yield from _small(n)

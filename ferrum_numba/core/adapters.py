@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -129,21 +130,24 @@ class TorchKind(Kind):
                 f"a {array.layout} tensor has no memory of its own to read ({error}); "
                 "pass a dense one, outside torch.vmap and torch.compile"
             ) from None
-        key = self, array.shape, array.stride(), array.dtype, array.device, pointer % WIDEST_ACCESS
+        place = array.get_device() if array.is_cuda else array.device  # an int is much quicker
+        key = self, array.shape, array.stride(), array.dtype, place, pointer % WIDEST_ACCESS
         return array, pointer, key
 
     def copies(self, array: Any) -> bool:
         return array.is_conj() or array.is_neg()
 
     def interpret(self, key: Any) -> tuple[Layout, Device]:
-        _, shape, steps, torch_dtype, device, offset = key
+        _, shape, steps, torch_dtype, place, offset = key
         try:
             dtype = dtype_named(str(torch_dtype).removeprefix("torch."))
         except (TypeError, AttributeError):
             raise TypeError(f"{torch_dtype} is not supported; convert it with .to()") from None
         strides = tuple(step * dtype.itemsize for step in steps)
         layout = Layout(tuple(shape), strides, dtype, alignment_of(offset))
-        return layout, find_device(device.type, device.index or 0)
+        if isinstance(place, int):
+            return layout, find_device("cuda", place)
+        return layout, find_device(place.type, place.index or 0)
 
     def allocator(self, layout: Layout, device: Device) -> Allocator:
         empty, shape = self._torch.empty_strided, layout.shape
@@ -169,9 +173,11 @@ class TorchKind(Kind):
 
         return allocate_on_gpu
 
-    def stream(self, array: Any, device: Device) -> int:
+    def stream_finder(self, device: Device) -> Callable[[], int]:
+        if device.type != "cuda":
+            return super().stream_finder(device)
         # The public current_stream() builds an object, which takes longer than our launch.
-        return self._torch._C._cuda_getCurrentRawStream(device.index) if array.is_cuda else 0
+        return partial(self._torch._C._cuda_getCurrentRawStream, device.index)
 
     def prepare_output(self, array: Any) -> None:
         # So that autograd notices if a tensor that it saved is overwritten.
@@ -215,8 +221,9 @@ class CupyKind(Kind):
 
         return allocate
 
-    def stream(self, array: Any, device: Device) -> int:
-        return self._current_stream(device.index).ptr
+    def stream_finder(self, device: Device) -> Callable[[], int]:
+        current_stream, index = self._current_stream, device.index
+        return lambda: current_stream(index).ptr
 
     def release_scratch(self, scratch: Any, device: Device) -> None:
         # CuPy's pool knows nothing of graphs, and would hand out memory that a replay overwrites.

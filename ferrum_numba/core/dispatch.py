@@ -160,21 +160,21 @@ class Prepared:
         self.new_result, *self.new_others = (kind.allocator(each, task.device) for each in made)
         scratch = Layout.contiguous((plan.scratch_bytes,), np.dtype(np.uint8))
         self.new_scratch = kind.allocator(scratch, task.device) if plan.scratch_bytes else None
-        if not (self.new_others or self.new_scratch or kind.convert):
+        if kind.has_current_stream and not (self.new_others or self.new_scratch or kind.convert):
             self.into_new = self._plainly(len(task.inputs))  # type: ignore[method-assign]
 
     def _plainly(self, inputs: int) -> Callable[..., Any]:
         """`into_new` with nothing left to decide, which saves a twentieth of a small GPU call."""
-        new_result, run, stream, device = self.new_result, self.run, self.kind.stream, self.device
+        new_result, run, stream = self.new_result, self.run, self.kind.stream_finder(self.device)
 
         def into_new(x: Any, array: Any, pointer: int) -> Any:
             result, address = new_result(array)
-            run(stream(array, device), pointer, address)
+            run(stream(), pointer, address)
             return result
 
         def from_several(x: Any, array: Any, *pointers: int) -> Any:
             result, address = new_result(array)
-            run(stream(array, device), *pointers, address)
+            run(stream(), *pointers, address)
             return result
 
         return into_new if inputs == 1 else from_several

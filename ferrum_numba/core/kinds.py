@@ -41,9 +41,13 @@ class Kind(ABC):
     def allocator(self, layout: Layout, device: Device) -> Allocator:
         """A function from a described array to a new dense array and its address."""
 
+    def stream_finder(self, device: Device) -> Callable[[], int]:
+        """A function that gives the handle of the library's current stream, if it has one."""
+        return int
+
     def stream(self, array: Any, device: Device) -> int:
         """The handle of the stream on which work on a described array belongs."""
-        return 0
+        return self.stream_finder(device)()
 
     def release_scratch(self, scratch: Any, device: Device) -> None:  # noqa: B027
         """The work that uses this array of the allocator's has been queued."""

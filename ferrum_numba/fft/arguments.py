@@ -39,7 +39,8 @@ def along_axis(
         _refuse_plan(plan)
     sizes = None if n is None else (index(n),)
     workers = default_workers.get() if workers is None else index(workers)
-    return call(TRANSFORM, (family, inverse, sizes, (index(axis),), norm, workers, *rest), x, out)
+    options = family, inverse, sizes, (index(axis),), norm, workers
+    return call(TRANSFORM, options + rest, x, out)
 
 
 def over_axes(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -155,8 +155,8 @@ class TensorKind(Kind):
 
         return new
 
-    def stream(self, array: Any, device: Device) -> int:
-        return device.stream_handle()
+    def stream_finder(self, device: Device) -> Callable[[], int]:
+        return device.stream_handle
 
     def prepare_output(self, array: Any) -> None:
         if not array._writable:

@@ -223,13 +223,14 @@ def each_function(xp, x, line):
     )
 
 
-def check_each_function(arrays, values, read=on_host):
+def check_each_function(arrays, values, read=on_host, narrows=False):
     results = (*each_function(fn, *arrays), *fn.top_k(arrays[0], 2))
     order = right_order(values[0], descending=True)[:, :2]
     expected = (*each_function(np, *values), np.take_along_axis(values[0], order, 1), order)
     for result, wanted in zip(results, expected, strict=True):
         assert type(result) is type(arrays[0])
-        assert_near(read(result), wanted)
+        widened = np.int64 if narrows and wanted.dtype == np.int64 else None
+        assert_near(np.asarray(read(result), widened), wanted)
 
 
 def small_integers():
@@ -238,7 +239,7 @@ def small_integers():
 
 def test_kinds(kind):  # noqa: F811
     values = small_integers()
-    check_each_function([kind.make(each) for each in values], values, kind.read)
+    check_each_function([kind.make(each) for each in values], values, kind.read, kind.narrows)
 
 
 @pytest.mark.parametrize("layout", ["reversed", "misaligned", "broadcast"])

@@ -126,6 +126,7 @@ def test_temporaries_are_reused_and_go_with_the_graph(gpu):
     assert gpu.memory_usage().used - before == 3 * x.nbytes
     np.testing.assert_allclose(graph(x).numpy(), exact, atol=1e-4)
     del graph
+    gc.collect()  # a first compile or import leaves the calling frames in a cycle
     gpu.sync()
     assert gpu.memory_usage().used == before
 
