@@ -30,7 +30,8 @@ def _commit() -> str | None:
 def _processor() -> str:
     listing = Path("/proc/cpuinfo")
     models = re.findall(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else []
-    return f"{(models or [platform.processor()])[0]}, {thread_count()} cores"
+    cores = "1 core" if thread_count() == 1 else f"{thread_count()} cores"
+    return f"{(models or [platform.processor()])[0]}, {cores}"
 
 
 def describe_run(uses_gpu: bool) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from benchmarks.rows import Call, Form, Group, Input, Row, compiled, jitted, pla
 from ferrum_numba.backends.cpu.pool import thread_count
 
 TARGETS = Group("gpu/elementwise", "Elementwise functions on the GPU")
-NEIGHBOURS = Group("gpu/elementwise-neighbours", "Other dtypes and layouts, with no target")
+NEIGHBOURS = Group("gpu/elementwise-neighbours", "Elementwise functions, other dtypes and layouts")
 SMALL = Group("gpu/elementwise-small", "1024 elements: whole calls from Python")
 
 Expression = Callable[..., Any]  # of a namespace and the arrays
@@ -108,10 +108,9 @@ def _make_positive(array: Any) -> None:
 
 
 def _cpu_rows() -> Iterator[Row]:
-    """NumPy has one thread, so the target holds only in a run with NUMBA_NUM_THREADS=1."""
+    """NumPy has one thread, so the target is meant for a run with NUMBA_NUM_THREADS=1."""
     threads = thread_count()
-    title = f"Elementwise functions on {threads} thread(s) against NumPy on one"
-    group = Group("cpu/elementwise", title, least_must=0.9 if threads == 1 else None)
+    group = Group("cpu/elementwise", "Elementwise functions against NumPy", least_must=0.9)
 
     def row(case: str, expression: Expression, *inputs: Input) -> Row:
         ours, theirs = partial(expression, fn), partial(expression, np)

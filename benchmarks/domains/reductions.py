@@ -15,7 +15,7 @@ from benchmarks.rows import Group, Input, Row, jitted, plain
 from ferrum_numba.backends.cpu.pool import thread_count
 
 TARGETS = Group("gpu/reductions", "Reductions, scans and histograms on the GPU")
-NEIGHBOURS = Group("gpu/reductions-neighbours", "Other shapes and dtypes, with no target")
+NEIGHBOURS = Group("gpu/reductions-neighbours", "Reductions and scans, other shapes and dtypes")
 ON_CPU = Group("cpu/reductions", "Reductions, scans and histograms against NumPy", least_must=0.9)
 
 _SQUARE, _CPU_SQUARE = (8192, 8192), (2048, 2048)

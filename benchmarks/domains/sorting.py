@@ -14,7 +14,7 @@ from benchmarks.rows import Group, Input, Row, jitted, plain
 from ferrum_numba.backends.cpu.pool import thread_count
 
 TARGETS = Group("gpu/sorting", "Sorting and selection on the GPU")
-NEIGHBOURS = Group("gpu/sorting-neighbours", "Other lengths, dtypes and k, with no target")
+NEIGHBOURS = Group("gpu/sorting-neighbours", "Sorting and selection, other lengths, dtypes and k")
 
 _GPU_ELEMENTS, _CPU_ELEMENTS = 1 << 26, 1 << 22
 
