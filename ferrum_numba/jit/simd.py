@@ -65,6 +65,19 @@ def joined(pieces: Sequence[Value]) -> Value:
     return shuffle(range(2 * low.lanes), low, high)
 
 
+def looked_up(table: Sequence[float], index: Value) -> Value:
+    """From 32 float32s held in two AVX-512 registers, by the low five bits of each int32 lane."""
+    if index.lanes > 16:
+        starts = range(0, index.lanes, 16)
+        return joined([looked_up(table, shuffle(range(i, i + 16), index)) for i in starts])
+    single = np.dtype(np.float32)
+    kind = llvm_type(single, 16)
+    low, high = (ir.Constant(kind, list(table[i : i + 16])) for i in (0, 16))
+    filled = shuffle([i % index.lanes for i in range(16)], index)
+    found = call_intrinsic("llvm.x86.avx512.vpermi2var.ps.512", kind, low, filled.ir, high)
+    return shuffle(range(index.lanes), Value(found, single))
+
+
 def lane_bits(mask: Value) -> Value:
     """A uint64 with a bit for each lane."""
     bits = builder().bitcast(mask.ir, ir.IntType(mask.lanes))

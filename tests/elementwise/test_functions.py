@@ -239,6 +239,17 @@ def test_integers_compare_exactly(device):
         np.testing.assert_array_equal(on_host(result), a < b)
 
 
+@pytest.mark.parametrize("stored", ["float32", "float64"])  # which changes the vectors' width
+def test_powers_near_the_ends_of_the_range_keep_their_accuracy(stored):
+    """There the exponent magnifies the logarithm's error most."""
+    x = np.linspace(0.5, 2, 100_002, dtype="f4")
+    y = (np.resize([87, -87], len(x)) / np.log(x, dtype="f8")).astype("f4")
+    exact = np.power(x, y, dtype="f8")
+    result = fn.pow(x, y, out=np.empty(len(x), stored))
+    assert (abs(result - exact) / np.spacing(exact.astype("f4"))).max() <= ULPS
+    np.testing.assert_array_equal(result, fn.pow(x, y))
+
+
 def test_integer_powers(device):
     x = np.array([-1, 1, 2, -1, 0], "int32")
     result = fn.pow(on(device, x), on(device, np.array([-3, -2, -1, -2, 0], "int32")))

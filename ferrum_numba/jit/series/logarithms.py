@@ -25,25 +25,26 @@ from ferrum_numba.jit.series.pieces import (
 )
 from ferrum_numba.jit.values import Value, select
 
+_ROOT_HALF = math.sqrt(0.5)
 _ARTANH_AFTER_ONE_TERM = power_series(lambda k: Fraction(2, 2 * k + 3))
 
 
-def _after_one_term(f: Decimal) -> Decimal:
+def log1p_after_one_term(f: Decimal) -> Decimal:
     return ((1 + f).ln() - f) / (f * f)
 
 
-def octaves(x: Value) -> tuple[Value, Value]:
-    """f and an integer k, such that a normal x = (1 + f) * 2**k, with 1 + f near to one."""
+def octaves(x: Value, least: float = _ROOT_HALF) -> tuple[Value, Value]:
+    """f and an integer k, such that a normal x = (1 + f) * 2**k, with 1 + f from `least` up."""
     bits, shift = bits_of(x), np.finfo(x.dtype).nmant
-    power = (bits - constant_bits(math.sqrt(0.5), x)) >> shift
+    power = (bits - constant_bits(least, x)) >> shift
     return (bits - (power << shift)).view(x.dtype) - 1, power
 
 
-def any_octaves(x: Value) -> tuple[Value, Value]:
+def any_octaves(x: Value, least: float = _ROOT_HALF) -> tuple[Value, Value]:
     """As `octaves`, for subnormals too."""
     info = np.finfo(x.dtype)
     subnormal = x < float(info.tiny)
-    f, power = octaves(select(subnormal, x * 2.0**info.nmant, x))
+    f, power = octaves(select(subnormal, x * 2.0**info.nmant, x), least)
     return f, select(subnormal, power - info.nmant, power)
 
 
@@ -62,7 +63,7 @@ def as_float(power: Value, like: Value) -> Value:
 
 def _from_octaves(f: Value, power: Value, ln_base: Fraction) -> Value:
     if f.dtype.itemsize == 4:
-        fraction = polynomial(f, _after_one_term, -0.2929, 0.4143, 0.25) * (f * f) + f
+        fraction = polynomial(f, log1p_after_one_term, -0.2929, 0.4143, 0.25) * (f * f) + f
     else:  # 2 artanh(s), with f = 2 s + s f exact, saves more terms than the division costs
         s = f / (f + 2)
         tail = polynomial(s * s, _ARTANH_AFTER_ONE_TERM, 0, 0.0295, 0.015) * (s * s)
