@@ -64,7 +64,7 @@ class Operation:
 
 @dataclass(frozen=True)
 class Elsewhere:
-    """A public name that is not a function of arrays, and the file that tests it."""
+    """A public name that the generic tests do not run, and the file that tests it."""
 
     name: str
     tests: str
