@@ -34,19 +34,26 @@ def fail_on_device(message: str) -> None:
 
 
 def inline_ptx(
-    template: str, outputs: Sequence[np.dtype[Any]], *inputs: Value, pure: bool = False
+    template: str,
+    outputs: Sequence[np.dtype[Any]],
+    *inputs: Value,
+    pure: bool = False,
+    updated: Sequence[Value] = (),
 ) -> list[Value]:
     """Emit PTX in which `$0`, `$1`... name the outputs and then the inputs.
 
     Instructions stay in program order unless `pure`, which lets them be moved, merged or dropped.
+    The `updated` registers are read and written in place, as the first outputs.
     """
+    outputs = [*(value.dtype for value in updated), *outputs]
     results = [llvm_type(dtype) for dtype in outputs]
     returns = ir.LiteralStructType(results) if len(results) > 1 else (*results, ir.VoidType())[0]
     constraints = ["=" + _constraint(dtype) for dtype in outputs]
     constraints += [_constraint(value.dtype) for value in inputs]
+    constraints += map(str, range(len(updated)))
     if not pure:
         constraints.append("~{memory}")
-    arguments = [value.ir for value in inputs]
+    arguments = [value.ir for value in (*inputs, *updated)]
     signature = ir.FunctionType(returns, [argument.type for argument in arguments])
     call = builder().asm(signature, template, ",".join(constraints), arguments, not pure)
     # Without this, LLVM may copy a barrier or a shuffle into both arms of a branch.

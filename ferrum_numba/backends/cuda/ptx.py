@@ -1,7 +1,7 @@
 """The PTX vocabulary: one function an instruction, for use in `@unrolled` code.
 
-This is the only place where PTX text appears. An access takes a register address and a constant
-byte `offset`. `where` predicates it; a load that does not happen gives zeros.
+PTX text appears only here and in the `ptx_` modules. An access takes a register address and a
+constant byte `offset`. `where` predicates it; a load that does not happen gives zeros.
 """
 
 from __future__ import annotations
