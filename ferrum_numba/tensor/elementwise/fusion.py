@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
-import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ferrum_numba.core.dispatch import call
-from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import (
@@ -25,50 +22,9 @@ from ferrum_numba.core.promotion import (
 from ferrum_numba.tensor.elementwise.formulas import Replayed, check_supported, integer_types
 from ferrum_numba.tensor.elementwise.walk import Mapped, broadcast_shape, mapping
 
-if TYPE_CHECKING:
-    from ferrum_numba.jit.tracing import Graph
-    from ferrum_numba.jit.tracing.looks import Looks
-
 __all__ = ["fuse"]
 
 _MOST_OPERANDS = 64  # a CPU kernel's arguments, and a GPU kernel's parameters, have room for these
-
-
-class _Traces:
-    """The graphs of a function while what it captured stays the same. Plans are keyed on this."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-        self._traced: dict[tuple[str, DType], tuple[Graph, Looks]] = {}
-        self._lock = threading.RLock()
-
-    def _trace(self, kinds: str, precision: DType) -> tuple[Graph, Looks]:
-        from ferrum_numba.jit.tracing import trace
-        from ferrum_numba.jit.tracing.captures import Captures
-
-        captures = Captures()
-        graph = trace(self._function, kinds, precision, several=True, captures=captures)
-        return graph, captures.looks
-
-    def graph(self, kinds: str, precision: DType) -> Graph:
-        with self._lock:  # the dictionary is replaced, as other threads may be reading it
-            if (kinds, precision) not in self._traced:
-                self._traced = self._traced | {(kinds, precision): self._trace(kinds, precision)}
-            return self._traced[kinds, precision][0]
-
-    def are_current(self) -> bool:
-        for signature, (graph, looks) in self._traced.items():
-            if not looks.still_hold() and not self._renewed(signature, graph):
-                return False
-        return True
-
-    def _renewed(self, signature: tuple[str, DType], graph: Graph) -> bool:
-        with contextlib.suppress(Exception):  # the call traces again, and raises it if it matters
-            fresh = self._trace(*signature)
-            if fresh[0] == graph:
-                self._traced[signature] = fresh
-                return True
-        return False
 
 
 def _check(names: Sequence[str], *arguments: Any) -> Mapped:
@@ -111,9 +67,11 @@ def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
     >>> leaky(np.array([-2.0, 3.0]), 0.5)
     array([-1.,  3.])
     """
+    from ferrum_numba.jit.tracing.traces import Traces
+
     if not callable(function):
         raise TypeError(f"fuse takes a function, got {function!r}")
-    traces = _Traces(function)
+    traces = Traces(function)
 
     @functools.wraps(function, updated=())
     def fused(*arguments: Any, out: Any = None, **keywords: Any) -> Any:
@@ -123,7 +81,7 @@ def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
         if not arguments:
             raise TypeError("a fused function needs at least one argument")
         if not traces.are_current():
-            traces = _Traces(function)
+            traces = Traces(function)
         return call(_operation(len(arguments)), (traces,), arguments[0], out, *arguments[1:])
 
     fused.py_func = function  # type: ignore[attr-defined]

@@ -1,0 +1,5 @@
+"""BLAS on arrays. A transpose is a view, and leading axes are a batch."""
+
+from ferrum_numba.blas.general import gemm
+
+__all__ = ["gemm"]
