@@ -2,6 +2,7 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 
 import ferrum_numba as fn
@@ -40,18 +41,21 @@ def relative_error(result, exact):
     return float(np.linalg.norm((result - exact).ravel()) / np.linalg.norm(exact.ravel()))
 
 
-def assert_close(result, exact, scale=0.0):
+def assert_close(result, exact, scale=0.0, terms=0):
     """Within rounding of the result's dtype, for a sum taken as a tree over the whole array.
 
     The bound holds for the L2 norm and, loosened for the tail of the errors, for each element, so
     that one wrong element cannot hide among many. `scale` is the least magnitude it is relative
-    to, for results that cancel. NaN never passes.
+    to, for results that cancel. A sum of so many `terms`, added one after another in at least
+    single precision, strays as a random walk does. NaN never passes.
     """
     result = on_host(result)
     assert result.shape == exact.shape
     if exact.size:
         errors, magnitudes = np.abs(in_double(result) - exact), np.abs(exact)
-        rounding = np.finfo(result.dtype).eps * (4 + math.log2(exact.size) / 2)
+        eps = float(ml_dtypes.finfo(result.dtype).eps)
+        rounding = eps * (4 + math.log2(exact.size) / 2)
+        rounding += min(eps, float(np.finfo(np.float32).eps)) * math.sqrt(terms) / 2
         typical = max(scale, np.sqrt(np.mean(magnitudes**2)))
         assert np.sqrt(np.mean(errors**2)) <= rounding * typical
         assert errors.max() <= 4 * rounding * max(scale, magnitudes.max())

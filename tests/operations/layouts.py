@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import ferrum_numba as fn
 from ferrum_numba.core.layout import Layout
+from tests.comparing import on_host
 
 POISON = 0xFF  # bytes of this make a NaN in every floating-point format
 _MARGIN = 64
@@ -81,6 +82,12 @@ class Placed:
         offset = self.offset if offset is None else offset
         return np.ndarray(array.shape, array.dtype, self._buffer.numpy(), offset, array.strides)
 
+    def holds(self, array):
+        """Whether `array` is a view of this memory."""
+        if self.device.type == "cpu":
+            return np.may_share_memory(on_host(array), self._buffer.numpy())
+        return getattr(array, "_storage", None) is self._buffer._storage
+
     def assert_unchanged(self):
         assert np.array_equal(self._buffer.numpy(), self.original), "the array was written"
 
@@ -92,7 +99,10 @@ class Placed:
         assert np.array_equal(now, self.original), "memory around the array was written"
 
 
+def poison(like):
+    return np.full(like.nbytes, POISON, np.uint8).view(like.dtype).reshape(like.shape)
+
+
 def poisoned(like, device, layout=arranged):
     """An output for the result `like`, full of NaN."""
-    poison = np.full(like.nbytes, POISON, np.uint8).view(like.dtype).reshape(like.shape)
-    return Placed(poison, device, layout)
+    return Placed(poison(like), device, layout)

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import ferrum_numba as fn
-from tests.operations.calls import usual_calls
+from tests.comparing import on_host
+from tests.operations.calls import is_array, leaves, takes_out, usual_calls, write_into
+from tests.operations.layouts import poison
 
 
 class Kind(NamedTuple):
@@ -77,29 +79,46 @@ def kind(request):
     return load(*arguments)
 
 
+def check_kind(call, result, like):
+    for ours, model in zip(leaves(result), call.expected, strict=True):
+        if is_array(model):
+            found = np.ndarray if isinstance(ours, np.generic) else type(ours)
+            assert found is (call.operation.returns or type(like))
+            if not call.operation.returns:
+                assert getattr(ours, "device", None) == getattr(like, "device", None)
+
+
 @pytest.mark.parametrize("call", usual_calls())
 def test_kind(call, kind):
+    wide = kind.narrows and any(is_array(like) and like.dtype == np.int64 for like in call.expected)
+
+    def read(array):
+        values = on_host(array) if call.operation.returns else np.asarray(kind.read(array))
+        return values.astype(np.int64) if wide and values.dtype == np.int32 else values
+
     inputs = call.inputs()
-    arrays = [kind.make(values) for values in inputs]
     for _ in range(2):  # the second call finds its plan, and takes a shorter way
+        arrays = [kind.make(values) for values in call.spare(inputs)]
+        if call.writes and not kind.mutable:
+            with pytest.raises(ValueError, match=r"is (read-only|immutable)"):
+                call(*arrays)
+            return
         result = call(*arrays)
-        assert type(result) is type(arrays[0])
-        assert getattr(result, "device", None) == getattr(arrays[0], "device", None)
-        widened = np.int64 if kind.narrows and call.expected.dtype == np.int64 else None
-        call.check(np.asarray(kind.read(result), widened), inputs)
-    if call.operation.takes_out:
-        out = kind.make(np.full(call.expected.shape, np.nan, call.expected.dtype))
+        check_kind(call, result, arrays[0])
+        call.check(result, inputs, read)
+    if takes_out(call):
+        outs = [kind.make(poison(like)) for like in call.expected]
         if kind.mutable:
-            assert call(*arrays, out=out) is out
-            call.check(kind.read(out), inputs)
+            write_into(outs, call, arrays)
+            call.check_each(outs, inputs, kind.read)
         else:
             with pytest.raises(ValueError, match=r"out is (read-only|immutable)"):
-                call(*arrays, out=out)
+                write_into(outs, call, arrays)
 
 
-@pytest.mark.parametrize("call", usual_calls())
+@pytest.mark.parametrize("call", usual_calls(lambda call: call.arrays and not call.writes))
 def test_lists(call):
     inputs = [np.array(values.tolist()) for values in call.inputs()]
     result = call(*[values.tolist() for values in inputs])
-    assert type(result) is np.ndarray
+    check_kind(call, result, inputs[0])
     call.check(result, inputs)

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from tests.operations.calls import Call, other_calls, usual_calls
+from tests.comparing import on_host
+from tests.operations.calls import Call, other_calls, takes_out, usual_calls, write_into
 from tests.operations.layouts import BROADCASTS, LAYOUTS, Placed, any_layout, poisoned
 from tests.operations.table import OPERATIONS
 
@@ -23,29 +24,36 @@ def test_view_of_another_sample(call, view, device):
     call.run_and_check(device, VIEWS[view])
 
 
+def in_native_order(array):
+    return array.astype(array.dtype.newbyteorder("="))
+
+
 @pytest.mark.parametrize("call", usual_calls())
 def test_other_byte_order(call):
     inputs = call.inputs()
     swapped = [values.astype(values.dtype.newbyteorder()) for values in inputs]
-    call.check(call(*swapped), inputs)
-    assert all((before == after).all() for before, after in zip(inputs, swapped, strict=True))
+    call.check(call(*swapped), inputs, lambda result: in_native_order(on_host(result)))
+    for before, after, array in zip(inputs, swapped, call.arrays, strict=True):
+        assert array.written or before.tobytes() == in_native_order(after).tobytes()
 
 
 def check_a_drawn_call(data, operation, device):
     sample = data.draw(operation.draws, label="sample")
     call = Call(operation, sample, data.draw(st.sampled_from(operation.dtypes), label="dtype"))
-    placed = [Placed(x, device, data.draw(any_layout(x.ndim))) for x in call.inputs()]
+    placed = [
+        Placed(x, device, data.draw(any_layout(x.ndim, writable=not array.may_repeat)))
+        for x, array in zip(call.inputs(), call.arrays, strict=True)
+    ]
     arrays = [each.array for each in placed]
-    if operation.takes_out and data.draw(st.booleans(), label="out"):
-        out = poisoned(call.expected, device, data.draw(any_layout(call.expected.ndim, True)))
-        call(*arrays, out=out.array)
-        out.assert_surroundings_unchanged()
-        result = out.read()
+    if takes_out(call) and data.draw(st.booleans(), label="out"):
+        outs = [poisoned(x, device, data.draw(any_layout(x.ndim, True))) for x in call.expected]
+        write_into([out.array for out in outs], call, arrays)
+        call.check_each([out.read() for out in outs], [each.values for each in placed])
+        call.check_unchanged(placed)
+        for out in outs:
+            out.assert_surroundings_unchanged()
     else:
-        result = call(*arrays)
-    call.check(result, [each.values for each in placed])
-    for each in placed:
-        each.assert_unchanged()
+        call.check_placed(call(*arrays, device=device), placed, device)
 
 
 @settings(max_examples=25)

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from tests.comparing import on
 from tests.operations.calls import Call, case, usual_calls
 from tests.operations.table import OPERATIONS
 
@@ -18,14 +17,14 @@ MISTAKES = [
 @pytest.mark.parametrize(("call", "mistake"), MISTAKES)
 def test_mistake(call, mistake, device):
     with pytest.raises(mistake.exception, match=mistake.message):
-        call(*[on(device, values) for values in call.inputs()])
+        call.on(device, call.inputs())
     if not mistake.only_ours:
         with pytest.raises(mistake.exception):
             call.reference(*call.inputs())
 
 
 @pytest.mark.parametrize("dtype", ["U1", "datetime64[s]"])
-@pytest.mark.parametrize("call", usual_calls(lambda operation: not operation.exact))
+@pytest.mark.parametrize("call", usual_calls(lambda call: call.arrays and not call.operation.exact))
 def test_data_that_is_not_numbers(call, dtype):
     data, *others = call.inputs()
     with pytest.raises(TypeError, match="dtype"):

@@ -1,26 +1,25 @@
 """`out=` is returned, may have any layout, and may overlap an input."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import ferrum_numba as fn
 from tests.comparing import on
-from tests.operations.calls import other_calls, usual_calls
-from tests.operations.layouts import BROADCASTS, LAYOUTS, Placed, arranged, poisoned
-
-
-def takes_out(operation):
-    return operation.takes_out
-
+from tests.operations.calls import other_calls, takes_out, usual_calls, write_into
+from tests.operations.layouts import BROADCASTS, LAYOUTS, poison, poisoned
 
 USUAL, OTHERS = usual_calls(takes_out), other_calls(takes_out)
 
 
 def check_out(call, layout, device):
-    inputs, out = call.inputs(), poisoned(call.expected, device, LAYOUTS[layout])
-    assert call(*[on(device, values) for values in inputs], out=out.array) is out.array
-    call.check(out.read(), inputs)
-    out.assert_surroundings_unchanged()
+    inputs = call.inputs()
+    outs = [poisoned(like, device, LAYOUTS[layout]) for like in call.expected]
+    write_into([out.array for out in outs], call, [on(device, values) for values in inputs])
+    call.check_each([out.read() for out in outs], inputs)
+    for out in outs:
+        out.assert_surroundings_unchanged()
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -38,47 +37,55 @@ def test_out_for_another_sample(call, device):
 @pytest.mark.parametrize("call", USUAL + OTHERS)
 def test_out_overlapping_an_input(call, overlap, device):
     """With the same start, `out` is exactly the input wherever their shapes and dtypes agree."""
-    shape, dtype = call.expected.shape, call.expected.dtype
-    strides, offset = LAYOUTS["reversed" if overlap == "reversed" else "contiguous"](shape, dtype)
-    offset += 2 * dtype.itemsize if overlap == "shifted" else 0
-    inputs = call.inputs()
-    for position in range(len(inputs)):
-        placed = [Placed(x, device, arranged, room=call.expected.nbytes) for x in inputs]
-        out = placed[position].view(shape, dtype, strides, offset)
-        assert call(*[each.array for each in placed], out=out) is out
-        call.check(placed[position].read(out, offset), inputs)
+    inputs, layout = call.inputs(), LAYOUTS["reversed" if overlap == "reversed" else "contiguous"]
+    for position, (which, like) in itertools.product(range(len(inputs)), enumerate(call.expected)):
+        strides, offset = layout(like.shape, like.dtype)
+        offset += 2 * like.itemsize if overlap == "shifted" else 0
+        placed = call.placed(device, room=like.nbytes)
+        outs = [on(device, poison(each)) for each in call.expected]
+        outs[which] = placed[position].view(like.shape, like.dtype, strides, offset)
+        write_into(outs, call, [each.array for each in placed])
+        outs[which] = placed[position].read(outs[which], offset)
+        call.check_each(outs, inputs)
 
 
 @pytest.mark.parametrize("call", USUAL)
 def test_out_in_the_other_byte_order(call):
     inputs = call.inputs()
-    out = np.full(call.expected.shape, np.nan, call.expected.dtype.newbyteorder())
-    assert call(*inputs, out=out) is out
-    call.check(out.astype(call.expected.dtype), inputs)
+    outs = [poison(like).view(like.dtype.newbyteorder()) for like in call.expected]
+    write_into(outs, call, inputs)
+    call.check_each([out.astype(out.dtype.newbyteorder()) for out in outs], inputs)
+
+
+def unfit_outs(like, device):
+    elsewhere = next(other for other in fn.devices() if other.type != device.type)
+    wrong = like[1:] if like.ndim else np.empty(2, like.dtype)
+    yield poisoned(wrong, device), ValueError, "out has shape"
+    yield poisoned(like, elsewhere), ValueError, f"out is on {elsewhere}"
+    if like.dtype != bool:
+        yield poisoned(np.empty(like.shape, bool), device), TypeError, "out has dtype bool"
+    if like.ndim:
+        yield poisoned(like, device, BROADCASTS["broadcast"]), ValueError, "elements overlap"
 
 
 @pytest.mark.parametrize("call", USUAL)
 def test_an_unfit_out_is_refused_and_left_alone(call, device):
-    arrays, like = [on(device, values) for values in call.inputs()], call.expected
-    elsewhere = next(other for other in fn.devices() if other.type != device.type)
-    for out, exception, message in [
-        (poisoned(like[1:], device), ValueError, "out has shape"),
-        *[(poisoned(np.empty(like.shape, bool), device), TypeError, "out has dtype bool")]
-        * (like.dtype != bool),
-        (poisoned(like, device, BROADCASTS["broadcast"]), ValueError, "elements overlap"),
-        (poisoned(like, elsewhere), ValueError, f"out is on {elsewhere}"),
-    ]:
+    arrays = [on(device, values) for values in call.inputs()]
+    *fit, last = call.expected
+    for unfit, exception, message in unfit_outs(last, device):
+        outs = [*(poisoned(like, device) for like in fit), unfit]
         with pytest.raises(exception, match=message):
-            call(*arrays, out=out.array)
-        out.assert_unchanged()
+            write_into([out.array for out in outs], call, arrays)
+        for out in outs:
+            out.assert_unchanged()
 
 
 @pytest.mark.parametrize("call", USUAL)
 def test_out_must_be_a_writable_array(call):
-    frozen = np.empty_like(call.expected)
-    call(*call.inputs(), out=frozen)  # so that the refusal does not rest on a missing plan
-    frozen.flags.writeable = False
+    outs = [poison(like) for like in call.expected]
+    write_into(outs, call, call.inputs())  # so that the refusal does not rest on a missing plan
+    outs[0].flags.writeable = False
     with pytest.raises(ValueError, match="out is read-only"):
-        call(*call.inputs(), out=frozen)
+        write_into(outs, call, call.inputs())
     with pytest.raises(TypeError, match="out must be an array"):
-        call(*call.inputs(), out=frozen.tolist())
+        write_into([out.tolist() for out in outs], call, call.inputs())

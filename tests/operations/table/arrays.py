@@ -10,10 +10,10 @@ _SHAPES = st.lists(st.integers(1, 5), min_size=1, max_size=3).map(tuple)
 _BAD_AXIS = {"exception": np.exceptions.AxisError, "message": "axis 2 is out of bounds"}
 
 
-def _moving(name, reference, options, mistake, takes_out=False):
+def _moving(name, reference, options, mistake):
     draws = _SHAPES.map(lambda shape: Sample(shape, **options))
     samples = [Sample((3, 6), **options)]
-    return Operation(name, reference, _DTYPES, samples, [mistake], draws, True, takes_out)
+    return Operation(name, reference, _DTYPES, samples, [mistake], draws, exact=True)
 
 
 RECORDS = [

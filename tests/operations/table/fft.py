@@ -129,7 +129,7 @@ def _transform(stem, suffix):
         where = {} if one_axis else {"axes": (0, 1)}
         samples += [Sample(shape, centered=True, **where) for shape in ((5, 12), (6, 5))]
     if suffix == "2":  # the same code as the n-dimensional form, but for the default axes
-        samples = [Sample(samples[0].shapes[0]), samples[1]]
+        samples = [Sample(samples[0].arrays[0]), samples[1]]
 
     dtypes = REAL if real_only else REAL + COMPLEX if trigonometric else COMPLEX + REAL
     draws = _draw_transform(one_axis, half_spectrum, trigonometric)

@@ -58,7 +58,6 @@ def _near_one(values):
     return 1 + values / 16
 
 
-_PICKING = {"exact": True, "hides_non_finite": True}
 RECORDS = [
     _reduction(
         "sum",
@@ -68,10 +67,10 @@ RECORDS = [
     *(_reduction(name) for name in ("mean", "var", "std")),
     _reduction("prod", domain=_near_one),
     *(_reduction(name, hides_non_finite=True) for name in ("nansum", "nanmean")),
-    *(_reduction(name, dtypes=_REALS, **_PICKING) for name in ("min", "max", "nanmin", "nanmax")),
-    *(_reduction(name, domain=np.round, **_PICKING) for name in ("any", "all")),
-    _reduction("count_nonzero", domain=np.round, takes_out=False, **_PICKING),
-    *(_along_one_axis(name, **_PICKING) for name in ("argmin", "argmax")),
+    *(_reduction(name, dtypes=_REALS, exact=True) for name in ("min", "max", "nanmin", "nanmax")),
+    *(_reduction(name, domain=np.round, exact=True) for name in ("any", "all")),
+    _reduction("count_nonzero", domain=np.round, exact=True),
+    *(_along_one_axis(name, exact=True) for name in ("argmin", "argmax")),
     _scan("cumulative_sum"),
     _scan("cumulative_prod", domain=_near_one, routine=False),
     _along_one_axis("cumsum"),

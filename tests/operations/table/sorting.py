@@ -30,9 +30,7 @@ def _ordering(name):
         samples,
         mistakes,
         _draw(),
-        True,
-        takes_out=False,
-        hides_non_finite=True,
+        exact=True,
     )
 
 
