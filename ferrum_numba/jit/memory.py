@@ -70,12 +70,12 @@ def stored_as(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The dtype to load for one real part of an element of `dtype`."""
     if dtype.kind == "c":
         return np.dtype(f"f{dtype.itemsize // 2}")
-    if dtype.name in ("bool", "float16", "bfloat16"):
+    if dtype.name in ("bool", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"):
         return np.dtype(f"u{dtype.itemsize}")
     return dtype
 
 
-_UINT16, _FLOAT32 = np.dtype(np.uint16), np.dtype(np.float32)
+_UINT16, _FLOAT16, _FLOAT32 = np.dtype(np.uint16), np.dtype(np.float16), np.dtype(np.float32)
 
 
 def _has_half_instructions() -> bool:
@@ -87,11 +87,17 @@ def _half_type(lanes: int) -> Any:
 
 
 def decode(stored: Value, dtype: np.dtype[Any]) -> Value:
-    """What was loaded as `stored_as(dtype)`, as a number; half precision becomes float32."""
+    """What was loaded as `stored_as(dtype)`, as a number; narrow floats become float32."""
     if dtype.name == "bool":
         return stored != 0
     if dtype.name == "bfloat16":
         return (stored.astype(np.uint32) << 16).view(np.float32)
+    if dtype.name == "float8_e5m2":
+        return decode(stored.astype(np.uint16) << 8, _FLOAT16)
+    if dtype.name == "float8_e4m3fn":  # as a float16 whose exponent is 8 too small
+        byte = stored.astype(np.uint16)
+        half = select(byte & 0x7F == 0x7F, 0x7E00, (byte & 0x7F) << 7) | (byte & 0x80) << 8
+        return decode(half, _FLOAT16) * 256.0
     if dtype.name != "float16":
         return stored
     wide = llvm_type(_FLOAT32, stored.lanes)

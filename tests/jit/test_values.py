@@ -75,6 +75,18 @@ def test_half_precision_decodes_exactly(device):
         np.testing.assert_array_equal(np.signbit(ours), patterns >> 15)
 
 
+def test_float8_decodes_exactly(device):
+    formats = [np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2)]
+    patterns = np.arange(2**8).astype(memory.stored_as(formats[0]))
+    decoded = mapped(
+        device, lambda bits: [memory.decode(bits, each) for each in formats], ["f4", "f4"], patterns
+    )
+    for ours, each in zip(decoded, formats, strict=True):
+        wanted = patterns.view(each).astype(np.float32)
+        np.testing.assert_array_equal(ours, wanted)
+        np.testing.assert_array_equal(np.signbit(ours[ours == 0]), [False, True])
+
+
 @pytest.mark.parametrize("half", [np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)], ids=str)
 @pytest.mark.parametrize("instructions", [True, False])
 def test_half_precision_encodes_to_nearest_even(device, half, instructions, monkeypatch):
