@@ -72,15 +72,15 @@ class SmallKernel:
         return kernel
 
 
-def launch_of(body, dtypes, *, blocks=1, threads=32, shared_bytes=0, cluster=1, staged=False):
+def launch_of(body, dtypes, *, blocks=1, threads=32, staged=False, tensor_maps=(), **needs):
     """An ordinary `body` takes a typed pointer for each array.
 
     A `staged` one takes the addresses of its dynamic shared memory and of each array.
     """
-    resources = Resources(threads, shared_bytes, cluster=cluster)
+    resources = Resources(threads, **needs)
     kernel = SmallKernel(_describe(body), tuple(dtypes), resources, staged, body)
     buffers = tuple(Buffer(slot % len(dtypes)) for slot in range(_SLOTS))
-    return Launch(kernel, blocks, buffers, ())
+    return Launch(kernel, blocks, buffers, (), tensor_maps=tuple(tensor_maps))
 
 
 def load(device, body, dtypes, **shape):

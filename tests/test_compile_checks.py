@@ -16,6 +16,7 @@ from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.backends.cuda.launch import compile_kernel
 from ferrum_numba.backends.cuda.limits import Limits
 from ferrum_numba.core import dispatch
+from ferrum_numba.jit.gpu import target_of
 from ferrum_numba.tensor.counting.nonzero import LOCATE
 from tests.small_kernels import launch_of
 
@@ -79,9 +80,8 @@ def launches_of(function, limits, *inputs):
 
 def assemble(image, architecture):
     """What ptxas says of a kernel."""
-    options = LinkerOptions(
-        arch=f"sm_{architecture}", verbose=True, ptxas_options=["-v"], no_cache=True
-    )
+    target = target_of(image.decode(), architecture)
+    options = LinkerOptions(arch=target, verbose=True, ptxas_options=["-v"], no_cache=True)
     linker = Linker(ObjectCode.from_ptx(image), options=options)
     assert linker.link("cubin").code
     return linker.get_info_log()
@@ -119,7 +119,7 @@ def test_family_assembles(family, architecture):
         compile_kernel(each, limits, "ptx") for each in launches_of(function, limits, x)[::-1]
     )
     image = next(image for entry, image in compiled if entry == family)
-    assert f"'{family}' for 'sm_{architecture}'" in assemble(image, architecture)
+    assert f"'{family}' for 'sm_{architecture}" in assemble(image, architecture)
     assert not float64_instructions(image)
 
 

@@ -18,8 +18,18 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _unroller = Unroller(intrinsic, "nvptx64-nvidia-cuda")
 unrolled, step = _unroller.unrolled, _unroller.step
+_HOPPER_ONLY = ("wgmma.", "setmaxnreg.")
 
-__all__ = ["assemble", "compile_ptx", "cuda", "cuda_jit", "step", "unrolled"]
+__all__ = [
+    "assemble",
+    "compile_ptx",
+    "cuda",
+    "cuda_jit",
+    "step",
+    "target_of",
+    "unrolled",
+    "with_first_parameter",
+]
 
 
 def cuda_jit(function: F) -> F:
@@ -45,11 +55,25 @@ def compile_ptx(
             launch_bounds=(threads, blocks_per_sm),
         )
     (mangled,) = re.findall(r"\.entry\s+([^\s(]+)", text)
-    return str(text).replace(mangled, kernel.__name__)  # the name that profilers show
+    ptx = str(text).replace(mangled, kernel.__name__)  # the name that profilers show
+    if any(opcode in ptx for opcode in _HOPPER_ONLY):
+        return re.sub(r"\.target sm_90\b", ".target sm_90a", ptx)
+    return ptx
+
+
+def with_first_parameter(ptx: str, name: str, nbytes: int) -> str:
+    """Add bytes passed by value: CUDA C's `__grid_constant__`, which Numba lacks."""
+    return re.sub(r"\.entry\s+[^\s(]+\(", rf"\g<0>.param .align 64 .b8 {name}[{nbytes}],", ptx)
+
+
+def target_of(ptx: str, capability: int) -> str:
+    """What to assemble for. Code that uses Hopper's own instructions runs on no other card."""
+    return f"sm_{capability}a" if ".target sm_90a" in ptx else f"sm_{capability}"
 
 
 def assemble(ptx: str, capability: int) -> bytes:
     """A cubin, which a driver older than the compiler can load although it cannot read the PTX."""
     from cuda.core import Program, ProgramOptions
 
-    return bytes(Program(ptx, "ptx", ProgramOptions(arch=f"sm_{capability}")).compile("cubin").code)
+    options = ProgramOptions(arch=target_of(ptx, capability))
+    return bytes(Program(ptx, "ptx", options).compile("cubin").code)

@@ -23,7 +23,8 @@ class _Barrier:
     def arrive(self, lanes, release=True, threads=0):
         warps = np.flatnonzero(lanes.reshape(-1, WARP).any(1))
         self.arrived |= lanes
-        self.offered[warps] = self.batch.ordering.release(warps) if release else 0
+        ordering = self.batch.ordering
+        self.offered[warps] = ordering.release(warps) if release else ordering.published[warps]
         if np.any(threads):
             self.needed[np.flatnonzero(lanes) // (WARP * self.warps)] = threads // WARP
 

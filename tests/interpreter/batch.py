@@ -1,14 +1,18 @@
 """The state of some whole clusters that run together, one NumPy lane a thread."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
 
 from tests.interpreter.barriers import Barriers
-from tests.interpreter.faults import UnknownInstruction
+from tests.interpreter.faults import Race, UnknownInstruction
+from tests.interpreter.groups import Groups
 from tests.interpreter.operands import U8, unsigned
 from tests.interpreter.ordering import WARP, Ordering
 from tests.interpreter.spaces import LocalMemory, SharedMemory
+
+_COLUMNS_PER_BLOCK = 72  # of the clocks, for a block's mbarriers and warpgroups
 
 
 class Grid(NamedTuple):
@@ -16,6 +20,7 @@ class Grid(NamedTuple):
     threads: int
     shared_bytes: int
     cluster: int
+    follows: bool
 
     @property
     def warps(self):
@@ -44,11 +49,18 @@ class Batch:
         self.carry = np.zeros(1, bool)
         self.stores = 0
         self.arguments, self.traffic = arguments, traffic
-        self.ordering = Ordering(self)
+        self.ordering = Ordering(
+            self, 1 + program.is_asynchronous * grid.cluster * _COLUMNS_PER_BLOCK
+        )
+        self.earlier_launches = self.ordering.column("earlier launches")
         self.barriers = Barriers(self)
         self.global_memory = global_memory
         self.shared_memory = SharedMemory(self, program)
         self.local_memory = LocalMemory(self.size, program.local_bytes)
+        self.groups = defaultdict(lambda: Groups(self.size))
+        self.mbarriers, self.tickets = {}, {}
+        self.wgmma_fenced = np.zeros(self.size, bool)
+        self.extra_registers = np.zeros(self.size, int)
 
     @property
     def mask(self):
@@ -75,6 +87,15 @@ class Batch:
     def retire(self, lanes):
         self.alive = self.alive & ~lanes
         self.shared_memory.note_exits(self)
+
+    def finish(self):
+        """Only writes to global memory may outlive their block."""
+        for barrier in self.mbarriers.values():
+            if barrier.copies:
+                raise Race(f"nothing waits for a bulk copy before its block exits: {barrier}")
+        for lanes, *_ in self.groups["box reads"].pending:
+            raise Race(f"{self.name(lanes[0])} exits while its bulk copy reads shared memory")
+        self.groups["box writes"].wait(True, 0)
 
     def special_register(self, name):
         grid, block, lane = self.grid, self.first_block + self.block, self.thread % WARP

@@ -24,6 +24,7 @@ from tests.interpreter.parser import parse
 from tests.interpreter.program import Program
 from tests.interpreter.queues import Engine, Mark, Queue
 from tests.interpreter.scheduler import run_grid
+from tests.interpreter.tensor_maps import encode
 from tests.interpreter.traffic import Traffic
 
 _DEFAULT_STREAMS = (0, 1, 2)  # null, legacy, per thread
@@ -163,7 +164,12 @@ class InterpretedDriver:
 
     def load(self, image, entry, shared_bytes):
         card, kernel = self.cards[self._device], parse(image.decode(), entry)
-        _require(kernel.target <= card.capability, f"sm_{kernel.target} code on {card.name}")
+        runs = (
+            kernel.target == card.capability
+            if kernel.specific
+            else kernel.target <= card.capability
+        )
+        _require(runs, f"sm_{kernel.target} code on {card.name}")
         static = sum(each.size for each in kernel.variables if each.space == "shared")
         _require(
             static <= _MAX_STATIC_SHARED_BYTES and static + shared_bytes <= card.shared_per_block,
@@ -184,8 +190,12 @@ class InterpretedDriver:
                 if self.is_capturing(stream):
                     on_capture()
                 for call in calls:
-                    grid = Grid(call.blocks, call.threads, call.shared_bytes, call.cluster)
-                    packed = call.addresses.pack(*call.pick(pointers)) + call.constants
+                    grid = Grid(
+                        call.blocks, call.threads, call.shared_bytes, call.cluster, call.follows
+                    )
+                    picked, maps = call.pick(pointers), call.tensor_maps
+                    packed = b"".join(map(encode, maps, picked))
+                    packed += call.addresses.pack(*picked[len(maps) :]) + call.constants
                     self._launch(call.function, grid, stream, packed)
             finally:
                 if pushed:
@@ -201,6 +211,7 @@ class InterpretedDriver:
             (0 < grid.threads <= min(program.max_threads, 1024), "threads are out of range"),
             (grid.shared_bytes <= shared_limit, "it was loaded for less shared memory"),
             (grid.cluster <= card.max_cluster, "the cluster is too large"),
+            (card.architecture >= 90 or not grid.follows, "only sm_90 and later can follow"),
             (grid.blocks % grid.cluster == 0, "blocks do not fill whole clusters"),
             (len(packed) == program.argument_bytes, "the arguments have the wrong size"),
         ):

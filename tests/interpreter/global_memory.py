@@ -8,7 +8,8 @@ import numpy as np
 
 from tests.interpreter.faults import OutOfBounds, Race
 from tests.interpreter.heap import POISON
-from tests.interpreter.ordering import History
+from tests.interpreter.operands import unsigned
+from tests.interpreter.ordering import WARP, History
 
 _MAX_WATCHED_BYTES = 64 << 20  # a history is several times the size of what it watches
 _POISON = np.full(16, POISON, np.uint8)
@@ -64,12 +65,43 @@ class GlobalMemory:
             yield allocation, offsets[inside], positions[inside]
             addresses, positions = addresses[~inside], positions[~inside]
 
+    def _admit(self, batch, allocation, lanes, action):
+        if allocation.device not in (self.device, None):
+            raise OutOfBounds(f"cuda:{self.device} touches memory of cuda:{allocation.device}")
+        if allocation.is_table and action != "load":
+            raise OutOfBounds(f"{batch.name(lanes[0])} writes to a read-only table")
+        if batch.grid.follows and not allocation.is_table:
+            waited = batch.ordering.known[lanes // WARP, batch.earlier_launches]
+            if not waited.all():
+                early = batch.name(lanes[waited.argmin()])
+                raise Race(f"{early} touches global memory before any griddepcontrol.wait")
+
+    def _unwatched(self, batch, addresses, lanes, nbytes, action):
+        for allocation, offsets, chosen in self._by_allocation(addresses, nbytes):
+            self._admit(batch, allocation, lanes, action)
+            self._keep_original(allocation, action)
+            yield allocation.data.view(unsigned(nbytes)), offsets // nbytes, chosen
+
+    def gather(self, batch, addresses, lanes, nbytes):
+        """A read on behalf of `lanes`, which is not watched for races."""
+        loaded = np.empty(len(addresses), unsigned(nbytes))
+        for cells, indices, chosen in self._unwatched(batch, addresses, lanes, nbytes, "load"):
+            loaded[chosen] = cells[indices]
+        return loaded
+
+    def scatterer(self, batch, addresses, lanes, nbytes):
+        """A function that makes a write which is checked now, but is not watched for races."""
+        places = list(self._unwatched(batch, addresses, lanes, nbytes, "store"))
+
+        def scatter(values):
+            for cells, indices, chosen in places:
+                cells[indices] = values[chosen]
+
+        return scatter
+
     def locate(self, batch, addresses, lanes, nbytes, action):
         for allocation, offsets, chosen in self._by_allocation(addresses, nbytes):
-            if allocation.device not in (self.device, None):
-                raise OutOfBounds(f"cuda:{self.device} touches memory of cuda:{allocation.device}")
-            if allocation.is_table and action != "load":
-                raise OutOfBounds(f"{batch.name(lanes[chosen[0]])} writes to a read-only table")
+            self._admit(batch, allocation, lanes[chosen], action)
             if self._poisoned is None:
                 self._watch(batch, allocation, offsets, lanes[chosen], nbytes, action)
             yield allocation.data, offsets, chosen
@@ -87,6 +119,9 @@ class GlobalMemory:
             return
         if allocation not in self._histories:
             self._histories[allocation] = _GlobalHistory(allocation.nbytes, self.cell_bytes)
-        if action != "load" and allocation not in self._originals:
-            self._originals[allocation] = allocation.data.copy()
+        self._keep_original(allocation, action)
         self._histories[allocation].record(batch, offsets, lanes, nbytes, action)
+
+    def _keep_original(self, allocation, action):
+        if self.cell_bytes and action != "load" and allocation not in self._originals:
+            self._originals[allocation] = allocation.data.copy()

@@ -78,9 +78,9 @@ def writer(register):
 class Form:
     """An instruction being decoded. A modifier that no decoder takes makes it unknown."""
 
-    def __init__(self, instruction, target):
+    def __init__(self, instruction, kernel=None):
         self.opcode, self.operands = instruction.opcode, instruction.operands
-        self.target = target
+        self.kernel, self._written = kernel, instruction.modifiers
         self.types = [TYPES[name] for name in instruction.modifiers if name in TYPES]
         self.modifiers = [name for name in instruction.modifiers if name not in TYPES]
 
@@ -95,9 +95,18 @@ class Form:
     def ignore(self, *choices):
         self.modifiers = [modifier for modifier in self.modifiers if modifier not in choices]
 
+    def take_kinds(self, kinds):
+        """The names of its types, in order, where some are not those of a register."""
+        self.ignore(*kinds)
+        return [name for name in self._written if name in kinds]
+
     def require(self, architecture):
-        if self.target < architecture:
-            raise UnknownInstruction(f"it needs sm_{architecture}, not sm_{self.target}")
+        if self.kernel.target < architecture:
+            raise UnknownInstruction(f"it needs sm_{architecture}, not sm_{self.kernel.target}")
+
+    def require_hopper(self):
+        if (self.kernel.target, self.kernel.specific) != (90, True):
+            raise UnknownInstruction(f"it needs sm_90a, not sm_{self.kernel.target}")
 
     def compute(self, function, *dtypes):
         """`d = function(a, b, ...)`; sources have the instruction's type unless `dtypes` say."""

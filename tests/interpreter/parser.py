@@ -49,6 +49,11 @@ class Address(NamedTuple):
     offset: int
 
 
+class TensorAddress(NamedTuple):
+    base: Any
+    corner: list[Any]
+
+
 class Negated(NamedTuple):
     predicate: Register
 
@@ -71,11 +76,24 @@ class _Function(NamedTuple):
 
 @dataclass
 class Kernel:
+    """`specific` code, such as sm_90a's, runs on no later architecture."""
+
     target: int
+    specific: bool
     max_threads: int
+    blocks_per_sm: int
     parameters: list[Variable] = field(default_factory=list)
     variables: list[Variable] = field(default_factory=list)
     instructions: list[Instruction] = field(default_factory=list)
+
+
+def mentioned(operands):
+    """The registers and labels among some operands."""
+    for operand in operands:
+        if isinstance(operand, list | tuple):
+            yield from mentioned(operand)
+        elif isinstance(operand, Register | Label):
+            yield operand
 
 
 def _declarations(text):
@@ -114,6 +132,8 @@ def _operand(text, scope):
         return scope.maps[0][text]
     if text[0] in "{(" or "|" in text:
         return [_operand(part, scope) for part in re.findall(r"[^\s,|{}()]+", text)]
+    if text[0] == "[" and "," in text:
+        return TensorAddress(*(_operand(each, scope) for each in _OPERAND.findall(text[1:-1])))
     if text[0] == "[":
         base, _, offset = text[1:-1].partition("+")
         return Address(_operand(base.strip(), scope), int(offset or "0", 0))
@@ -189,10 +209,14 @@ def parse(ptx, entry):
             statements, position = _body(text, position - 1)
             functions[name] = _Function(results, parameters, statements)
     bound = re.search(r"\.(?:max|req)ntid\s+(\d+)", directives[entry])
+    together = re.search(r"\.minnctapersm\s+(\d+)", directives[entry])
+    target, suffix = re.search(r"\.target\s+sm_(\d+)(a?)", text).groups()
     parameters = dict(_declarations(functions[entry].parameters))
     kernel = Kernel(
-        target=int(re.search(r"\.target\s+sm_(\d+)", text)[1]),
+        target=int(target),
+        specific=bool(suffix),
         max_threads=int(bound[1]) if bound else 1024,
+        blocks_per_sm=int(together[1]) if together else 1,
         parameters=list(parameters.values()),
         variables=list(module.values()),
     )

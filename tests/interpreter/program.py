@@ -4,11 +4,12 @@ from itertools import accumulate
 
 import numpy as np
 
+from tests.interpreter.accumulators import watch_accumulators
 from tests.interpreter.faults import UnknownInstruction
 from tests.interpreter.instructions import DECODERS
 from tests.interpreter.instructions.accesses import narrowest_access
 from tests.interpreter.operands import PREDICATE, TYPES, Form, literal, reader
-from tests.interpreter.parser import Label, Register
+from tests.interpreter.parser import Register, mentioned
 from tests.interpreter.steps import Step
 
 _FIRST_SHARED_ADDRESS = 1024
@@ -22,16 +23,8 @@ def _place(variables, start=0, gap=0):
     return start
 
 
-def _mentioned(operands):
-    for operand in operands:
-        if isinstance(operand, list | tuple):
-            yield from _mentioned(operand)
-        elif isinstance(operand, Register | Label):
-            yield operand
-
-
-def _decode(instruction, target):
-    form = Form(instruction, target)
+def _decode(instruction, kernel):
+    form = Form(instruction, kernel)
     try:
         if form.opcode not in DECODERS:
             raise UnknownInstruction(f"{form.opcode} is not supported")
@@ -51,7 +44,7 @@ def _last_uses(instructions):
     """For each instruction, the registers that no path from beyond it can read."""
     last, loop_end = {}, np.arange(len(instructions))
     for position, instruction in enumerate(instructions):
-        for operand in _mentioned([instruction.guard, *instruction.operands]):
+        for operand in mentioned([instruction.guard, *instruction.operands]):
             if isinstance(operand, Register):
                 last[operand] = position
             elif operand.position <= position:
@@ -78,11 +71,16 @@ class Program:
             variable.address = variable.address if variable.size else self.dynamic_shared
         self.tables = [self._upload(each, allocate) for each in variables("global", "const")]
 
-        decoded = [_decode(instruction, kernel.target) for instruction in kernel.instructions]
+        decoded = [_decode(instruction, kernel) for instruction in kernel.instructions]
+        watch_accumulators(kernel.instructions, decoded)
         for steps, registers in zip(decoded, _last_uses(kernel.instructions), strict=True):
             steps[-1].last_uses = tuple(registers)
         self.steps = [step for steps in decoded for step in steps]
         self.first_step = [0, *accumulate(map(len, decoded))]
+        self.is_asynchronous = any(
+            each.opcode in ("mbarrier", "wgmma") or "bulk" in each.modifiers
+            for each in kernel.instructions
+        )
         self.shared_cell_bytes = narrowest_access(kernel.instructions, "shared", "cluster")
         self.global_cell_bytes = narrowest_access(kernel.instructions, "global")
         if any(step.polls for step in self.steps):  # its threads may be ordered by their own flags

@@ -31,6 +31,7 @@ class _Scheduler:
         while self.parked or self.polling:
             if not any(self._resume(position) for position in sorted(self.parked)):
                 self._wake_pollers()
+        self.batch.finish()
 
     def _wake_pollers(self):
         self.idle_polls = self.idle_polls + 1 if self.stores_seen == self.batch.stores else 0
@@ -43,6 +44,7 @@ class _Scheduler:
                 f"{self.batch.name(lanes.argmax())} at `{self.program.steps[position].text}`"
                 for position, lanes in self.parked.items()
             ]
+            waits += [str(each) for each in self.batch.mbarriers.values() if each.awaited]
             raise Deadlock(f"no thread can go on: {'; '.join(waits)}")
 
     def _resume(self, position):

@@ -5,11 +5,13 @@
 
 import numpy as np
 
+from tests.interpreter.async_history import CHUNK, AsyncHistory
 from tests.interpreter.faults import OutOfBounds, Race
 from tests.interpreter.heap import POISON
 from tests.interpreter.ordering import WARP, History
 
 SHARED_WINDOW, LOCAL_WINDOW, WINDOW_BYTES = 0x7100 << 48, 0x7200 << 48, 1 << 32
+ARGUMENT_WINDOW = 0x7300 << 48
 RANK_SHIFT = 24  # `mapa` puts rank + 1 here; 0 is the thread's own block
 _ALL = slice(None)
 
@@ -37,6 +39,9 @@ class SharedMemory:
         self.pitch = _round_up(int(self.ends[-1]))
         self.data = np.full(batch.blocks * self.pitch, POISON, np.uint8)
         self.history = History(len(self.data), program.shared_cell_bytes)
+        self.async_history = None
+        if program.is_asynchronous:
+            self.async_history = AsyncHistory(batch, self.history, self.pitch)
         self.visits = np.zeros((batch.blocks, batch.ordering.peers), np.int64)
         self.exited = np.zeros(batch.blocks, bool)
 
@@ -58,8 +63,15 @@ class SharedMemory:
     def locate(self, batch, addresses, lanes, nbytes, action, blocks=None):
         self._check_bounds(batch, addresses, lanes, nbytes)
         offsets = (batch.block[lanes] if blocks is None else blocks) * self.pitch + addresses
+        if self.async_history:
+            self.async_history.check(offsets // CHUNK, lanes, action)
         self.history.record(batch, offsets, lanes, nbytes, action)
         yield self.data, offsets, _ALL
+
+    def chunks(self, batch, addresses, lane):
+        """The numbers of the chunks at some addresses of a lane's block."""
+        self._check_bounds(batch, addresses, np.broadcast_to(lane, len(addresses)), CHUNK)
+        return (batch.block[lane] * self.pitch + addresses) // CHUNK
 
     def locate_in_cluster(self, batch, addresses, lanes, nbytes, action):
         cluster = batch.grid.cluster
@@ -80,7 +92,8 @@ class SharedMemory:
 
     def note_exits(self, batch):
         self.exited = ~batch.alive.reshape(batch.blocks, -1).any(1)
-        known = batch.ordering.known.reshape(batch.blocks, batch.grid.warps, -1).max(1)
+        clocks = batch.ordering.known[:, : batch.ordering.peers]
+        known = clocks.reshape(batch.blocks, batch.grid.warps, -1).max(1)
         if (early := self.exited & (self.visits > known).any(1)).any():
             raise Race(
                 f"block {batch.first_block + early.argmax()} may exit while another block is "

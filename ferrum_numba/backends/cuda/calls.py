@@ -6,11 +6,14 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from ferrum_numba.backends.cuda.tensor_maps import TensorMap
+
 
 class KernelCall(NamedTuple):
-    """The arguments are `addresses.pack(*pick(pointers)) + constants`.
+    """The arguments are the `tensor_maps`, the packed `addresses` and the `constants`.
 
-    Grids and blocks have one dimension.
+    `pick(pointers)` gives an address for each map, and then the others. Grids and blocks have one
+    dimension.
     """
 
     function: int
@@ -21,3 +24,5 @@ class KernelCall(NamedTuple):
     addresses: struct.Struct
     pick: Callable[[Sequence[int]], Sequence[int]]
     constants: bytes
+    tensor_maps: tuple[TensorMap, ...]
+    follows: bool

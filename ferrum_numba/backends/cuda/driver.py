@@ -17,9 +17,11 @@ from cuda.bindings import driver as cu
 
 from ferrum_numba.backends.cuda.calls import KernelCall
 from ferrum_numba.backends.cuda.limits import Limits
+from ferrum_numba.backends.cuda.tensor_maps import MAP_BYTES, TensorMap
 from ferrum_numba.core.errors import DeviceError
 
 _Attribute = cu.CUdevice_attribute
+_MAP_ELEMENTS = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}
 
 
 def _check(returned: tuple[Any, ...]) -> Any:
@@ -32,22 +34,77 @@ def _check(returned: tuple[Any, ...]) -> Any:
     return results[0] if len(results) == 1 else results
 
 
+def _encode(tensor_map: TensorMap, address: int) -> Any:
+    _, itemsize, shape, strides, box = tensor_map
+    return _check(
+        cu.cuTensorMapEncodeTiled(
+            cu.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{_MAP_ELEMENTS[itemsize]}"],
+            len(shape),
+            address,
+            [cu.cuuint64_t(size) for size in shape],
+            [cu.cuuint64_t(stride) for stride in strides],
+            [cu.cuuint32_t(side) for side in box],
+            [cu.cuuint32_t(1)] * len(shape),
+            cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            cu.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
+            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+    )
+
+
+def _with_tensor_maps(
+    fill: Callable[..., None], maps: Sequence[TensorMap], start: int
+) -> Callable[..., None]:
+    """Each map is encoded once, among the arguments; a later call only changes its address."""
+    count, replace_address = len(maps), cu.cuTensorMapReplaceAddress
+    places = [cu.CUtensorMap(start + MAP_BYTES * position) for position in range(count)]
+    current: list[int | None] = [None] * count
+
+    def fill_all(*addresses: int) -> None:
+        for position, known in enumerate(current):
+            address = addresses[position]
+            if address == known:
+                continue
+            if known is None:
+                encoded = _encode(maps[position], address)
+                ctypes.memmove(places[position].getPtr(), encoded.getPtr(), MAP_BYTES)
+            elif (returned := replace_address(places[position], address))[0]:
+                _check(returned)
+            current[position] = address
+        fill(*addresses[count:])
+
+    return fill_all
+
+
 class _PreparedCalls(threading.local):
     """A launch releases the GIL, so each thread passes its arguments in buffers of its own."""
 
     def __init__(self, calls: Sequence[KernelCall]) -> None:
-        self.calls, self._held = [], []
-        for call in calls:
-            arguments = bytes(call.addresses.size) + call.constants
-            buffer, size = ctypes.create_string_buffer(arguments), ctypes.c_size_t(len(arguments))
-            # CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE, CU_LAUNCH_PARAM_END
-            extra = (ctypes.c_void_p * 5)(1, ctypes.addressof(buffer), 2, ctypes.addressof(size), 0)
-            self._held.append((size, extra))
-            fill = functools.partial(call.addresses.pack_into, memoryview(buffer).cast("B"), 0)
-            grid = call.blocks, call.threads, call.shared_bytes, call.cluster
-            self.calls.append(
-                (fill, call.pick, cu.CUfunction(call.function), *grid, ctypes.addressof(extra))
-            )
+        self._held: list[Any] = []
+        self.calls = [self._prepare(call) for call in calls]
+
+    def _prepare(self, call: KernelCall) -> tuple[Any, ...]:
+        function, maps = cu.CUfunction(call.function), call.tensor_maps
+        # An aligned parameter does not start at 0, though it is the first.
+        padding = _check(cu.cuFuncGetParamInfo(function, 0))[0] if maps else 0
+        before = padding + MAP_BYTES * len(maps)
+        arguments = bytes(before + call.addresses.size) + call.constants
+        buffer = ctypes.create_string_buffer(MAP_BYTES + len(arguments))
+        skip = -(ctypes.addressof(buffer) + padding) % MAP_BYTES
+        start, size = ctypes.addressof(buffer) + skip, ctypes.c_size_t(len(arguments))
+        ctypes.memmove(start, arguments, len(arguments))
+        # CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE, CU_LAUNCH_PARAM_END
+        extra = (ctypes.c_void_p * 5)(1, start, 2, ctypes.addressof(size), 0)
+        self._held.append((size, extra))
+        fill: Callable[..., None] = functools.partial(
+            call.addresses.pack_into, memoryview(buffer).cast("B"), skip + before
+        )
+        if maps:
+            fill = _with_tensor_maps(fill, maps, start + padding)
+        attributes = (call.cluster, call.follows) if call.cluster > 1 or call.follows else None
+        grid = call.blocks, call.threads, call.shared_bytes, attributes
+        return fill, call.pick, function, *grid, ctypes.addressof(extra)
 
 
 @contextmanager
@@ -62,15 +119,25 @@ def _outside_capture() -> Iterator[None]:
 
 
 @functools.lru_cache(maxsize=256)
-def _cluster_config(blocks: int, threads: int, shared_bytes: int, cluster: int, stream: int) -> Any:
-    attribute, config = cu.CUlaunchAttribute(), cu.CUlaunchConfig()
-    attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-    shape = attribute.value.clusterDim
+def _launch_config(
+    blocks: int, threads: int, shared_bytes: int, attributes: tuple[int, bool], stream: int
+) -> Any:
+    cluster, follows = attributes
+    clustered, following, config = (
+        cu.CUlaunchAttribute(),
+        cu.CUlaunchAttribute(),
+        cu.CUlaunchConfig(),
+    )
+    clustered.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    shape = clustered.value.clusterDim
     shape.x, shape.y, shape.z = cluster, 1, 1
+    following.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    following.value.programmaticStreamSerializationAllowed = 1
+    wanted = [clustered] * (cluster > 1) + [following] * follows
     config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
     config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
     config.sharedMemBytes, config.hStream = shared_bytes, cu.CUstream(stream)
-    config.attrs, config.numAttrs = [attribute], 1
+    config.attrs, config.numAttrs = wanted, len(wanted)
     return config
 
 
@@ -165,14 +232,14 @@ class Driver:
                 if stream and is_capturing(stream)[1]:
                     on_capture()
                 queue = stream or default_stream
-                for fill, pick, function, blocks, threads, shared, cluster, extra in prepared.calls:
+                for fill, pick, function, blocks, threads, shared, special, extra in prepared.calls:
                     fill(*pick(pointers))
-                    if cluster == 1:
+                    if special is None:
                         returned = launch_kernel(
                             function, blocks, 1, 1, threads, 1, 1, shared, queue, 0, extra
                         )
                     else:
-                        config = _cluster_config(blocks, threads, shared, cluster, stream)
+                        config = _launch_config(blocks, threads, shared, special, stream)
                         returned = cu.cuLaunchKernelEx(config, function, 0, extra)
                     if returned[0]:
                         _check(returned)

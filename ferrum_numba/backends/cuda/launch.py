@@ -16,6 +16,7 @@ import numpy as np
 from ferrum_numba.backends.cuda.calls import KernelCall
 from ferrum_numba.backends.cuda.device import Device
 from ferrum_numba.backends.cuda.limits import Limits
+from ferrum_numba.backends.cuda.tensor_maps import MAP_BYTES, TensorMap
 from ferrum_numba.core import device as core
 from ferrum_numba.core.errors import Unsupported
 from ferrum_numba.core.plans import Plan, Runner, Table
@@ -27,12 +28,17 @@ _INT64 = np.dtype(np.int64)
 
 
 class Resources(NamedTuple):
-    """What a block needs. `blocks_per_sm` caps its registers so that this many fit together."""
+    """What a block needs. `blocks_per_sm` caps its registers so that this many fit together.
+
+    A kernel that `follows` (sm_90) may start before the one ahead of it in the stream has ended,
+    so it calls `ptx_async.wait_for_earlier_launches` before it touches global memory.
+    """
 
     threads: int
     shared_bytes: int = 0
     blocks_per_sm: int = 1
     cluster: int = 1
+    follows: bool = False
 
 
 class GpuKernel(Protocol):
@@ -62,6 +68,7 @@ class Launch:
 
     Constants are ints (int64), NumPy scalars, Tables (their addresses) and tuples of these. With
     `as_tuple`, the buffers are one parameter too, so that a kernel can take any number of them.
+    The `tensor_maps` are passed by value, and the kernel finds them with `ptx_async.tensor_map`.
     """
 
     kernel: GpuKernel
@@ -69,6 +76,7 @@ class Launch:
     buffers: tuple[Buffer, ...]
     constants: tuple[Any, ...]
     as_tuple: bool = False
+    tensor_maps: tuple[TensorMap, ...] = ()
 
     @property
     def signature(self) -> tuple[Any, ...]:
@@ -93,10 +101,13 @@ def _flatten(constant: Any) -> Iterator[Any]:
 def compile_ptx(launch: Launch, architecture: int) -> str:
     from ferrum_numba.jit import gpu
 
-    threads, _, blocks_per_sm, _ = launch.kernel.resources
-    return gpu.compile_ptx(
+    threads, _, blocks_per_sm, *_ = launch.kernel.resources
+    ptx = gpu.compile_ptx(
         launch.kernel.build(), launch.signature, architecture, threads, blocks_per_sm
     )
+    if launch.tensor_maps:
+        return gpu.with_first_parameter(ptx, "tensor_maps", MAP_BYTES * len(launch.tensor_maps))
+    return ptx
 
 
 def _assemble(ptx: str, capability: int) -> bytes:
@@ -115,7 +126,8 @@ def compile_kernel(launch: Launch, limits: Limits, image_format: str = "cubin") 
         return cache.Binary(entry, image)
 
     kernel, target = launch.kernel, (limits.architecture, limits.capability, image_format)
-    return cache.cached(f"{type(kernel).__module__}.{kernel!r} {launch.signature} {target}", build)
+    parameters = launch.signature, len(launch.tensor_maps)
+    return cache.cached(f"{type(kernel).__module__}.{kernel!r} {parameters} {target}", build)
 
 
 class _LoadedKernel:
@@ -167,11 +179,13 @@ def _load(device: Device, launches: Sequence[Launch]) -> Runner:
         return constant
 
     def bind(launch: Launch) -> KernelCall:
-        kernel = shared((launch.kernel, launch.signature), partial(_LoadedKernel, device, launch))
-        threads, shared_bytes, _, cluster = launch.kernel.resources
+        key = launch.kernel, launch.signature, len(launch.tensor_maps)
+        kernel = shared(key, partial(_LoadedKernel, device, launch))
+        threads, shared_bytes, _, cluster, follows = launch.kernel.resources
         codes = "".join(dtype.char for dtype in _flatten(_dtypes(launch.constants)))
         constants = struct.pack(codes, *map(number, _flatten(launch.constants)))
-        addresses, pick = struct.Struct(f"{len(launch.buffers)}Q"), _picker(launch.buffers)
+        addresses = struct.Struct(f"{len(launch.buffers)}Q")
+        pick = _picker([*(each.buffer for each in launch.tensor_maps), *launch.buffers])
         return KernelCall(
             kernel.function,
             launch.blocks,
@@ -181,6 +195,8 @@ def _load(device: Device, launches: Sequence[Launch]) -> Runner:
             addresses,
             pick,
             constants,
+            launch.tensor_maps,
+            follows,
         )
 
     calls = [bind(launch) for launch in launches]

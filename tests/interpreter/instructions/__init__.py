@@ -1,6 +1,17 @@
 """The instruction set: for each opcode, a decoder from a `Form` to a function or to `Step`s."""
 
-from tests.interpreter.instructions import accesses, control, floats, integers, moves, warps
+from tests.interpreter.instructions import (
+    accesses,
+    control,
+    copies,
+    floats,
+    integers,
+    matrices,
+    moves,
+    phases,
+    warpgroups,
+    warps,
+)
 from tests.interpreter.operands import is_float
 
 
@@ -17,4 +28,8 @@ DECODERS = {
     **accesses.DECODERS,
     **control.DECODERS,
     **warps.DECODERS,
+    **matrices.DECODERS,
+    **warpgroups.DECODERS,
+    **copies.DECODERS,
+    **phases.DECODERS,
 }

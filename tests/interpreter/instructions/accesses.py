@@ -5,7 +5,13 @@ import numpy as np
 from tests.interpreter.faults import Misaligned, Race, UnknownInstruction
 from tests.interpreter.operands import S64, U32, Form, is_float, reader, unsigned, writer
 from tests.interpreter.parser import Register, Variable
-from tests.interpreter.spaces import LOCAL_WINDOW, RANK_SHIFT, SHARED_WINDOW, WINDOW_BYTES
+from tests.interpreter.spaces import (
+    ARGUMENT_WINDOW,
+    LOCAL_WINDOW,
+    RANK_SHIFT,
+    SHARED_WINDOW,
+    WINDOW_BYTES,
+)
 from tests.interpreter.steps import Step
 
 _SPACES = {
@@ -16,7 +22,7 @@ _SPACES = {
 }
 _WINDOWS = {"shared": SHARED_WINDOW, "cluster": SHARED_WINDOW, "local": LOCAL_WINDOW, "global": 0}
 _EVICTIONS = ("evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate")
-_CACHE_HINTS = (
+CACHE_HINTS = (
     *("nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "weak"),
     *("L2::64B", "L2::128B", "L2::256B", "L2::cache_hint"),
     *(f"{level}::{eviction}" for level in ("L1", "L2") for eviction in _EVICTIONS),
@@ -45,14 +51,22 @@ def _shape(form):
     return _SPACES.get(form.take(*_SPACES)), form.types[0], count
 
 
+def _accesses(instructions):
+    """The state space and size of each access that may be narrower than 16 bytes."""
+    for each in instructions:
+        if each.opcode in ("ld", "st", "atom", "red"):
+            space, dtype, count = _shape(Form(each))
+            yield space, dtype.itemsize * count
+        elif each.opcode == "cp" and "ca" in each.modifiers:
+            yield None, int(each.operands[2])
+        elif each.opcode == "mbarrier":
+            yield "shared", 8
+
+
 def narrowest_access(instructions, *spaces):
     """The size of the smallest access that may be to one of these spaces."""
-    accesses = (each for each in instructions if each.opcode in ("ld", "st", "atom", "red"))
-    shapes = (_shape(Form(each, 0)) for each in accesses)
-    return min(
-        (dtype.itemsize * count for space, dtype, count in shapes if space in (*spaces, None)),
-        default=16,
-    )
+    sizes = (size for space, size in _accesses(instructions) if space in (*spaces, None))
+    return min(sizes, default=16)
 
 
 def _locate_generic(batch, addresses, lanes, nbytes, action):
@@ -79,18 +93,13 @@ def _locate(batch, space, addresses, lanes, nbytes, action):
     return getattr(batch, f"{space}_memory").locate(batch, addresses, lanes, nbytes, action)
 
 
-def _locator(form, address, space, nbytes, action):
-    """A function that checks the active lanes' access and yields (cells, indices, which lanes)."""
-    form.ignore(*_CACHE_HINTS, *_SEMANTICS, *SCOPES)
-    if space == "cluster":
-        form.require(90)
+def address_reader(address, space, nbytes):
+    """A function that gives the active lanes and their addresses, which it checks are aligned."""
     base, offset = address
     narrow = isinstance(base, Register) and base.size == 4
     read = reader(base, U32 if narrow else S64)
-    cell = unsigned(nbytes) if nbytes <= 8 else np.dtype(f"V{nbytes}")
-    shift = nbytes.bit_length() - 1
 
-    def locate(batch):
+    def addresses_of(batch):
         lanes = batch.of_active(batch.lanes)
         addresses = batch.of_active(read(batch)).astype(S64) + offset
         if narrow or space in ("shared", "cluster"):
@@ -98,10 +107,54 @@ def _locator(form, address, space, nbytes, action):
         if np.bitwise_or.reduce(addresses) % nbytes:
             at = (addresses % nbytes).argmax()
             raise Misaligned(f"{batch.name(lanes[at])} needs {nbytes} bytes at {addresses[at]:#x}")
+        return lanes, addresses
+
+    return addresses_of
+
+
+def locator(form, address, space, nbytes, action):
+    """A function that checks the active lanes' access and yields (cells, indices, which lanes)."""
+    form.ignore(*CACHE_HINTS, *_SEMANTICS, *SCOPES)
+    if space == "cluster":
+        form.require(90)
+    addresses_of = address_reader(address, space, nbytes)
+    cell = unsigned(nbytes) if nbytes <= 8 else np.dtype(f"V{nbytes}")
+    shift = nbytes.bit_length() - 1
+
+    def locate(batch):
+        lanes, addresses = addresses_of(batch)
         for data, offsets, chosen in _locate(batch, space, addresses, lanes, nbytes, action):
             yield data.view(cell), offsets >> shift, chosen
 
     return locate, cell
+
+
+def loader(form, address, space, nbytes):
+    """A function that gives the active lanes' bytes."""
+    locate, cell = locator(form, address, space, nbytes, "load")
+
+    def load(batch):
+        loaded = np.empty(batch.size if batch.active is None else batch.active.sum(), cell)
+        for cells, indices, chosen in locate(batch):
+            loaded[chosen] = cells.take(indices)
+        return loaded
+
+    return load
+
+
+def storer(form, address, space, nbytes):
+    """A function that stores the active lanes' bytes."""
+    locate, cell = locator(form, address, space, nbytes, "store")
+
+    def store(batch, data):
+        stored = data.view(cell).ravel()
+        batch.stores += space != "local"
+        for cells, indices, chosen in locate(batch):
+            cells[indices] = stored[chosen]
+            if cells.take(indices).tobytes() != stored[chosen].tobytes():
+                raise Race("two threads write different values to the same place at once")
+
+    return store
 
 
 def _listed(operand):
@@ -119,13 +172,10 @@ def _load(form):
         def fetch(batch):
             return batch.arguments[start : start + nbytes].view(dtype)[None]
     else:
-        locate, cell = _locator(form, address, space, nbytes, "load")
+        load = loader(form, address, space, nbytes)
 
         def fetch(batch):
-            loaded = np.empty(batch.size if batch.active is None else batch.active.sum(), cell)
-            for cells, indices, chosen in locate(batch):
-                loaded[chosen] = cells.take(indices)
-            return batch.from_active(loaded).view(dtype).reshape(-1, count)
+            return batch.from_active(load(batch)).view(dtype).reshape(-1, count)
 
     def run(batch):
         for write, column in zip(writes, fetch(batch).T, strict=True):
@@ -138,17 +188,8 @@ def _store(form):
     space, dtype, count = _shape(form)
     address, sources = form.operands[:2]
     reads = [reader(each, unsigned(dtype.itemsize)) for each in _listed(sources)]
-    locate, cell = _locator(form, address, space, dtype.itemsize * count, "store")
-
-    def run(batch):
-        stored = np.stack([batch.of_active(read(batch)) for read in reads], 1).view(cell).ravel()
-        batch.stores += space != "local"
-        for cells, indices, chosen in locate(batch):
-            cells[indices] = stored[chosen]
-            if cells.take(indices).tobytes() != stored[chosen].tobytes():
-                raise Race("two threads write different values to the same place at once")
-
-    return run
+    store = storer(form, address, space, dtype.itemsize * count)
+    return lambda batch: store(batch, np.stack([batch.of_active(read(batch)) for read in reads], 1))
 
 
 def _turns(indices):
@@ -165,7 +206,7 @@ def _atomic(form):
     write, reads = writer(target), [reader(each, dtype) for each in sources]
     if is_float(dtype):
         form.ignore("noftz")
-    locate, _ = _locator(form, address, space, dtype.itemsize, "atomic")
+    locate, _ = locator(form, address, space, dtype.itemsize, "atomic")
 
     def run(batch):
         values = [batch.of_active(read(batch)) for read in reads]
@@ -183,7 +224,8 @@ def _atomic(form):
 
 
 def _cvta(form):
-    window = _WINDOWS[_SPACES.get(form.take(*_SPACES), "global")]
+    space = form.take(*_SPACES)
+    window = ARGUMENT_WINDOW if space == "param" else _WINDOWS[_SPACES.get(space, "global")]
     return form.compute((lambda a: a - window) if form.take("to") else (lambda a: a + window))
 
 
@@ -205,7 +247,9 @@ def _mapa(form):
 
 def _prefetch(form):
     """A prefetch never faults, wherever it points."""
-    form.ignore("global", "L1", "L2", *_CACHE_HINTS)
+    if form.take("tensormap"):
+        form.require(90)
+    form.ignore("global", "L1", "L2", *CACHE_HINTS)
     return lambda batch: None
 
 

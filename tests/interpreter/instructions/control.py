@@ -89,10 +89,38 @@ def _barrier(form):
     return _cluster_barrier(form) if form.take("cluster") else _block_barrier(form)
 
 
+def _proxy_fence(batch):
+    if history := batch.shared_memory.async_history:
+        history.fence(batch.mask)
+
+
+def _publish_mbarriers(batch):
+    warps = np.unique(batch.of_active(batch.lanes) // WARP)
+    batch.ordering.published[warps] = batch.ordering.release(warps)
+
+
 def _fence(form):
     """Memory is sequentially consistent here, and only barriers order shared accesses."""
-    form.ignore("gl", "sc", "acq_rel", *SCOPES)
+    form.ignore("gl", "sc", "acq_rel", "release", *SCOPES)
+    if form.take("mbarrier_init"):
+        form.require(90)
+        return _publish_mbarriers
+    if form.take("proxy") and form.take("async"):
+        form.require(90)
+        if not form.take("global"):
+            form.ignore("shared::cta", "shared::cluster")
+            return _proxy_fence
     return lambda batch: None
+
+
+def _follow_earlier_launches(batch):
+    batch.ordering.known[batch.of_active(batch.lanes) // WARP, batch.earlier_launches] = 1
+
+
+def _grid_dependency(form):
+    form.require(90)
+    form.ignore("launch_dependents")
+    return _follow_earlier_launches if form.take("wait") else lambda batch: None
 
 
 DECODERS = {
@@ -104,5 +132,6 @@ DECODERS = {
     "barrier": _barrier,
     "membar": _fence,
     "fence": _fence,
+    "griddepcontrol": _grid_dependency,
     "nanosleep": lambda form: [Step(lambda batch: None, polls=True)],
 }

@@ -1,11 +1,13 @@
 """Moves, comparisons, selections and conversions."""
 
+import ml_dtypes
 import numpy as np
 
 from tests.interpreter.faults import UnknownInstruction
 from tests.interpreter.instructions.floats import MODES, flush, saturate
+from tests.interpreter.instructions.fragments import KINDS
 from tests.interpreter.instructions.rounding import exact_sum, round_to
-from tests.interpreter.operands import F64, PREDICATE, is_float, reader, unsigned, writer
+from tests.interpreter.operands import F32, F64, PREDICATE, U32, is_float, reader, unsigned, writer
 
 _ORDERED = {
     "eq": np.equal,
@@ -20,6 +22,7 @@ _OPPOSITES = {"equ": "ne", "neu": "eq", "ltu": "ge", "leu": "gt", "gtu": "le", "
 _OPPOSITES["nan"] = "num"
 _LOGIC = {"and": np.logical_and, "or": np.logical_or, "xor": np.logical_xor}
 _TO_INTEGER = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
+_PAIRS = {"f16x2": 80, "bf16x2": 80, "e4m3x2": 89, "e5m2x2": 89}  # and their first architectures
 
 
 def _mov(form):
@@ -93,7 +96,34 @@ def _as_exact_pair(value):
     return exact_sum((value - low).astype(F64), low.astype(F64))
 
 
+def _to_tf32(form):
+    form.require(80)
+    form.ignore("rna")
+    return form.compute(
+        lambda x: np.where(x == x, x.view(U32) + 0x1000, U32.type(0x7FFFFFFF)) & 0xFFFFE000
+    )
+
+
+def _convert_pair(form, names):
+    """From two float32s, of which the first goes in the upper half, or from a pair of float8s."""
+    form.require(max(_PAIRS[name] for name in names))
+    form.ignore("rn")
+    target, *packed = (KINDS[name.removesuffix("x2")] for name in names)
+    limit = float(ml_dtypes.finfo(target).max) if form.take("satfinite") else np.inf
+
+    def narrow(pairs):
+        return pairs.clip(-limit, limit).astype(target).view(unsigned(2 * target.itemsize)).ravel()
+
+    if packed:
+        return form.compute(lambda pair: narrow(pair.view(packed[0]).astype(F32)), unsigned(2))
+    return form.compute(lambda high, low: narrow(np.stack(np.broadcast_arrays(low, high), 1)))
+
+
 def _cvt(form):
+    if form.take("tf32"):
+        return _to_tf32(form)
+    if names := form.take_kinds(_PAIRS):
+        return _convert_pair(form, names)
     if len(form.types) != 2:
         raise UnknownInstruction("this conversion is not supported")
     target, source = form.types

@@ -278,13 +278,13 @@ def test_memory_of_another_gpu(gpu):
 @pytest.mark.parametrize(
     ("instruction", "fault"),
     [
-        ("cp.async.commit_group;", faults.UnknownInstruction),
-        ("fence.proxy.async;", faults.UnknownInstruction),
+        ("cp.async.mbarrier.arrive.b64 [0];", faults.UnknownInstruction),
+        ("fence.proxy.alias;", faults.UnknownInstruction),
         ("trap;", faults.Trap),
     ],
 )
 def test_instructions_that_raise(gpu, instruction, fault):
-    with pytest.raises(fault, match=instruction[:-1]):
+    with pytest.raises(fault, match=instruction[:4]):
         run(gpu, lambda *_: inline_ptx(instruction, []), RAMP, staged=True)
 
 
