@@ -46,7 +46,12 @@ def load_parts(
 
 
 def store_parts(
-    address: Value, offset: int, parts: Sequence[Value], alignment: int, where: Condition
+    address: Value,
+    offset: int,
+    parts: Sequence[Value],
+    alignment: int,
+    where: Condition,
+    store: Callable[..., None] = ptx.store_global,
 ) -> None:
     size = parts[0].dtype.itemsize
     if alignment < size:
@@ -56,7 +61,7 @@ def store_parts(
         size = alignment
     together = min(len(parts), alignment // size)
     for first in range(0, len(parts), together):
-        ptx.store_global(address, offset + first * size, parts[first : first + together], where)
+        store(address, offset + first * size, parts[first : first + together], where)
 
 
 def _word_for(part: DType, nbytes: int, alignment: int) -> DType:
@@ -91,6 +96,7 @@ def store_elements(
     numbers: Sequence[Any],
     alignment: int,
     where: Condition = True,
+    store: Callable[..., None] = ptx.store_global,
 ) -> None:
     """The inverse of `load_elements`."""
     parts = [part for number in numbers for part in encode_element(number, dtype)]
@@ -100,4 +106,4 @@ def store_elements(
         wide = [part.view(_unsigned(size)).astype(np.uint32) for part in parts]
         shifted = [part << 8 * size * (i % each) for i, part in enumerate(wide)]
         parts = [reduce(or_, shifted[i : i + each]) for i in range(0, len(parts), each)]
-    store_parts(address, offset, parts, alignment, where)
+    store_parts(address, offset, parts, alignment, where, store)

@@ -49,6 +49,11 @@ def block_index() -> Value:
     return _special_register("ctaid.x")
 
 
+def grid_blocks() -> Value:
+    """`%nctaid.x`."""
+    return _special_register("nctaid.x")
+
+
 def rank_in_cluster() -> Value:
     """`%cluster_ctarank` (sm_90)."""
     return _special_register("cluster_ctarank")

@@ -123,3 +123,10 @@ def wait_for_earlier_launches() -> None:
 def admit_next_launch() -> None:
     """`griddepcontrol.launch_dependents`: a kernel that `follows` this one may start."""
     inline_ptx("griddepcontrol.launch_dependents;", [])
+
+
+def follow_earlier_launches(follows: bool) -> None:
+    """Both of the above, if the kernel `follows`, so that a chain of launches overlaps."""
+    if follows:
+        wait_for_earlier_launches()
+        admit_next_launch()

@@ -28,6 +28,16 @@ def pack_halves(kind: str, low: Value, high: Value) -> Value:
     return inline_ptx(f"cvt.rn.{kind}x2.f32 $0, $2, $1;", [_U32], low, high, pure=True)[0]
 
 
+def unpack_halves(kind: str, word: Value) -> list[Value]:
+    """`cvt.f32.f16`, or a shift for bfloat16: the inverse of `pack_halves`."""
+    if kind == "bf16":
+        return [(word << 16).view(np.float32), (word & 0xFFFF0000).view(np.float32)]
+    text = (
+        "{.reg .b16 low, high; mov.b32 {low, high}, $2; cvt.f32.f16 $0, low; cvt.f32.f16 $1, high;}"
+    )
+    return inline_ptx(text, [np.dtype(np.float32)] * 2, word, pure=True)
+
+
 def round_to_tf32(x: Value) -> Value:
     """`cvt.rna.tf32` (sm_80): a word whose low 13 bits are zero. Tensor cores would truncate."""
     return inline_ptx("cvt.rna.tf32.f32 $0, $1;", [_U32], x, pure=True)[0]
