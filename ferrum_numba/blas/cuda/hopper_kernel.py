@@ -1,0 +1,260 @@
+"""The kernel that `hopper` describes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ferrum_numba.backends.cuda import ptx, ptx_async, ptx_matrix, ptx_sync
+from ferrum_numba.blas.cuda.grid import Place, locate
+from ferrum_numba.blas.cuda.hopper import (
+    GROUP_ROWS,
+    GROUP_THREADS,
+    MOST_STAGES,
+    SWIZZLE_BYTES,
+    Constants,
+    HopperKernel,
+)
+from ferrum_numba.blas.cuda.hopper_stores import store_boxes, store_chunks
+from ferrum_numba.blas.cuda.packing import STEP_BYTES
+from ferrum_numba.blas.cuda.splitting import PRODUCTS, rescuer
+from ferrum_numba.blas.cuda.writing import Writer, address_of, zero
+from ferrum_numba.core.promotion import real_dtype
+from ferrum_numba.jit.bundles import Carried
+from ferrum_numba.jit.control import Condition, both, loop, when, where
+from ferrum_numba.jit.gpu import cuda, cuda_jit, unrolled
+from ferrum_numba.jit.native import Variable, branch
+from ferrum_numba.jit.values import Value, constant
+
+_PRODUCER_REGISTERS, _CONSUMER_REGISTERS = 40, 232
+_SLICE_BYTES = 32  # of depth, for one `wgmma`
+_PANEL = 64  # lines of an operand that is not deep, which form a square of their own
+
+Sums = tuple[Value, ...]
+
+
+class _Ring:
+    """One role's place in the ring of stages, each of which has a full and an empty barrier."""
+
+    def __init__(self, spec: HopperKernel, shared: Value) -> None:
+        self.spec, self.shared = spec, shared
+        self.warps_memory = shared + spec.stages * spec.stage_bytes
+        self.barriers = self.warps_memory + 4 * spec.tile.groups * spec.warp_bytes
+        self.stage, self.parity = (Variable(constant(0, np.int32)) for _ in range(2))
+
+    def full(self, stage: Value) -> Value:
+        return self.barriers + stage * 8
+
+    def empty(self, stage: Value) -> Value:
+        return self.full(stage + MOST_STAGES)
+
+    def prepare(self) -> None:
+        thread, tile = ptx.thread_index(), self.spec.tile
+        own = thread < self.spec.stages
+        ptx_async.init_mbarrier(self.full(thread), 1, own)
+        ptx_async.init_mbarrier(self.empty(thread), 4 * tile.groups * tile.cluster, own)
+        ptx_async.publish_mbarriers()
+        self.meet()
+
+    def meet(self) -> None:
+        if self.spec.tile.cluster == 1:
+            return ptx.barrier()
+        ptx.warp_barrier()
+        ptx.cluster_arrive()
+        ptx.cluster_wait()
+
+    def take(self, to_fill: bool) -> tuple[Value, Value]:
+        """Wait for the next stage, and give its number and address."""
+        stage, parity = self.stage.get(), self.parity.get()
+        barrier = self.empty(stage) if to_fill else self.full(stage)
+        ptx_async.wait_for_phase(barrier, parity ^ int(to_fill))
+        wraps = stage == self.spec.stages - 1
+        self.stage.set(where(wraps, 0, stage + 1))
+        self.parity.set(parity ^ wraps.astype(np.int32))
+        return stage, self.shared + stage * self.spec.stage_bytes
+
+    def release(self, stage: Value, valid: Condition = True) -> None:
+        """A warp tells each block that copies into this stage."""
+        lane, cluster = ptx.thread_index() & 31, self.spec.tile.cluster
+        if cluster == 1:
+            return ptx_async.arrive(self.empty(stage), both(valid, lane == 0))
+        barrier = ptx.address_in_block(self.empty(stage), lane & cluster - 1)
+        ptx_async.arrive_in_cluster(barrier, both(valid, lane < cluster))
+
+
+class _Block:
+    def __init__(
+        self, spec: HopperKernel, shared: Value, buffers: Sequence[Value], given: Constants
+    ) -> None:
+        self.spec, self.given, self.ring = spec, given, _Ring(spec, shared)
+        self.verdict, buffers = buffers[0], buffers[spec.guarded :]
+        self.scales, buffers = buffers[:2], buffers[len(given.scales) :]
+        self.originals, self.ending = buffers[:2], buffers[2 if spec.rescue else 0 :]
+        self.rank = ptx.block_index() & spec.tile.cluster - 1
+        self.zero = zero(real_dtype(spec.ending.accumulator))
+
+    def writer(self, place: Place, rank: Any) -> Writer:
+        tile = self.spec.tile
+        top = (place.row.view(np.int32) * tile.cluster + rank) * tile.m
+        left = place.column.view(np.int32) * self.spec.columns
+        return Writer(self.spec.ending, self.ending, self.given.targets, place.item, top, left)
+
+    def each_tile(self, work: Callable[[Place, Value, Value], None]) -> None:
+        """`work` takes the tile's place, its first step of k and the step after its last."""
+        spec, tiles = self.spec, self.given.grid.tiles.astype(np.int32)
+        ptx_async.follow_earlier_launches(True)
+        if spec.guarded:
+            raised = ptx.load_global(self.verdict, 0, np.int32)[0] != 0
+            tiles = where(raised if spec.planes == 3 else ~raised, tiles, 0)
+        shift, depth = spec.tile.cluster.bit_length() - 1, spec.forms[0].depth
+        for tile in loop(ptx.block_index() >> shift, tiles, ptx.grid_blocks() >> shift):
+            place = locate(self.given.grid, tile)
+            ends = place.start, place.start + place.depth + (depth - 1)
+            steps = [(end >> depth.bit_length() - 1).astype(np.int32) for end in ends]
+            wanted = self.writer(place, 0).wants_any(spec.tile.m * spec.tile.cluster, spec.columns)
+            when(wanted, partial(work, place, *steps))
+
+    def produce(self, place: Place, first: Value, last: Value) -> None:
+        spec, tile = self.spec, self.spec.tile
+        share, depth = tile.n // tile.cluster, spec.forms[0].depth
+        top = self.writer(place, self.rank).top.astype(np.int32)
+        left = place.column.view(np.int32) * tile.n + self.rank * share
+        b_start = (spec.planes * tile.m + self.rank * share) * STEP_BYTES
+        operands = (top, tile.m, 0, tile.m, 1), (left, share, b_start, tile.n, tile.cluster)
+        for step in loop(first, last):
+            stage, address = self.ring.take(to_fill=True)
+            full = self.ring.full(stage)
+            ptx_async.arrive_expecting(full, spec.stage_bytes)
+            for i, (line, lines, start, plane_lines, blocks) in enumerate(operands):
+                moves = zip(place.item, self.given.moves[i], strict=False)
+                item = [at.view(np.int32) * move.astype(np.int32) for at, move in moves]
+                for plane in range(spec.planes):
+                    k = (step * spec.planes + plane) * depth
+                    for panel in range(0, lines, lines if spec.deep[i] else _PANEL):
+                        corner = (k, line) if spec.deep[i] else (line + panel, k)
+                        target = address + start + (plane * plane_lines + panel) * STEP_BYTES
+                        tensor = ptx_async.tensor_map(i)
+                        ptx_async.load_box(target, tensor, [*corner, *item], full, blocks)
+
+    def start_products(self, sums: Sums, address: Value, row: Value, keep: bool) -> Sums:
+        """Of one stage, for the 64 rows from `row`."""
+        spec, tile = self.spec, self.spec.tile
+        starts = address + row * STEP_BYTES, address + spec.planes * tile.m * STEP_BYTES
+        a, b = (
+            ptx_matrix.matrix_descriptor(start, 16 if deep else _PANEL * STEP_BYTES, SWIZZLE_BYTES)
+            for start, deep in zip(starts, spec.deep, strict=True)
+        )
+        a_slice, b_slice = (_SLICE_BYTES if deep else 16 * STEP_BYTES for deep in spec.deep)
+        kinds, transposed = (
+            (spec.forms[0].kind, spec.forms[1].kind),
+            (not spec.deep[0], not spec.deep[1]),
+        )
+        running = ptx_matrix.wgmma_fence(sums)
+        for i, j in PRODUCTS[spec.planes]:
+            for k in range(STEP_BYTES // _SLICE_BYTES):
+                x = a + (i * tile.m * STEP_BYTES + k * a_slice >> 4)
+                y = b + (j * tile.n * STEP_BYTES + k * b_slice >> 4)
+                running, keep = ptx_matrix.wgmma(kinds, x, y, running, keep, transposed), True
+        ptx_matrix.wgmma_commit()
+        return tuple(running)
+
+    def sum_in_tensor_cores(self, rows: Sequence[Value], first: Value, last: Value) -> list[Sums]:
+        """A step is queued before the one before it is waited for."""
+        totals = [Carried((self.zero,) * (self.spec.tile.n // 2)) for _ in rows]
+        held = Variable(first)
+        for step in loop(first, last):
+            stage, address = self.ring.take(to_fill=False)
+            for total, row in zip(totals, rows, strict=True):
+                total.set(self.start_products(total.get(), address, row, keep=True))
+            ptx_matrix.wgmma_wait(len(rows))
+            self.ring.release(held.get(), step > first)
+            held.set(stage)
+        sums = [tuple(ptx_matrix.wgmma_wait(0, total.get())) for total in totals]
+        self.ring.release(held.get())
+        return sums
+
+    def sum_in_registers(
+        self, rows: Sequence[Value], place: Place, first: Value, last: Value
+    ) -> list[Sums]:
+        """While one group adds its step's sum, the other keeps the tensor cores busy."""
+        zeros = (self.zero,) * (self.spec.tile.n // 2)
+        totals, latest = [Carried(zeros) for _ in rows], Carried(zeros)
+        band = place.row.view(np.int32) * self.spec.tile.cluster + self.rank
+        present = self.writer(place, self.rank).rows > 0
+        for step in loop(first, last):
+            scales = [
+                ptx.load_global(
+                    address_of(x, steps, place.item, at, step), 0, np.float32, 1, present
+                )
+                for x, steps, at in zip(
+                    self.scales, self.given.scales, (band, place.column), strict=False
+                )
+            ]
+            stage, address = self.ring.take(to_fill=False)
+            for total, row in zip(totals, rows, strict=True):
+                started = self.start_products(latest.get(), address, row, keep=False)
+                fresh = ptx_matrix.wgmma_wait(0, started)
+                latest.set(tuple(fresh))
+                self.ring.release(stage, row is rows[-1])
+                if scales:
+                    scale = scales[0][0] * scales[1][0]
+                    fresh = [x * scale for x in fresh]
+                total.set(tuple(map(Value.__add__, total.get(), fresh)))
+        return [total.get() for total in totals]
+
+    def consume(self, warp: Value, place: Place, first: Value, last: Value) -> None:
+        spec = self.spec
+        height = spec.tile.m // spec.tile.groups
+        rows = [(warp >> 2) * height + row for row in range(0, height, GROUP_ROWS)]
+        if spec.promotes:
+            sums = self.sum_in_registers(rows, place, first, last)
+        else:
+            sums = self.sum_in_tensor_cores(rows, first, last)
+        writer = self.writer(place, self.rank)
+        memory = self.ring.warps_memory + warp * spec.warp_bytes
+        top = rows[0] + (warp & 3) * 16
+        if spec.stores_boxes:
+            return store_boxes(writer, memory, top, sums, place.item[:-1])
+        mend = rescuer(spec.rescue, self.originals, self.given.rescue, writer, place)
+        store_chunks(writer, memory, top, sums, mend)
+
+    def run(self) -> None:
+        spec, thread = self.spec, ptx.thread_index()
+        warp = ptx_sync.shuffle("idx", thread >> 5, 0)  # which ptxas then knows to be uniform
+        leads = thread == spec.tile.groups * GROUP_THREADS
+        for position in range(2 + spec.stores_boxes):
+            when(leads, partial(ptx_async.prefetch_tensor_map, ptx_async.tensor_map(position)))
+        self.ring.prepare()
+
+        def consumer() -> None:
+            if spec.tile.groups > 1:
+                ptx_matrix.set_registers(_CONSUMER_REGISTERS, more=True)
+            self.each_tile(partial(self.consume, warp))
+            if spec.stores_boxes:
+                ptx_async.wait_for_boxes(0)
+
+        def producer() -> None:
+            if spec.tile.groups > 1:
+                ptx_matrix.set_registers(_PRODUCER_REGISTERS, more=False)
+            when(leads, lambda: self.each_tile(self.produce))
+
+        branch(warp < 4 * spec.tile.groups, consumer, producer)
+        if spec.tile.cluster > 1:
+            self.ring.meet()  # no block leaves while another may still release its stages
+
+
+def build(spec: HopperKernel) -> Any:
+    @unrolled
+    def multiply_tiles(shared: Value, buffers: tuple[Value, ...], given: Constants) -> None:
+        aligned = ptx.shared_address(shared) + (SWIZZLE_BYTES - 1) & -SWIZZLE_BYTES
+        _Block(spec, aligned, buffers, given).run()
+
+    @cuda_jit
+    def hopper_gemm(buffers: tuple[int, ...], constants: Constants) -> None:
+        """A block stays for many tiles, so the next one's operands arrive during the stores."""
+        multiply_tiles(cuda.shared.array(0, np.uint8), buffers, constants)
+
+    return hopper_gemm

@@ -1,0 +1,195 @@
+"""The ways in which a GPU can compute a product."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from ferrum_numba.backends.cuda.limits import Limits
+from ferrum_numba.blas.cuda import hopper, tiled
+from ferrum_numba.blas.cuda.hopper import HopperTile
+from ferrum_numba.blas.cuda.operands import is_deep
+from ferrum_numba.blas.cuda.packing import Form
+from ferrum_numba.blas.cuda.routes import ceil_div
+from ferrum_numba.blas.cuda.tiled import Tile
+from ferrum_numba.blas.product import Product
+from ferrum_numba.core.layout import WIDEST_ACCESS
+
+_KINDS = {
+    "float16": "f16", "bfloat16": "bf16", "int8": "s8",
+    "float8_e4m3fn": "e4m3", "float8_e5m2": "e5m2",
+}  # fmt: skip
+_FLOAT8 = {"e4m3", "e5m2"}
+
+# Tensor cores truncate their sums. From these depths on, that costs less than float32's roundings.
+LEAST_SPLIT_DEPTH, LEAST_TWO_PLANE_DEPTH = 128, 2048
+
+# For each way to multiply: m, n, bytes of depth, the warps along each, and the stages.
+_WORD_TILES = (
+    (128, 256, 128, (2, 4, 1), 3),
+    (128, 128, 64, (2, 2, 1), 4),
+    (128, 64, 128, (4, 2, 1), 3),
+    (64, 64, 128, (2, 2, 1), 4),
+    (64, 64, 256, (2, 2, 2), 3),
+    (32, 64, 256, (1, 2, 4), 3),
+    (32, 32, 128, (2, 2, 1), 4),
+    (32, 32, 256, (1, 1, 4), 4),
+    (16, 32, 256, (1, 2, 4), 4),
+    (16, 16, 512, (1, 1, 8), 3),
+)
+_SINGLE_TILES = (
+    (128, 128, 128, (2, 4, 1), 3),
+    (128, 64, 128, (2, 2, 1), 3),
+    (64, 64, 128, (2, 2, 1), 3),
+    (64, 64, 128, (1, 2, 2), 3),
+    (64, 32, 256, (2, 1, 4), 3),
+    (32, 64, 256, (1, 2, 4), 3),
+    (32, 32, 256, (1, 1, 4), 3),
+    (32, 32, 512, (1, 1, 8), 3),
+    (16, 32, 512, (1, 1, 8), 3),
+    (16, 16, 512, (1, 1, 8), 3),
+)
+_DOUBLE_TILES = (
+    (128, 128, 128, (2, 4, 1), 4),
+    (128, 64, 128, (2, 2, 1), 3),
+    (64, 64, 128, (2, 2, 1), 3),
+    (32, 32, 256, (1, 1, 4), 3),
+    (16, 16, 512, (1, 1, 8), 3),
+)
+_PLAIN_TILES = (
+    (128, 128, 64, (4, 2, 1), 3),
+    (64, 128, 64, (2, 2, 1), 3),
+    (64, 64, 64, (2, 2, 1), 3),
+    (32, 64, 128, (2, 2, 2), 3),
+    (32, 32, 128, (2, 1, 4), 3),
+    (16, 16, 256, (1, 1, 8), 3),
+)
+_TILES = {
+    **dict.fromkeys(tiled.PACKED_MATHS, _WORD_TILES),
+    "split": _SINGLE_TILES, "tf32": _SINGLE_TILES, "f64": _DOUBLE_TILES, "fma": _PLAIN_TILES,
+}  # fmt: skip
+_MOST_SUM_BYTES = {"fma": 256, "f64": 512}  # for a thread
+
+_HOPPER_TILES = tuple(
+    HopperTile(*sizes)
+    for sizes in (
+        (128, 256, 2), (128, 256), (256, 128, 2), (128, 128, 2), (128, 128), (128, 64), (64, 256),
+        (64, 128), (64, 64),
+    )
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Method:
+    """`forms` are what the tile multiplies, and `packs` says which operands are copied into them.
+
+    With two planes, a check on the device falls back on three.
+    """
+
+    tile: Tile | HopperTile
+    forms: tuple[Form, Form] | None = None
+    packs: tuple[bool, bool] = (False, False)
+    parts: int = 1
+
+    @property
+    def step(self) -> int:
+        """Of k, in real elements."""
+        if isinstance(self.tile, Tile):
+            return self.tile.k
+        assert self.forms is not None
+        return self.forms[0].depth
+
+    def sizes(self, product: Product) -> tuple[int, int, int]:
+        """The product's m, n and k as the tile sees them: tensor cores take only reals."""
+        reals = 2 if self.forms and product.accumulator.kind == "c" else 1
+        return product.m, product.n * reals, product.k * reals
+
+
+def _tensor_core_kinds(product: Product, limits: Limits) -> tuple[str, str] | None:
+    a, b = (_KINDS.get(x.dtype.name, "") for x in (product.a, product.b))
+    sums, architecture = product.accumulator.name, limits.architecture
+    if sums == "float32" and {a, b} <= _FLOAT8:
+        return (a, b) if architecture == 90 else ("f16", "f16")
+    if sums == "float32" and {a, b} - _FLOAT8 in ({"f16"}, {"bf16"}):
+        kind = b if a in _FLOAT8 else a
+        return (kind, kind) if architecture >= 80 or kind == "f16" else None
+    if architecture < 80:
+        return None
+    if sums == "int32":
+        return ("s8", "s8") if a == b == "s8" else None
+    if sums in ("float32", "complex64") and product.precision == "tf32":
+        return "tf32", "tf32"
+    # Other cards' tensor cores are no faster at these than their plain arithmetic.
+    if architecture not in (80, 90, 100) or sums == "int64":
+        return None
+    if sums in ("float64", "complex128"):
+        return "f64", "f64"
+    return ("split", "split") if product.k >= LEAST_SPLIT_DEPTH else None
+
+
+def _tiles(math: str, itemsize: int, limits: Limits) -> Iterator[Tile]:
+    for m, n, nbytes, warps, stages in _TILES[math]:
+        k = nbytes // itemsize
+        tile = Tile(math, m, n, k, warps, stages if limits.architecture >= 80 else 2)
+        if m * n * warps[2] * itemsize <= _MOST_SUM_BYTES.get(math, 512) * tile.threads:
+            yield tile
+
+
+def _on_tiles(product: Product, kind: str, limits: Limits) -> Iterator[Method]:
+    form = Form("f16" if kind in _FLOAT8 else kind)
+    operands = product.a, product.b.transposed
+    must = [
+        x.dtype != form.dtype
+        or product.accumulator.kind == "c"
+        or (kind == "s8" and not is_deep(x))
+        for x in operands
+    ]
+    slow = [(x if is_deep(x) else x.transposed).row_alignment < WIDEST_ACCESS for x in operands]
+    for packs in sorted({(must[0], must[1]), (must[0] or slow[0], must[1] or slow[1])}):
+        for tile in _tiles(form.kind, form.dtype.itemsize, limits):
+            yield Method(tile, (form, form), packs)
+
+
+def _on_hopper(product: Product, kinds: tuple[str, str], limits: Limits) -> Iterator[Method]:
+    choices = [(Form(kinds[0]), Form(kinds[1]))]
+    if kinds[0] == "split":
+        choices = [(Form("bf16", 3),) * 2]
+        if product.k >= LEAST_TWO_PLANE_DEPTH:
+            choices.append((Form("f16", 2),) * 2)
+    operands = (product.a, product.m), (product.b.transposed, product.n)
+    for forms in choices:
+        a, b = (
+            product.accumulator.kind == "c" or not hopper.can_read(x, lines, product.k, form)
+            for (x, lines), form in zip(operands, forms, strict=True)
+        )
+        for tile in _HOPPER_TILES:
+            if hopper.fits(tile, forms[0], limits):
+                yield Method(tile, forms, (a, b))
+
+
+def _unsplit(product: Product, limits: Limits) -> Iterator[Method]:
+    kinds = _tensor_core_kinds(product, limits) if product.k else None
+    if kinds is None or kinds[0] in ("split", "tf32") or product.accumulator.kind == "c":
+        yield from map(Method, _tiles("fma", product.accumulator.itemsize, limits))
+    if kinds is None:
+        return
+    yield from _on_tiles(product, kinds[0], limits)
+    if limits.architecture == 90 and kinds[0] != "f64" and hopper.can_index(product):
+        yield from _on_hopper(product, kinds, limits)
+
+
+def methods(product: Product, limits: Limits) -> Iterator[Method]:
+    """Each with every split of k that leaves no part empty and might fill idle SMs."""
+    for method in _unsplit(product, limits):
+        tile, (m, n, k) = method.tile, method.sizes(product)
+        if isinstance(tile, Tile) and not tiled.fits(tile, product, limits):
+            continue
+        tiles, steps = (
+            ceil_div(m, tile.m) * ceil_div(n, tile.n) * product.count,
+            ceil_div(k, method.step),
+        )
+        yield method
+        wanted = {max(2, int(limits.sm_count * waves / tiles)) for waves in (0.5, 1, 2, 3, 4)}
+        if steps > 1 and tiles < 3 * limits.sm_count:
+            for parts in sorted({ceil_div(steps, ceil_div(steps, count)) for count in wanted}):
+                yield replace(method, parts=parts)

@@ -1,0 +1,159 @@
+"""Copying operands into scratch in the form that tensor cores take: aligned, with k along rows.
+
+A packed line is a sequence of 128-byte steps of k. A split float32 has each step once for each
+plane. Complex lines become real: (re, im) for `a`, and both (re, -im) and (im, re) for `b`.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ferrum_numba.backends.cuda.division import Divisor
+from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources
+from ferrum_numba.backends.cuda.limits import Limits
+from ferrum_numba.blas.cuda.operands import Access, Steps, buffers_of, is_deep
+from ferrum_numba.blas.cuda.routes import Scratch, ceil_div
+from ferrum_numba.blas.product import Matrix, Product
+from ferrum_numba.core.dtypes import DType, dtype_named
+from ferrum_numba.core.layout import WIDEST_ACCESS
+
+THREADS, LINES, STEP_BYTES = 256, 128, 128  # a block takes one step of so many lines
+PATCH_LINES = 4  # for each thread, with 16 bytes of each
+BLOCKS_PER_SM = 3
+
+DTYPES = {
+    "f16": "float16", "bf16": "bfloat16", "tf32": "float32", "f64": "float64", "s8": "int8",
+    "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2", "split": "float32",
+}  # fmt: skip
+
+
+class Form(NamedTuple):
+    """Each element as `planes` of a kind in `DTYPES`. Two planes are scaled for each block."""
+
+    kind: str
+    planes: int = 1
+
+    @property
+    def dtype(self) -> DType:
+        return dtype_named(DTYPES[self.kind])
+
+    @property
+    def depth(self) -> int:
+        """Of a step."""
+        return STEP_BYTES // self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Source:
+    """`parts` is 2 if the product is complex, and then the second operand's lines are `doubled`."""
+
+    access: Access
+    deep: bool
+    form: Form
+    parts: int
+    doubled: bool
+
+    @property
+    def patch(self) -> tuple[int, int]:
+        """The lines and the depth that a thread reads."""
+        depth = WIDEST_ACCESS // self.form.dtype.itemsize // self.parts
+        return PATCH_LINES >> self.doubled, depth
+
+
+class Job(NamedTuple):
+    """One operand's constants. `sizes` count its blocks: along k, across lines, and the batch."""
+
+    blocks: Any
+    sizes: tuple[Divisor, ...]
+    lines: Any
+    depth: Any
+    source: Steps
+    target: Steps
+    scales: Steps
+
+
+@dataclass(frozen=True)
+class PackKernel:
+    """Its buffers are the verdict's, then each source, its target and its scales.
+
+    A `guarded` kernel with two planes raises the verdict if they are not enough. One with three
+    runs only if the verdict has been raised.
+    """
+
+    sources: tuple[Source, ...]
+    guarded: bool
+    follows: bool
+
+    @property
+    def resources(self) -> Resources:
+        return Resources(THREADS, blocks_per_sm=BLOCKS_PER_SM, follows=self.follows)
+
+    def build(self) -> Any:
+        from ferrum_numba.blas.cuda.packing_kernel import build
+
+        return build(self)
+
+
+class Packed(NamedTuple):
+    """`product` reads the packed operands. Its k counts real elements of one plane.
+
+    `scales` has a float32 for each block of each operand, in the order of `Job.sizes`.
+    """
+
+    product: Product
+    launches: tuple[Launch, ...]
+    scales: tuple[Matrix, ...] = ()
+
+
+def _source(x: Matrix, sizes: tuple[int, int], form: Form, parts: int, doubled: bool) -> Source:
+    deep = is_deep(x)
+    source = Source(Access.of(x), deep, form, parts, doubled)
+    run = min(source.patch[deep], WIDEST_ACCESS // x.dtype.itemsize)
+    access = Access.of(x if deep else x.transposed, run)
+    return (
+        replace(source, access=access) if access.run == run and sizes[deep] % run == 0 else source
+    )
+
+
+def pack(
+    product: Product,
+    forms: tuple[Form | None, Form | None],
+    scratch: Scratch,
+    limits: Limits,
+    verdict: Buffer | None = None,
+) -> Packed:
+    """An operand without a form stays where it is."""
+    parts = 2 if product.accumulator.kind == "c" else 1
+    operands, lines = [product.a, product.b.transposed], (product.m, product.n)
+    sources, jobs, buffers, all_scales = [], [], [], []
+    for i, (x, form) in enumerate(zip(operands, forms, strict=True)):
+        if form is None:
+            continue
+        source = _source(x, (lines[i], product.k), form, parts, doubled=parts == 2 and i == 1)
+        batch = [size if step else 1 for size, step in zip(product.batch, x.batch, strict=True)]
+        rows, steps = lines[i] << source.doubled, ceil_div(product.k * parts, form.depth)
+        operands[i] = scratch.matrix(form.dtype, rows, steps * form.depth * form.planes, batch)
+        sizes = steps, ceil_div(rows, LINES), *batch
+        scales = operands[i]
+        if form.planes == 2:
+            scales = scratch.matrix(np.dtype(np.float32), sizes[1], steps, batch)
+            all_scales.append(scales)
+        sources.append(source)
+        buffers += [*buffers_of(x), *buffers_of(operands[i]), *buffers_of(scales)]
+        matrices = map(Steps.of, (x, operands[i], scales))
+        jobs.append(
+            Job(math.prod(sizes), tuple(map(Divisor.of, sizes)), lines[i], product.k, *matrices)
+        )
+    if not jobs:
+        return Packed(product, ())
+    blocks = sum(job.blocks for job in jobs)
+    if verdict is not None:  # few, so that a launch with nothing to do is short
+        blocks = min(blocks, BLOCKS_PER_SM * limits.sm_count)
+    kernel = PackKernel(tuple(sources), verdict is not None, limits.architecture >= 90)
+    launch = Launch(kernel, blocks, (verdict or buffers[0], *buffers), tuple(jobs), as_tuple=True)
+    packed = replace(product, k=product.k * parts, a=operands[0], b=operands[1].transposed)
+    return Packed(packed, (launch,), tuple(all_scales))

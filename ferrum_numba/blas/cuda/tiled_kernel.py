@@ -1,0 +1,146 @@
+"""The kernel that `tiled` describes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ferrum_numba.backends.cuda import ptx
+from ferrum_numba.backends.cuda.elements import store_elements
+from ferrum_numba.backends.cuda.ptx_async import (
+    commit_copies,
+    follow_earlier_launches,
+    wait_for_copies,
+)
+from ferrum_numba.blas.cuda.grid import locate
+from ferrum_numba.blas.cuda.splitting import rescuer
+from ferrum_numba.blas.cuda.tiled import Constants, TiledKernel
+from ferrum_numba.blas.cuda.tiled_loads import Loader
+from ferrum_numba.blas.cuda.tiled_math import MATHS, Shared, Sums
+from ferrum_numba.blas.cuda.writing import Writer, address_of
+from ferrum_numba.jit.bundles import Carried, choose
+from ferrum_numba.jit.control import loop, when, where
+from ferrum_numba.jit.gpu import cuda, cuda_jit, unrolled
+from ferrum_numba.jit.native import Variable
+from ferrum_numba.jit.values import Value, constant
+
+
+def _own_product(
+    buffers: tuple[Value, ...], products: Sequence[Constants]
+) -> tuple[tuple[Value, ...], Constants, Value]:
+    """The buffers and constants of this block's product, and the block's number in it."""
+    each, block = len(buffers) // len(products), ptx.block_index()
+    own = buffers[:each], products[0], block
+    for i in range(1, len(products)):
+        block -= products[i - 1].grid.tiles.astype(np.int32)
+        own = choose(block >= 0, (buffers[i * each : (i + 1) * each], products[i], block), own)
+    return own
+
+
+class _Block:
+    def __init__(
+        self,
+        spec: TiledKernel,
+        shared: Value,
+        buffers: Sequence[Value],
+        given: Constants,
+        tile: Value,
+    ) -> None:
+        self.spec, self.shared, self.buffers, self.given = spec, shared, buffers, given
+        self.place = place = locate(given.grid, tile)
+        top, left = place.row.astype(np.int64), place.column.astype(np.int64)
+        self.first_lines = top * spec.tile.m, left * spec.tile.n
+        ending = buffers[4 if spec.rescue else 2 :]
+        self.writer = Writer(
+            spec.ending, ending, given.targets, place.item, top * spec.tile.m, left * spec.columns
+        )
+        self.math = MATHS[spec.tile.math](spec)
+        warp, self.warp = ptx.thread_index() >> 5, []
+        for count in spec.tile.warps:
+            self.warp.append(warp & count - 1)
+            warp >>= count.bit_length() - 1
+
+    def loaders(self) -> list[Loader]:
+        spec, place, given = self.spec, self.place, self.given
+        lines = self.writer.rows, self.writer.columns
+        loaders = []
+        for i, (load, steps) in enumerate(((spec.a, given.a), (spec.b, given.b))):
+            first = address_of(self.buffers[i], steps, place.item, self.first_lines[i], place.start)
+            left = where(lines[i] < load.lines, lines[i], load.lines)
+            left *= spec.tile.n // spec.columns if i else 1
+            loaders.append(Loader(load, spec.tile.threads, first, steps, left, place.depth))
+        return loaders
+
+    def multiply(self) -> Sums:
+        """Tile i is multiplied while tile i + stages - 1 is on its way."""
+        spec, tile, loaders = self.spec, self.spec.tile, self.loaders()
+        stage_bytes, copies = spec.a.nbytes + spec.b.nbytes, spec.a.copies or spec.b.copies
+        row, column, k = (w * size for w, size in zip(self.warp, tile.of_a_warp, strict=True))
+        steps = (self.place.depth + (tile.k - 1) >> tile.k.bit_length() - 1).astype(np.int32)
+        sums, filling = Carried(self.math.zeros()), Variable(constant(0, np.int32))
+
+        def add_tile(stage: Value) -> None:
+            a = Shared(spec.a, stage).at(row, k)
+            b = Shared(spec.b, stage + spec.a.nbytes).at(column, k)
+            sums.set(self.math.multiply(sums.get(), a, b))
+
+        def wait() -> None:
+            if copies:
+                wait_for_copies(tile.stages - 2)
+            ptx.barrier()  # this tile has landed, and every warp has left the one before it
+
+        follow_earlier_launches(spec.resources.follows)
+        for step in loop(constant(1 - tile.stages, np.int32), steps):
+            when(step >= 0, wait)
+            target, after = self.shared + filling.get(), filling.get() + stage_bytes
+            filling.set(where(after < tile.stages * stage_bytes, after, 0))
+            started = [loaders[0].start(target), loaders[1].start(target + spec.a.nbytes)]
+            if copies:
+                commit_copies()
+            when(step >= 0, lambda: add_tile(self.shared + filling.get()))
+            for complete in started:
+                complete()
+        if copies:
+            wait_for_copies(0)
+        return sums.get()
+
+    def write(self, sums: Sums) -> None:
+        """Through shared memory, which adds up the warps along k and makes the stores wide."""
+        spec, tile, pitch, dtype = (
+            self.spec,
+            self.spec.tile,
+            self.spec.sums_pitch,
+            self.spec.sum_dtype,
+        )
+        rows, columns, _ = tile.of_a_warp
+        top, left = self.warp[2] * tile.m + self.warp[0] * rows, self.warp[1] * columns
+        ptx.barrier()  # the stages are free
+        for row, column, run in self.math.places(sums):
+            address = self.shared + (top + row) * pitch + (left + column) * dtype.itemsize
+            store_elements(
+                address, 0, dtype, run, len(run) * dtype.itemsize, store=ptx.store_shared
+            )
+        ptx.barrier()
+        mend = rescuer(spec.rescue, self.buffers[2:4], self.given.rescue, self.writer, self.place)
+        slices = [self.shared + i * tile.m * pitch for i in range(tile.warps[2])]
+        shape = tile.m, spec.columns
+        self.writer.drain(slices, pitch, (0, 0), shape, ptx.thread_index(), tile.threads, mend)
+
+
+def build(spec: TiledKernel) -> Any:
+    @unrolled
+    def multiply_tile(
+        shared: Value, buffers: tuple[Value, ...], given: Sequence[Constants]
+    ) -> None:
+        block = _Block(spec, ptx.shared_address(shared), *_own_product(buffers, given))
+        wanted = block.writer.wants_any(spec.tile.m, spec.columns)
+        when(wanted, lambda: block.write(block.multiply()))
+
+    @cuda_jit
+    def tiled_gemm(buffers: tuple[int, ...], constants: tuple[Constants, ...]) -> None:
+        """A block computes one tile of the result, over one part of k."""
+        multiply_tile(cuda.shared.array(0, np.uint8), buffers, constants)
+
+    return tiled_gemm

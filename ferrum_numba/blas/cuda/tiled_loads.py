@@ -1,0 +1,78 @@
+"""Moving an operand's tiles from global to shared memory, one step of k after another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ferrum_numba.backends.cuda import ptx
+from ferrum_numba.backends.cuda.elements import store_elements
+from ferrum_numba.backends.cuda.ptx_async import copy_async
+from ferrum_numba.blas.cuda.operands import Steps
+from ferrum_numba.blas.cuda.tiled import Load
+from ferrum_numba.blas.cuda.writing import load_run, narrowed
+from ferrum_numba.blas.finishing import converted
+from ferrum_numba.jit.control import Condition, both, minimum, when, where
+from ferrum_numba.jit.native import Variable
+from ferrum_numba.jit.values import Value
+
+
+class Loader:
+    """`first` is the tile's first element, with `lines` and `depth` elements left from there.
+
+    What lies beyond them is filled with zeros. Neighbouring threads take neighbouring runs.
+    """
+
+    def __init__(
+        self, spec: Load, threads: int, first: Value, steps: Steps, lines: Value, depth: Value
+    ) -> None:
+        self._spec, self._lines, self._depth = spec, lines, Variable(depth)
+        (rows, columns), run, thread = spec.shape, spec.access.run, ptx.thread_index()
+        lanes = min(threads, columns // run)
+        self._row, self._column = thread >> lanes.bit_length() - 1, (thread & lanes - 1) * run
+        self._rows = range(0, rows, threads // lanes)
+        self._columns = range(0, columns, lanes * run)
+        self._takes_part: Condition = threads // lanes <= rows or self._row < rows
+        self._down, self._across = steps[:2] if spec.deep else steps[1::-1]
+        self._step = steps.across * spec.depth
+        self._source = Variable(first + self._down * self._row + self._across * self._column)
+
+    def start(self, stage: Value) -> Callable[[], None]:
+        """Begin to move the next tile. The function that this returns completes that."""
+        spec, access, size = self._spec, self._spec.access, self._spec.stored.itemsize
+        source, depth = self._source.get(), self._depth.get()
+        self._source.set(source + self._step)
+        self._depth.set(depth - spec.depth)
+        left = self._lines, narrowed(depth)
+        rows, columns = left if spec.deep else left[::-1]
+        rows, columns = rows - self._row, columns - self._column
+        target = stage + self._row * spec.pitch + self._column * size
+        held = []
+        for column in self._columns:
+            inside = minimum(columns - column, access.run)
+            for row in self._rows:
+                along = column * size if access.run > 1 else self._across * column
+                at, offset = source + self._down * row + along, row * spec.pitch + column * size
+                valid = both(self._takes_part, (rows > row) & (inside > 0))
+                if spec.copies:
+                    self._copy(target, offset, at, where(valid, inside * size, 0))
+                else:
+                    held.append((offset, load_run(access, at, self._across, access.run, valid)))
+
+        def complete() -> None:
+            for offset, run in held:
+                elements = [converted(x, spec.stored) for x in run]
+                store_elements(
+                    target, offset, spec.stored, elements, access.run * size, self._takes_part,
+                    ptx.store_shared,
+                )  # fmt: skip
+
+        return complete
+
+    def _copy(self, target: Value, offset: int, source: Value, available: Value) -> None:
+        nbytes = self._spec.access.alignment
+        when(
+            self._takes_part,
+            lambda: copy_async(target, offset, source, nbytes, available.astype(np.int32)),
+        )

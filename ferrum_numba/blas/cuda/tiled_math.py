@@ -1,0 +1,196 @@
+"""How a warp multiplies its share of two tiles in shared memory."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ferrum_numba.backends.cuda import ptx
+from ferrum_numba.backends.cuda.elements import load_elements
+from ferrum_numba.backends.cuda.ptx_matrix import load_matrices, mma, round_to_tf32
+from ferrum_numba.blas.cuda.splitting import LIFT, PRODUCTS, split_pair
+from ferrum_numba.blas.cuda.tiled import PACKED_MATHS, Load, TiledKernel
+from ferrum_numba.blas.cuda.writing import multiply_add, zero
+from ferrum_numba.core.layout import WIDEST_ACCESS
+from ferrum_numba.jit.values import Value
+
+Sums = tuple[Any, ...]
+
+
+class Shared(NamedTuple):
+    """Where a warp's share of an operand's tile starts."""
+
+    spec: Load
+    address: Value
+
+    def offset(self, line: Any, k: Any) -> Any:
+        row, column = (line, k) if self.spec.deep else (k, line)
+        return row * self.spec.pitch + column * self.spec.stored.itemsize
+
+    def at(self, line: Any, k: Any) -> Shared:
+        return Shared(self.spec, self.address + self.offset(line, k))
+
+    def run(self, line: int, k: int, count: int) -> list[Any]:
+        """Along the shared row."""
+        dtype, offset = self.spec.stored, self.offset(line, k)
+        alignment = count * dtype.itemsize
+        return load_elements(self.address, offset, dtype, count, alignment, load=ptx.load_shared)
+
+
+class Math:
+    """A lane holds `sums`, and `places` says where each run of them belongs in the warp's tile."""
+
+    def __init__(self, spec: TiledKernel) -> None:
+        self.spec, self.lane = spec, ptx.thread_index() & 31
+        self.rows, self.columns, self.depth = spec.tile.of_a_warp
+
+    def zeros(self) -> Sums:
+        return (zero(self.spec.sum_dtype),) * (self.rows * self.columns // 32)
+
+    def multiply(self, sums: Sums, a: Shared, b: Shared) -> Sums:
+        raise NotImplementedError
+
+    def places(self, sums: Sums) -> Iterator[tuple[Value, Value, Sums]]:
+        raise NotImplementedError
+
+
+class Plain(Math):
+    """Lanes form 4 rows of 8, and each adds outer products to a patch of its own."""
+
+    def __init__(self, spec: TiledKernel) -> None:
+        super().__init__(spec)
+        self.width = WIDEST_ACCESS // spec.sum_dtype.itemsize
+        self.of_a = self._lines(spec.a, self.rows, self.lane >> 3, 4)
+        self.of_b = self._lines(spec.b, self.columns, self.lane & 7, 8)
+
+    def _lines(self, load: Load, lines: int, lane: Value, lanes: int) -> tuple[Value, range, int]:
+        """A lane's first line, the distances to its runs of lines, and their length."""
+        run = 1 if load.deep else min(self.width, lines // lanes)
+        return lane * run, range(0, lines, lanes * run), run
+
+    def _read(self, x: Shared, lines: tuple[Value, range, int], k: int) -> list[Any]:
+        """For each of `width` steps of k, the lane's elements."""
+        first, starts, run = lines
+        x = x.at(first, 0)
+        if x.spec.deep:
+            return list(zip(*(x.run(line, k, self.width) for line in starts), strict=True))
+        steps = range(k, k + self.width)
+        return [[element for line in starts for element in x.run(line, i, run)] for i in steps]
+
+    def multiply(self, sums: Sums, a: Shared, b: Shared) -> Sums:
+        for k in range(0, self.depth, self.width):
+            for xs, ys in zip(
+                self._read(a, self.of_a, k), self._read(b, self.of_b, k), strict=True
+            ):
+                pairs = zip(itertools.product(xs, ys), sums, strict=True)
+                sums = tuple(multiply_add(x, y, total) for (x, y), total in pairs)
+        return sums
+
+    def places(self, sums: Sums) -> Iterator[tuple[Value, Value, Sums]]:
+        (top, row_starts, height), (left, column_starts, run) = self.of_a, self.of_b
+        corners = itertools.product(row_starts, range(height), column_starts)
+        for i, (row, down, column) in enumerate(corners):
+            yield top + (row + down), left + column, sums[i * run : (i + 1) * run]
+
+
+class Fragments(Math):
+    """Tensor cores' sums: four for each 16 x 8 patch, in two rows of two."""
+
+    step = 16
+
+    def patches(self) -> list[tuple[int, int]]:
+        return list(itertools.product(range(self.rows // 16), range(self.columns // 8)))
+
+    def places(self, sums: Sums) -> Iterator[tuple[Value, Value, Sums]]:
+        row, column = self.lane >> 2, (self.lane & 3) * 2
+        for at, ((i, j), half) in enumerate(itertools.product(self.patches(), (0, 8))):
+            yield row + (16 * i + half), column + 8 * j, sums[2 * at : 2 * at + 2]
+
+    def multiply(self, sums: Sums, a: Shared, b: Shared) -> Sums:
+        for k in range(0, self.depth, self.step):
+            xs, ys = self.read(a, self.rows, k), self.read(b, self.columns, k)
+            updated: list[Value] = []
+            for at, (i, j) in enumerate(self.patches()):
+                x = [word for pair in zip(*xs[2 * i : 2 * i + 2], strict=True) for word in pair]
+                updated += self.add_product(x, ys[j], sums[4 * at : 4 * at + 4])
+            sums = tuple(updated)
+        return sums
+
+    def read(self, x: Shared, lines: int, k: int) -> list[list[Any]]:
+        """For each 8 lines, a lane's two registers of one `step`."""
+        raise NotImplementedError
+
+    def add_product(self, x: list[Any], y: list[Any], sums: Sums) -> list[Value]:
+        raise NotImplementedError
+
+
+class Words(Fragments):
+    """16-bit and 8-bit operands, read by `ldmatrix`."""
+
+    def __init__(self, spec: TiledKernel) -> None:
+        super().__init__(spec)
+        self.step = 32 // spec.a.stored.itemsize
+
+    def read(self, x: Shared, lines: int, k: int) -> list[list[Any]]:
+        row, half, eighth = self.lane & 7, (self.lane >> 3 & 1) * (self.step // 2), self.lane >> 4
+        x = x.at(eighth * 8 + row, half) if x.spec.deep else x.at(eighth * 8, half + row)
+        offsets = (x.offset(line, k) for line in range(0, lines, 16))
+        quads = [load_matrices(x.address, at, 4, not x.spec.deep) for at in offsets]
+        return [pair for quad in quads for pair in (quad[:2], quad[2:])]
+
+    def add_product(self, x: list[Any], y: list[Any], sums: Sums) -> list[Value]:
+        kind = self.spec.tile.math
+        if self.spec.architecture >= 80:
+            return mma((16, 8, self.step), kind, x, y, sums)
+        return mma((16, 8, 8), kind, x[2:], y[1:], mma((16, 8, 8), kind, x[:2], y[:1], sums))
+
+
+class Elements(Fragments):
+    """float64 and TF32. The order of k is free, so a lane takes two neighbours."""
+
+    step = 8
+
+    def pair(self, x: Shared, line: int, k: int) -> list[Value]:
+        x = x.at(self.lane >> 2, (self.lane & 3) * 2)
+        return x.run(line, k, 2) if x.spec.deep else x.run(line, k, 1) + x.run(line, k + 1, 1)
+
+    def read(self, x: Shared, lines: int, k: int) -> list[list[Any]]:
+        pairs = [self.pair(x, line, k) for line in range(0, lines, 8)]
+        return (
+            pairs if self.spec.tile.math == "f64" else [list(map(round_to_tf32, p)) for p in pairs]
+        )
+
+    def add_product(self, x: list[Any], y: list[Any], sums: Sums) -> list[Value]:
+        if self.spec.tile.math == "tf32" or self.spec.architecture >= 90:
+            return mma((16, 8, 8), self.spec.tile.math, x, y, sums)
+        halves = [list(sums[:2]), list(sums[2:])]
+        for k, half in itertools.product(range(2), repeat=2):
+            halves[half] = mma((8, 8, 4), "f64", [x[2 * k + half]], [y[k]], halves[half])
+        return [*halves[0], *halves[1]]
+
+
+class Split(Elements):
+    """float32, split as it is read. Tensor cores truncate, so each step joins by a rounded add."""
+
+    step = 16
+
+    def read(self, x: Shared, lines: int, k: int) -> list[list[Any]]:
+        return [
+            [split_pair("bf16", 3, *(y * LIFT for y in self.pair(x, line, i))) for i in (k, k + 8)]
+            for line in range(0, lines, 8)
+        ]
+
+    def add_product(self, x: list[Any], y: list[Any], sums: Sums) -> list[Value]:
+        part = [zero(np.dtype(np.float32))] * 4
+        for i, j in PRODUCTS[3]:
+            part = mma((16, 8, 16), "bf16", [w[i] for w in x], [w[j] for w in y], part)
+        return [total + fresh for total, fresh in zip(sums, part, strict=True)]
+
+
+MATHS: dict[str, type[Math]] = {
+    "fma": Plain, "split": Split, "tf32": Elements, "f64": Elements,
+    **dict.fromkeys(PACKED_MATHS, Words),
+}  # fmt: skip

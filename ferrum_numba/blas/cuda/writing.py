@@ -1,0 +1,182 @@
+"""Reading runs of a matrix, and finishing and storing results, in `@unrolled` code."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ferrum_numba.backends.cuda import ptx
+from ferrum_numba.backends.cuda.elements import load_elements, store_elements
+from ferrum_numba.blas.cuda.operands import Access, Ending, Steps, Targets
+from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.layout import WIDEST_ACCESS
+from ferrum_numba.core.promotion import real_dtype
+from ferrum_numba.jit.bundles import each, pairwise
+from ferrum_numba.jit.complex import Complex
+from ferrum_numba.jit.control import Condition, both, loop, minimum, where
+from ferrum_numba.jit.memory import from_bits
+from ferrum_numba.jit.values import Value, constant
+
+_FAR = 1 << 30  # beyond any tile
+
+Sums = list[list[Any]]
+# From the rows, the first column and the sums of a thread's patch, to better sums.
+Mend = Callable[[Sequence[Value], Value, Sums], Sums]
+
+
+def zero(dtype: DType) -> Any:
+    part = constant(0, real_dtype(dtype))
+    return Complex(part, part) if dtype.kind == "c" else part
+
+
+def add(a: Any, b: Any) -> Any:
+    """Of bundles."""
+    return each(operator.add, a, b)
+
+
+def multiply_add(x: Any, y: Any, total: Any) -> Any:
+    """In an order that takes four fused instructions for complex numbers."""
+    if not isinstance(total, Complex):
+        return total + x * y
+    return total + y * x.real + y.times_i() * x.imag
+
+
+def narrowed(distance: Value) -> Value:
+    """An int64 as an int32 that compares in the same way with any place in a tile."""
+    return where(distance < -_FAR, -_FAR, minimum(distance, _FAR)).astype(np.int32)
+
+
+def address_of(first: Value, steps: Steps, item: Sequence[Value], row: Any, column: Any) -> Value:
+    """`item` has a coordinate for each batch axis."""
+    for place, step in zip((row, column, *item), (*steps[:2], *steps.batch), strict=False):
+        first += step * (place.astype(np.int64) if isinstance(place, Value) else place)
+    return first
+
+
+def load_run(
+    access: Access, address: Value, across: Value, count: int, valid: Condition = True
+) -> list[Any]:
+    """`count` elements of a row, or zeros."""
+    dtype, run = access.dtype, min(access.run, count)
+    if access.repeats:
+        return load_elements(address, 0, dtype, 1, access.alignment, valid) * count
+    elements = []
+    for start in range(0, count, run):
+        at = (address, start * dtype.itemsize) if run > 1 else (address + across * start, 0)
+        elements += load_elements(
+            *at, dtype, run, min(access.alignment, run * dtype.itemsize), valid
+        )
+    return [x.conjugate() for x in elements] if access.conjugate else elements
+
+
+class Writer:
+    """Writes a tile of one item's result. Rows and columns are int32s from (`top`, `left`).
+
+    `buffers` are the `ending_buffers`. `rows` and `columns` are how many are left from there.
+    """
+
+    def __init__(
+        self,
+        ending: Ending,
+        buffers: Sequence[Value],
+        given: Targets,
+        item: Sequence[Value],
+        top: Value,
+        left: Value,
+    ) -> None:
+        self.ending, self._steps = ending, given.steps
+        self.top, self.left = top, left = top.astype(np.int64), left.astype(np.int64)
+        self.rows, self.columns = narrowed(given.m - top), narrowed(given.n - left)
+        self._diagonal = narrowed(top - left)
+        words, self._origins = iter(buffers), []
+        accesses = ending.out, *(access for _, access in ending.terms)
+        for access, steps in zip(accesses, given.steps, strict=True):
+            if access.by_value:
+                bits = [next(words) for _ in range(0, access.dtype.itemsize, 8)]
+                self._origins.append(from_bits(bits, access.dtype))
+            else:
+                self._origins.append(address_of(next(words), steps, item, top, left))
+
+    def wants(self, row: Any, column: Any) -> Condition:
+        return both((self.rows > row) & (self.columns > column), self._in_triangle(row, column))
+
+    def wants_any(self, rows: int, columns: int) -> Condition:
+        """Whether a tile of this size reaches the triangle."""
+        lower = self.ending.triangle == "lower"
+        return self._in_triangle(*((rows - 1, 0) if lower else (0, columns - 1)))
+
+    def _in_triangle(self, row: Any, column: Any) -> Condition:
+        if not self.ending.triangle:
+            return True
+        below = self._diagonal + row - column
+        return below >= 0 if self.ending.triangle == "lower" else below <= 0
+
+    def _address(self, which: int, access: Access, row: Any, column: Any) -> Value:
+        if access.run > 1:
+            start = address_of(self._origins[which], self._steps[which], (), row, 0)
+            return start + column * access.dtype.itemsize
+        column = 0 if access.repeats else column
+        return address_of(self._origins[which], self._steps[which], (), row, column)
+
+    def terms(self, row: Any, column: Any, count: int, valid: Condition) -> list[dict[str, Any]]:
+        """The terms of each element of a run."""
+        found: list[dict[str, Any]] = [{} for _ in range(count)]
+        for which, (name, access) in enumerate(self.ending.terms, 1):
+            elements = [self._origins[which]] * count
+            if not access.by_value:
+                address = self._address(which, access, row, column)
+                elements = load_run(access, address, self._steps[which].across, count, valid)
+            for terms, element in zip(found, elements, strict=True):
+                terms[name] = element
+        return found
+
+    def write(
+        self, runs: Sequence[tuple[Any, Any, Sequence[Any]]], valid: Condition = True
+    ) -> None:
+        """Each run is a row, a column and `out.run` sums. All the loads precede the stores."""
+        out = self.ending.out
+        wanted = [both(valid, self.wants(row, column)) for row, column, _ in runs]
+        terms = [self.terms(*run[:2], out.run, ok) for run, ok in zip(runs, wanted, strict=True)]
+        for (row, column, sums), others, ok in zip(runs, terms, wanted, strict=True):
+            results = list(map(self.ending.finish, sums, others))
+            address = self._address(0, out, row, column)
+            store_elements(address, 0, out.dtype, results, out.alignment, ok)
+
+    def drain(
+        self,
+        slices: Sequence[Value],
+        pitch: int,
+        corner: tuple[Any, Any],
+        shape: tuple[int, int],
+        thread: Value,
+        threads: int,
+        mend: Mend | None = None,
+    ) -> None:
+        """Write a block of sums that is the total of `slices` of shared memory, row by row."""
+        dtype, run = self.ending.accumulator, self.ending.out.run
+        lanes = shape[1] // run
+        apart = threads // lanes
+        together = max(1, min(shape[0] // apart, 16 // run, 8))
+        column = (thread & lanes - 1) * run
+        last = minimum(self.rows - corner[0], shape[0])
+        alignment = min(WIDEST_ACCESS, run * dtype.itemsize)
+
+        def summed(row: Value, down: int) -> list[Any]:
+            at, offset = row * pitch + column * dtype.itemsize, down * pitch
+            parts = [
+                tuple(
+                    load_elements(first + at, offset, dtype, run, alignment, load=ptx.load_shared)
+                )
+                for first in slices
+            ]
+            return list(pairwise(add, parts))
+
+        for row in loop(thread >> lanes.bit_length() - 1, last, apart * together):
+            downs = range(0, apart * together, apart)
+            rows, left = [row + down + corner[0] for down in downs], column + corner[1]
+            sums = [summed(row, down) for down in downs]
+            sums = sums if mend is None else mend(rows, left, sums)
+            self.write([(top, left, run) for top, run in zip(rows, sums, strict=True)])
