@@ -12,7 +12,7 @@ from typing import Any
 
 import ferrum_numba as fn
 from ferrum_numba.backends.cpu.pool import thread_count
-from ferrum_numba.jit.cache import installed_version
+from ferrum_numba.core.disk import installed_version
 
 _DISTRIBUTIONS = (
     "numpy", "scipy", "numba", "numba-cuda", "torch", "cupy-cuda12x", "cupy-cuda13x", "jax",

@@ -6,12 +6,13 @@ import argparse
 import os
 import platform
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import ferrum_numba
 from ferrum_numba.backends.cpu.pool import thread_count
 from ferrum_numba.backends.cuda import diagnosis, session
 from ferrum_numba.backends.cuda.device import Device
-from ferrum_numba.core import registry
+from ferrum_numba.core import disk, registry, tuning
 from ferrum_numba.core.errors import DeviceError
 from ferrum_numba.jit import cache
 
@@ -45,19 +46,20 @@ def _versions() -> Rows:
     yield "ferrum-numba", ferrum_numba.__version__
     yield "Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"
     for name in _DISTRIBUTIONS:
-        if version := cache.installed_version(name):
+        if version := disk.installed_version(name):
             yield name, version
     if any(device.type == "cuda" for device in registry.devices()):
         yield "driver", "supports CUDA {}.{}".format(*session.driver().version())
 
 
 def _cache() -> Rows:
-    folder = cache.directory().absolute()
+    folder = disk.directory().absolute()
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
     writable = nearest.is_dir() and os.access(nearest, os.W_OK)
     yield "folder", f"{folder}{'' if writable else ' (not writable; set FERRUM_CACHE_DIR)'}"
     sizes = [path.stat().st_size for path in folder.glob(f"*{cache.SUFFIX}")]
     yield "kernels", f"{len(sizes)}, {sum(sizes) / 2**20:.1f} MiB"
+    yield "tuned choices", len(list(folder.glob(f"*{tuning.SUFFIX}")))
 
 
 def _settings() -> Rows:
@@ -72,13 +74,43 @@ def info() -> None:
             print(title, *(f"  {label:<{width}}  {text}" for label, text in rows), sep="\n")
 
 
+def tune(
+    family: str | None, shape: list[tuning.Shape], dtype: list[str], device: str | None
+) -> None:
+    from tqdm.auto import tqdm
+
+    from ferrum_numba.tensor.autotune import tune_standard
+
+    if shape and not family:
+        raise ValueError(f"--shape needs a family; name one of {list(tuning.PROBLEM_SETS)}")
+    for name, results in tune_standard([family] if family else (), shape, dtype, device):
+        for outcome in [*map(str, results)] or ["there is nothing to choose"]:
+            tqdm.write(f"{name}: {outcome}")
+
+
+def _shape(text: str) -> tuning.Shape:
+    sizes = text.split("x")
+    if not all(size.isdecimal() and int(size) for size in sizes):
+        raise argparse.ArgumentTypeError(f"{text!r} is not positive sizes, such as 128x4096x1024")
+    return tuple(map(int, sizes))
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="ferrum-numba", description=ferrum_numba.__doc__)
     parser.add_argument("--version", action="version", version=ferrum_numba.__version__)
     commands = parser.add_subparsers(title="commands", required=True)
     summary = "show the devices, versions and cache, and how to mend a GPU that cannot be used"
     commands.add_parser("info", help=summary, description=summary).set_defaults(run=info)
+    summary = "measure the kernels that common problems could use, and store the quickest"
+    tuner = commands.add_parser("tune", help=summary, description=summary)
+    tuner.set_defaults(run=tune)
+    tuner.add_argument("family", nargs="?", choices=tuning.PROBLEM_SETS, help="by default, all")
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    tuner.add_argument("--shape", type=_shape, help="MxNxK for gemm, BATCHxN for fft", **several)
+    tuner.add_argument("--dtype", help="such as bfloat16", **several)
+    tuner.add_argument("--device", help="such as cuda:1")
+    options = vars(parser.parse_args(arguments))
     try:
-        parser.parse_args(arguments).run()
-    except ValueError as error:  # a bad setting, such as FERRUM_MAX_ARCH
+        options.pop("run")(**options)
+    except (DeviceError, MemoryError, OSError, TypeError, ValueError) as error:
         parser.exit(1, f"{parser.prog}: {error}\n")

@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ferrum_numba.tensor.autotune import *
     from ferrum_numba.tensor.counting.histograms import *
     from ferrum_numba.tensor.counting.nonzero import *
     from ferrum_numba.tensor.creation import *
@@ -61,6 +62,7 @@ _MODULES = (
     "sorting.membership",
     "sorting.uniqueness",
     "sorting.quantiles",
+    "autotune",
 )
 
 

@@ -7,6 +7,7 @@ import itertools
 from typing import NamedTuple
 
 from ferrum_numba.backends.cuda.limits import WARP, Limits
+from ferrum_numba.core import tuning
 from ferrum_numba.fft.cuda.options import (
     SECTOR,
     Demand,
@@ -112,9 +113,13 @@ def _ranked(demand: Demand, limits: Limits) -> list[Choice]:
 
 
 def choose(demand: Demand, limits: Limits) -> Choice | None:
-    """None if the pass does not fit on chip."""
+    """None if the pass does not fit on chip. A tuned option is no slower than the model's best."""
     choices = _ranked(demand, limits) or _ranked(demand._replace(lines=1), limits)
-    return next(iter(choices), None)
+    if not choices:
+        return None
+    key = f"{demand} on sm_{limits.architecture}"
+    parts = tuning.choose("fft", key, [choice.parts for choice in choices], limits.name)
+    return Choice(parts, choices[0].time)
 
 
 def choose_plane(first: Demand, second: Demand, cluster: int, limits: Limits) -> Choice | None:

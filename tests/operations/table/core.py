@@ -8,6 +8,7 @@ RECORDS = [
     *elsewhere("core/test_dispatch.py", "explain"),
     *elsewhere("tensor/test_tensor.py", "Tensor", "asarray", "empty"),
     *elsewhere("tensor/test_graphs.py", "capture", "CaptureError"),
+    *elsewhere("tensor/test_autotune.py", "autotune"),
     *elsewhere("tensor/test_offload.py", "offload"),
     *elsewhere("backends/test_streams.py", "cuda.Event", "cuda.Stream"),
 ]
