@@ -31,6 +31,9 @@ CHUNK_PITCH = 4 * (CHUNK + 8)
 BOX_BYTES = WARP_ROWS * STEP_BYTES  # of results, that a warp stores in bulk; it has two boxes
 MOST_STAGES = 8
 MOST_BATCH_AXES = 3
+_MOST_SUMS = (
+    128  # of a thread's 168 registers; nvJitLink ignores `setmaxnreg`, which would add more
+)
 
 
 @dataclass(frozen=True)
@@ -105,8 +108,7 @@ class HopperKernel:
 
     @property
     def resources(self) -> Resources:
-        """Two groups need registers that only a whole third group can give up."""
-        threads = GROUP_THREADS + WARP if self.tile.groups == 1 else 3 * GROUP_THREADS
+        threads = self.tile.groups * GROUP_THREADS + WARP
         shared = self.stages * self.stage_bytes + self.other_bytes
         return Resources(threads, shared, cluster=self.tile.cluster, follows=True)
 
@@ -125,9 +127,8 @@ def fits(tile: HopperTile, form: Form, limits: Limits) -> bool:
     if form.planes == 2:
         return tile.m == tile.n == LINES
     stage_bytes = (tile.m + tile.n) * STEP_BYTES * form.planes
-    return 2 * stage_bytes < limits.shared_per_block - 2**15 and not (
-        _promotes(form) and tile.n > 128
-    )
+    sums = tile.n * (tile.m // tile.groups // GROUP_ROWS + _promotes(form)) // 2
+    return 2 * stage_bytes < limits.shared_per_block - 2**15 and sums <= _MOST_SUMS
 
 
 def can_index(product: Product) -> bool:

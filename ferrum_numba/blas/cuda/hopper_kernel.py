@@ -29,7 +29,6 @@ from ferrum_numba.jit.gpu import cuda, cuda_jit, unrolled
 from ferrum_numba.jit.native import Variable, branch
 from ferrum_numba.jit.values import Value, constant
 
-_PRODUCER_REGISTERS, _CONSUMER_REGISTERS = 40, 232
 _SLICE_BYTES = 32  # of depth, for one `wgmma`
 _PANEL = 64  # lines of an operand that is not deep, which form a square of their own
 
@@ -230,18 +229,12 @@ class _Block:
         self.ring.prepare()
 
         def consumer() -> None:
-            if spec.tile.groups > 1:
-                ptx_matrix.set_registers(_CONSUMER_REGISTERS, more=True)
             self.each_tile(partial(self.consume, warp))
             if spec.stores_boxes:
                 ptx_async.wait_for_boxes(0)
 
-        def producer() -> None:
-            if spec.tile.groups > 1:
-                ptx_matrix.set_registers(_PRODUCER_REGISTERS, more=False)
-            when(leads, lambda: self.each_tile(self.produce))
-
-        branch(warp < 4 * spec.tile.groups, consumer, producer)
+        producer = partial(self.each_tile, self.produce)
+        branch(warp < 4 * spec.tile.groups, consumer, partial(when, leads, producer))
         if spec.tile.cluster > 1:
             self.ring.meet()  # no block leaves while another may still release its stages
 
