@@ -36,6 +36,7 @@ class ProblemSet(NamedTuple):
 
 # For each family, the "module:name" of its ProblemSet.
 PROBLEM_SETS = {
+    "gemm": "ferrum_numba.blas.tuning_set:STANDARD",
     "fft": "ferrum_numba.fft.tuning_set:STANDARD",
 }
 

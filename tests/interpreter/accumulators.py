@@ -36,12 +36,11 @@ def _ticketing(run, reads, writes, ticket_of):
             if early.any():
                 raise Race(f"{batch.name(early.argmax())} reads sums before its wgmma.wait_group")
         run(batch)
-        ticket = ticket_of(batch)
+        ticket, last = ticket_of(batch), None
         for register in writes:
-            old = tickets.get(register, 0)
-            tickets[register] = (
-                ticket if batch.active is None else np.where(batch.active, ticket, old)
-            )
+            if (old := tickets.get(register, 0)) is not last:  # a wgmma's registers share one
+                last, new = old, np.where(batch.mask, ticket, old)
+            tickets[register] = new
 
     return checked
 

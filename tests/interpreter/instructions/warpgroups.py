@@ -1,5 +1,7 @@
 """What four warps do together on sm_90a: `wgmma` and `setmaxnreg`."""
 
+import functools
+
 import numpy as np
 
 from ferrum_numba.backends.cuda.limits import REGISTERS_PER_SM
@@ -14,6 +16,7 @@ _ROWS, _DEPTH_BYTES, _WARPS = 64, 32, WARPGROUP // WARP
 _SWIZZLE_128 = 1
 
 
+@functools.lru_cache(maxsize=1024)
 def _chunk_addresses(descriptor, rows, transposed):
     """Where an operand's chunks are: two for each row, or one for 8 rows at each of 16 depths."""
     start, leading, stride = (16 * (descriptor >> shift & 0x3FFF) for shift in (0, 16, 32))
