@@ -38,7 +38,7 @@ def _encode(tensor_map: TensorMap, address: int) -> Any:
     _, itemsize, shape, strides, box = tensor_map
     return _check(
         cu.cuTensorMapEncodeTiled(
-            cu.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{_MAP_ELEMENTS[itemsize]}"],
+            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_MAP_ELEMENTS[itemsize]}"),
             len(shape),
             address,
             [cu.cuuint64_t(size) for size in shape],
