@@ -8,15 +8,15 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from cuda.core import Linker, LinkerOptions, ObjectCode
 
 import ferrum_numba as fn
 from benchmarks.domains import elementwise, fft_gpu, reductions, sorting
-from ferrum_numba.backends.cuda import ptx
+from ferrum_numba.backends.cuda import ptx, ptx_matrix
 from ferrum_numba.backends.cuda.launch import compile_kernel
 from ferrum_numba.backends.cuda.limits import Limits
 from ferrum_numba.core import dispatch
-from ferrum_numba.jit.gpu import target_of
+from ferrum_numba.jit.gpu import linker_of
+from ferrum_numba.jit.native import branch
 from ferrum_numba.tensor.counting.nonzero import LOCATE
 from tests.small_kernels import launch_of
 
@@ -80,9 +80,8 @@ def launches_of(function, limits, *inputs):
 
 def assemble(image, architecture):
     """What ptxas says of a kernel."""
-    target = target_of(image.decode(), architecture)
-    options = LinkerOptions(arch=target, verbose=True, ptxas_options=["-v"], no_cache=True)
-    linker = Linker(ObjectCode.from_ptx(image), options=options)
+    options = {"verbose": True, "ptxas_options": ["-v"], "no_cache": True}
+    linker = linker_of(image.decode(), architecture, **options)
     assert linker.link("cubin").code
     return linker.get_info_log()
 
@@ -139,6 +138,23 @@ def test_tuned_kernels_have_no_spills_and_no_stray_float64(case):
 @pytest.mark.parametrize("case", TUNED)
 def test_tuned_cases_assemble_for_other_cards(case, architecture):
     check_row(TUNED[case], Limits.typical(architecture, sm_count=64))
+
+
+def test_a_kernel_gets_the_registers_that_setmaxnreg_takes():
+    def body(shared, x):
+        def hold():
+            ptx_matrix.set_registers(232, more=True)
+            held = [ptx.load_global(x, 4 * i, np.float32)[0] for i in range(200)]
+            ptx.warp_barrier()
+            for i, value in enumerate(held):
+                ptx.store_shared(ptx.shared_address(shared), 4 * i, [value * value])
+
+        branch(ptx.thread_index() < 256, hold, lambda: ptx_matrix.set_registers(40, more=False))
+
+    launch = launch_of(body, [np.dtype(np.float32)], threads=384, staged=True)
+    report = assemble(compile_kernel(launch, H100, "ptx").image, 90)
+    assert " 0 bytes stack frame" in report
+    assert "ignored" not in report
 
 
 def test_the_checks_notice_a_spill_and_a_float64():

@@ -10,13 +10,15 @@ from unittest import mock
 
 from numba import cuda
 from numba.core.compiler_lock import global_compiler_lock
+from numba.cuda.cudadrv.nvvm import NVVM
 from numba.cuda.extending import intrinsic
 
 from ferrum_numba.jit.unrolling import Unroller, numba_type
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_unroller = Unroller(intrinsic, "nvptx64-nvidia-cuda")
+_TRIPLE = "nvptx64-nvidia-cuda"
+_unroller = Unroller(intrinsic, _TRIPLE)
 unrolled, step = _unroller.unrolled, _unroller.step
 _HOPPER_ONLY = ("wgmma.", "setmaxnreg.")
 
@@ -25,8 +27,8 @@ __all__ = [
     "compile_ptx",
     "cuda",
     "cuda_jit",
+    "linker_of",
     "step",
-    "target_of",
     "unrolled",
     "with_first_parameter",
 ]
@@ -66,14 +68,32 @@ def with_first_parameter(ptx: str, name: str, nbytes: int) -> str:
     return re.sub(r"\.entry\s+[^\s(]+\(", rf"\g<0>.param .align 64 .b8 {name}[{nbytes}],", ptx)
 
 
-def target_of(ptx: str, capability: int) -> str:
-    """What to assemble for. Code that uses Hopper's own instructions runs on no other card."""
-    return f"sm_{capability}a" if ".target sm_90a" in ptx else f"sm_{capability}"
+def _as_nvvm_module(ptx: str) -> str:
+    """A module with nothing in it but this assembly."""
+    _, _, body = ptx.partition(".address_size 64")
+    quoted = body.replace("\\", "\\5C").replace('"', "\\22").replace("\n", "\\0A")
+    return (
+        f'target triple = "{_TRIPLE}"\ntarget datalayout = "{NVVM().data_layout}"\n'
+        f'module asm "{quoted}"\n!nvvmir.version = !{{!0}}\n!0 = !{{i32 2, i32 0}}\n'
+    )
+
+
+def linker_of(ptx: str, capability: int, **options: Any) -> Any:
+    """The cuda-core `Linker` that assembles a kernel.
+
+    It takes PTX for one part of a program, in which ptxas ignores `setmaxnreg`. Only link-time
+    optimisation assembles a whole program, so such a kernel goes in as NVVM IR.
+    """
+    from cuda.core import Linker, LinkerOptions, ObjectCode, Program, ProgramOptions
+
+    options["arch"] = f"sm_{capability}a" if ".target sm_90a" in ptx else f"sm_{capability}"
+    if "setmaxnreg." not in ptx:
+        return Linker(ObjectCode.from_ptx(ptx.encode()), options=LinkerOptions(**options))
+    whole = ProgramOptions(arch=options["arch"], link_time_optimization=True)
+    code = Program(_as_nvvm_module(ptx), "nvvm", whole).compile("ltoir")
+    return Linker(code, options=LinkerOptions(link_time_optimization=True, **options))
 
 
 def assemble(ptx: str, capability: int) -> bytes:
     """A cubin, which a driver older than the compiler can load although it cannot read the PTX."""
-    from cuda.core import Program, ProgramOptions
-
-    options = ProgramOptions(arch=target_of(ptx, capability))
-    return bytes(Program(ptx, "ptx", options).compile("cubin").code)
+    return bytes(linker_of(ptx, capability).link("cubin").code)
