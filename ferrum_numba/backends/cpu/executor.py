@@ -3,11 +3,12 @@
 A stage is a `Header`, the counts of its counters, and instructions:
 
     code address, constant count, term count, constants..., (argument, variable, factor)...
-    REPEAT, count, bytes to go back
+    REPEAT, count, bytes to go back, variable
     END
 
-A call's arguments are its constants plus `factor * variable` for each term. The variables are the
-runner's four addresses, then `WORK`, `TURN`, and the stage's counters from `FIRST_COUNTER` on.
+A call's arguments are its constants plus `factor * variable` for each term. The variables are
+`SCRATCH`, `WORK`, one for each depth of loop from `FIRST_TURN` on, and the stage's counters from
+`FIRST_COUNTER` on. Variable `~i`, which is negative, is the runner's address number `i`.
 """
 
 from __future__ import annotations
@@ -21,26 +22,32 @@ import numpy as np
 from ferrum_numba.jit import native
 from ferrum_numba.jit.control import loop
 from ferrum_numba.jit.memory import load, store
-from ferrum_numba.jit.values import Value
+from ferrum_numba.jit.values import Value, select
 
 END, REPEAT = 0, 1
 SLOTS = 4
-WORK, TURN, FIRST_COUNTER = range(SLOTS, SLOTS + 3)
+DEEPEST_LOOP = 4
+SCRATCH, WORK, FIRST_TURN = range(3)
+FIRST_COUNTER = FIRST_TURN + DEEPEST_LOOP
 CACHE_LINE = 64
 WORDS_COPIED_AT_ONCE = 4
 STACK_WORK_BYTES = 20 << 10  # spares small transforms an allocation; any thread's stack has room
 
 MOST_ARGUMENTS = 264
-_MOST_VARIABLES = FIRST_COUNTER + 66  # NumPy allows 64 axes
+_MOST_VARIABLES = FIRST_COUNTER + 68  # NumPy allows 64 axes
 
 
 class Header(NamedTuple):
-    """`work_offset` is where the threads' buffers start in scratch, or -1 for the stack."""
+    """`work_offset` is where the threads' buffers start in scratch, or -1 for the stack.
+
+    With `packed`, the first address is that of a table of them all, which may be of any length.
+    """
 
     stage_bytes: Any
     is_last: Any
     items: Any
     items_per_claim: Any
+    packed: Any
     scratch_slot: Any
     work_offset: Any
     work_bytes: Any
@@ -69,25 +76,27 @@ class Executor:
 
         @unrolled
         def frame() -> tuple[Value, ...]:
-            sizes = 8 * _MOST_VARIABLES, 8 * MOST_ARGUMENTS, STACK_WORK_BYTES
+            sizes = 8 * SLOTS, 8 * _MOST_VARIABLES, 8 * MOST_ARGUMENTS, STACK_WORK_BYTES
             return tuple(map(native.stack_memory, sizes))
 
         @unrolled
-        def call(at: Value, variables: Value, arguments: Value) -> Value:
-            return _call(at, variables, arguments)
+        def call(at: Value, slots: Value, variables: Value, arguments: Value) -> Value:
+            return _call(at, slots, variables, arguments)
 
         def run(stage: int, team: int, first: int, second: int, third: int, fourth: int) -> None:
-            variables, arguments, stack = frame()
-            set_word(variables, 0, first)
-            set_word(variables, 1, second)
-            set_word(variables, 2, third)
-            set_word(variables, 3, fourth)
-            set_word(variables, TURN, 0)
+            given, variables, arguments, stack = frame()
+            set_word(given, 0, first)
+            set_word(given, 1, second)
+            set_word(given, 2, third)
+            set_word(given, 3, fourth)
+            for turn in range(FIRST_TURN, FIRST_COUNTER):
+                set_word(variables, turn, 0)
             thread = fetch_add(team, 1) if team else 0
             while True:
                 header = header_at(stage)
-                scratch = (word(variables, header.scratch_slot) + CACHE_LINE - 1) & -CACHE_LINE
-                set_word(variables, header.scratch_slot, scratch)
+                slots = first if header.packed else given
+                scratch = (word(slots, header.scratch_slot) + CACHE_LINE - 1) & -CACHE_LINE
+                set_word(variables, SCRATCH, scratch)
                 work = scratch + header.work_offset + thread * header.work_bytes
                 set_word(variables, WORK, stack if header.work_offset < 0 else work)
                 counts = stage + HEADER_BYTES
@@ -107,13 +116,13 @@ class Executor:
                     at = counts + 8 * header.counters
                     while word(at, 0) != END:
                         if word(at, 0) != REPEAT:
-                            at = call(at, variables, arguments)
-                        elif word(variables, TURN) + 1 < word(at, 1):
-                            set_word(variables, TURN, word(variables, TURN) + 1)
+                            at = call(at, slots, variables, arguments)
+                        elif word(variables, word(at, 3)) + 1 < word(at, 1):
+                            set_word(variables, word(at, 3), word(variables, word(at, 3)) + 1)
                             at -= word(at, 2)
                         else:
-                            set_word(variables, TURN, 0)
-                            at += 24
+                            set_word(variables, word(at, 3), 0)
+                            at += 32
                     item += 1
                     done += 1
                 if team or header.is_last:
@@ -126,7 +135,7 @@ class Executor:
         return run
 
 
-def _call(at: Value, variables: Value, arguments: Value) -> Value:
+def _call(at: Value, slots: Value, variables: Value, arguments: Value) -> Value:
     """Run the call instruction at `at`, and give the address of the next instruction."""
     code, constant_count, term_count = (load(at + 8 * i, np.int64) for i in range(3))
     constants = at + 24
@@ -136,7 +145,8 @@ def _call(at: Value, variables: Value, arguments: Value) -> Value:
     for term in loop(terms, terms + 24 * term_count, 24):
         position, variable, factor = (load(term + 8 * i, np.int64) for i in range(3))
         argument = arguments + 8 * position
-        moved = factor * load(variables + 8 * variable, np.int64)
+        source = select(variable < 0, slots + 8 * ~variable, variables + 8 * variable)
+        moved = factor * load(source, np.int64)
         store(argument, load(argument, np.int64) + moved)
     native.call_address(code, arguments)
     return terms + 24 * term_count

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterable, Sequence
+import struct
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -18,10 +19,12 @@ from ferrum_numba.backends.cpu.pool import run_parts
 from ferrum_numba.backends.cpu.program import Buffer, Call, Linear, Loop, Slot, Stage, Term
 from ferrum_numba.core.adapters import aligned_empty, numpy_address
 from ferrum_numba.core.plans import Plan, Runner, Table
+from ferrum_numba.core.scalars import WORD_MASK
 
 _PAGE = 4096
 _STAGGER = 17 * CACHE_LINE  # keeps the same element of two buffers in different cache sets
 _CLAIMS_PER_THREAD = 8  # a thread that starts late or shares its core takes fewer
+_BYTES_DATA = bytes.__basicsize__ - 1  # CPython's PyBytes_AS_STRING
 
 _tables: WeakValueDictionary[Table, np.ndarray[Any, Any]] = WeakValueDictionary()
 
@@ -67,12 +70,10 @@ class Program:
     ) -> None:
         kernels = dict.fromkeys(call.kernel for stage in stages for call in stage.calls())
         self._code = {kernel: load_kernel(kernel) for kernel in kernels}
-        self._tables = {
-            term: _computed(term)
-            for stage in stages
-            for term in stage.terms()
-            if isinstance(term, Table)
-        }
+        terms = dict.fromkeys(term for stage in stages for term in stage.terms())
+        self._tables = {term: _computed(term) for term in terms if isinstance(term, Table)}
+        self._wide = [term.position for term in terms if isinstance(term, Slot) and term.high]
+        self._packed = scratch_slot >= executor.SLOTS or bool(self._wide)
         self._scratch_slot = scratch_slot
         encoded = [
             self._stage_words(stage, memory, stage is stages[-1])
@@ -89,7 +90,22 @@ class Program:
         self.entry, self._execute = code.address, as_callable(code, 2 + executor.SLOTS)
         self.table_bytes = self._words.nbytes + sum(t.nbytes for t in self._tables.values())
 
-    def run(self, stream: int, first: int, second: int, third: int = 0, fourth: int = 0) -> None:
+    def runner(self, has_scratch: bool) -> Callable[..., None]:
+        """More addresses than the executor takes are packed, the high halves after them all."""
+        if not self._packed:
+            return self._run
+        run, wide, given = self._run, self._wide, self._scratch_slot + has_scratch
+        pack = struct.Struct(f"{given}Q{8 * (not has_scratch)}x{len(wide)}Q").pack
+
+        def run_packed(stream: int, *words: int) -> None:
+            if wide:
+                words = *[word & WORD_MASK for word in words], *[words[i] >> 64 for i in wide]
+            table = pack(*words)
+            run(stream, id(table) + _BYTES_DATA, 0)
+
+        return run_packed
+
+    def _run(self, stream: int, first: int, second: int, third: int = 0, fourth: int = 0) -> None:
         if not self._parallel:
             return self._execute(self.address, 0, first, second, third, fourth)
         for stage, threads, items in self._teams:
@@ -108,25 +124,39 @@ class Program:
             counter: executor.FIRST_COUNTER + i for i, counter in enumerate(stage.counters)
         }
         words = [counter.count for counter in stage.counters]
-        for entry in stage.body:
-            if isinstance(entry, Loop):
-                inside = variables | {entry.counter: executor.TURN}
-                body = [word for c in entry.body for word in self._call_words(c, inside, memory)]
-                words += [*body, executor.REPEAT, entry.counter.count, 8 * len(body)]
-            else:
-                words += self._call_words(entry, variables, memory)
+        words += self._body_words(stage.body, variables, memory, executor.FIRST_TURN)
         words.append(executor.END)
         header = Header(
             stage_bytes=executor.HEADER_BYTES + 8 * len(words),
             is_last=is_last,
             items=stage.items,
             items_per_claim=-(-stage.items // (stage.threads * _CLAIMS_PER_THREAD)),
+            packed=self._packed,
             scratch_slot=self._scratch_slot,
             work_offset=memory.work_offset,
             work_bytes=memory.work_bytes,
             counters=len(stage.counters),
         )
         return [*header, *words]
+
+    def _body_words(
+        self, body: Iterable[Call | Loop], variables: dict[Term, int], memory: _Memory, turn: int
+    ) -> list[int]:
+        words = []
+        for entry in body:
+            if isinstance(entry, Loop):
+                assert turn < executor.FIRST_COUNTER, "loops are nested too deeply"
+                inside = variables | {entry.counter: turn}
+                inner = self._body_words(entry.body, inside, memory, turn + 1)
+                words += [*inner, executor.REPEAT, entry.counter.count, 8 * len(inner), turn]
+            else:
+                words += self._call_words(entry, variables, memory)
+        return words
+
+    def _variable_of(self, slot: Slot) -> int:
+        if slot.high:
+            return ~(self._scratch_slot + 1 + self._wide.index(slot.position))
+        return executor.SCRATCH if slot.position == self._scratch_slot else ~slot.position
 
     def _call_words(self, call: Call, variables: dict[Term, int], memory: _Memory) -> list[int]:
         constants, terms = [], []
@@ -138,9 +168,9 @@ class Program:
                     constant += numpy_address(self._tables[term])
                 elif isinstance(term, Buffer):
                     constant += memory.offsets[term]
-                    terms += [position, self._scratch_slot if term.shared else executor.WORK, 1]
+                    terms += [position, executor.SCRATCH if term.shared else executor.WORK, 1]
                 elif isinstance(term, Slot):
-                    terms += [position, term.position, 1]
+                    terms += [position, self._variable_of(term), 1]
                 elif factor and term.count > 1:
                     terms += [position, variables[term], factor]
             constants.append(constant)
@@ -164,6 +194,7 @@ def cpu_plan(
 ) -> Plan:
     """The stages of one phase may hand on shared buffers, whose memory the next phase reuses.
 
+    The runner takes `scratch_slot` addresses, however many, and then any scratch.
     The first `reserved` bytes of scratch are the caller's, to reach through `Slot(scratch_slot)`.
     """
     stages: list[Stage] = []
@@ -178,6 +209,6 @@ def cpu_plan(
 
     def load() -> Runner:
         program = Program(stages, memories, scratch_slot)
-        return ProgramRunner(program.run, program.table_bytes, program=program)
+        return ProgramRunner(program.runner(needed > 0), program.table_bytes, program=program)
 
     return Plan(algorithm, tuple(stages), needed and needed + CACHE_LINE, load)

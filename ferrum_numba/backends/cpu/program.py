@@ -17,9 +17,13 @@ from ferrum_numba.jit.values import Value
 
 
 class Slot(NamedTuple):
-    """One of the addresses that the plan's runner is given."""
+    """One of the addresses that the plan's runner is given, or a scalar's bits.
+
+    `high` is the upper half of a scalar that has 128.
+    """
 
     position: int
+    high: bool = False
 
 
 @dataclass(eq=False)
@@ -111,10 +115,15 @@ class Call(NamedTuple):
 
 
 class Loop(NamedTuple):
-    """Its turns are independent of each other."""
+    """Its turns, of which there is at least one, run in order on one thread."""
 
     counter: Counter
-    body: tuple[Call, ...]
+    body: tuple[Call | Loop, ...]
+
+
+def _calls(body: tuple[Call | Loop, ...]) -> Iterator[Call]:
+    for entry in body:
+        yield from _calls(entry.body) if isinstance(entry, Loop) else [entry]
 
 
 @dataclass(frozen=True)
@@ -133,8 +142,7 @@ class Stage:
         return math.prod(counter.count for counter in self.counters)
 
     def calls(self) -> Iterator[Call]:
-        for entry in self.body:
-            yield from entry.body if isinstance(entry, Loop) else [entry]
+        return _calls(self.body)
 
     def terms(self) -> list[Term]:
         arguments = (a for call in self.calls() for a in call.arguments if isinstance(a, Linear))
