@@ -187,6 +187,34 @@ def store_elements(address: Value, dtype: np.dtype[Any], number: Any) -> None:
     store(address, interleave(*parts) if dtype.kind == "c" else parts[0])
 
 
+def first_lanes(count: Value, lanes: int) -> Value:
+    """The mask of the first `count` lanes, for a count that fits 16 bits."""
+    return constants(range(lanes), np.int16) < count.astype(np.int16)
+
+
+def load_run(address: Value, dtype: np.dtype[Any], lanes: int, left: Value) -> Any:
+    """`load_elements` of at most the `left` that there are, and then zeros."""
+    part = stored_as(dtype)
+    each = dtype.itemsize // part.itemsize
+    parts = branch(
+        left >= lanes,
+        lambda: load(address, part, each * lanes),
+        lambda: masked_load(address, part, first_lanes(left * each, each * lanes)),
+    )
+    return decode_element(deinterleave(parts) if each > 1 else [parts], dtype)
+
+
+def store_run(address: Value, dtype: np.dtype[Any], number: Any, left: Value) -> None:
+    """`store_elements` of at most the first `left`."""
+    parts = encode_element(number, dtype)
+    packed = interleave(*parts) if len(parts) > 1 else parts[0]
+    branch(
+        left >= parts[0].lanes,
+        lambda: store(address, packed),
+        lambda: masked_store(address, packed, first_lanes(left * len(parts), packed.lanes)),
+    )
+
+
 def stream(address: Value, value: Value) -> None:
     """Write whole, aligned cache lines without reading them first. A `fence` must follow."""
     emit = builder()

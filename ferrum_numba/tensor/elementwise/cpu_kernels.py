@@ -77,40 +77,15 @@ class Move(Kernel):
                 memory.store(target, memory.load(source, word, self.itemsize // word.itemsize))
 
 
-def _first(count: Value, lanes: int) -> Value:
-    return simd.constants(range(lanes), np.int16) < count.astype(np.int16)
-
-
-def _load_run(address: Value, dtype: DType, lanes: int, left: Value) -> Any:
-    part = memory.stored_as(dtype)
-    each = dtype.itemsize // part.itemsize
-    parts = branch(
-        left >= lanes,
-        partial(memory.load, address, part, each * lanes),
-        lambda: simd.masked_load(address, part, _first(left * each, each * lanes)),
-    )
-    return memory.decode_element(simd.deinterleave(parts) if each > 1 else [parts], dtype)
-
-
 def _load_alternate(address: Value, dtype: DType, lanes: int, left: Value) -> Value:
     """The gaps are read too, but not the one after the last element."""
     part = memory.stored_as(dtype)
     both = branch(
         left > lanes,
         partial(memory.load, address, part, 2 * lanes),
-        lambda: simd.masked_load(address, part, _first(2 * left - 1, 2 * lanes)),
+        lambda: simd.masked_load(address, part, simd.first_lanes(2 * left - 1, 2 * lanes)),
     )
     return memory.decode(simd.deinterleave(both)[0], dtype)
-
-
-def _store_run(address: Value, dtype: DType, number: Any, lanes: int, left: Value) -> None:
-    parts = memory.encode_element(spread(number, lanes), dtype)
-    packed = simd.interleave(*parts) if len(parts) > 1 else parts[0]
-    branch(
-        left >= lanes,
-        partial(memory.store, address, packed),
-        lambda: simd.masked_store(address, packed, _first(left * len(parts), packed.lanes)),
-    )
 
 
 @dataclass(frozen=True)
@@ -156,7 +131,8 @@ class Compute(Kernel):
                 at = [f + column * d.itemsize for f, d in zip(firsts, self.dtypes, strict=True)]
                 for position, mode in enumerate(self.modes[:inputs]):
                     if mode == "run":
-                        numbers.append(_load_run(at[position], self.dtypes[position], lanes, left))
+                        dtype = self.dtypes[position]
+                        numbers.append(simd.load_run(at[position], dtype, lanes, left))
                     elif mode == "alternate":
                         address = firsts[position] + column * places[position].step
                         numbers.append(_load_alternate(address, self.dtypes[position], lanes, left))
@@ -168,4 +144,4 @@ class Compute(Kernel):
                         numbers.append(same[position])
                 results = to_store(self.formula(*numbers), self.computed, self.dtypes[inputs:])
                 for position, number in enumerate(results, inputs):
-                    _store_run(at[position], self.dtypes[position], number, lanes, left)
+                    simd.store_run(at[position], self.dtypes[position], spread(number, lanes), left)

@@ -1,0 +1,112 @@
+"""Copying a block of an operand into the order and the dtype that the multiplying kernels read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ferrum_numba.blas.cpu.blocks import BlockKernel, Place, Span, read
+from ferrum_numba.core.dtypes import DType
+from ferrum_numba.jit import simd
+from ferrum_numba.jit.complex import Complex
+from ferrum_numba.jit.control import loop, minimum
+from ferrum_numba.jit.memory import store
+from ferrum_numba.jit.values import Value, constant
+
+# What a row of numbers becomes: one or two rows, each of one or two interleaved, signed parts.
+Recipe = tuple[tuple[int, ...], ...]
+REAL, IMAGINARY = 1, 2
+AS_REAL: Recipe = ((REAL,),)
+AS_PAIRS: Recipe = ((REAL, IMAGINARY),)
+AS_TWO_ROWS: Recipe = ((REAL,), (IMAGINARY,))
+
+
+def as_rotations(conjugate_a: bool, conjugate_b: bool) -> Recipe:
+    """`b` as 2 x 2 real matrices, which make a complex product of a real one on pairs."""
+    sign_a, sign_b = (-1 if conjugate else 1 for conjugate in (conjugate_a, conjugate_b))
+    return (REAL, sign_b * IMAGINARY), (-sign_a * sign_b * IMAGINARY, sign_a * REAL)
+
+
+class Panels(NamedTuple):
+    """Matrices cut into panels of `width` columns, with the bytes to the next of each thing."""
+
+    address: Any
+    item: Any
+    panel: Any
+    row: Any
+    width: Any
+
+
+@dataclass(frozen=True)
+class Pack(BlockKernel):
+    """The source is dense "across", dense "down", or "scattered".
+
+    Whole vectors are written, and whole squares of them from a source that is dense down, so the
+    target must have room for those.
+    """
+
+    source: DType
+    target: DType
+    recipe: Recipe
+    order: str
+    lanes: int
+
+    @property
+    def records(self) -> tuple[Any, ...]:
+        return Span, Span, Span, Place, Panels
+
+    def run(self, *records: Any) -> None:
+        *spans, source, target = records
+        items, rows, columns = (span.size for span in spans)
+        panels = (columns + target.width - 1) // target.width
+        copy = self._by_squares if self.order == "down" else self._by_rows
+        for item in loop(0, items):
+            one, into = (x._replace(address=x.address + item * x.item) for x in (source, target))
+            copy(rows, columns, panels, one, into)
+
+    def _by_rows(
+        self, rows: Value, columns: Value, panels: Value, source: Place, target: Panels
+    ) -> None:
+        step = None if self.order == "across" else source.across
+        for row in loop(0, rows):
+            for panel in loop(0, panels):
+                first = panel * target.width
+                for within in loop(0, minimum(columns - first, target.width), self.lanes):
+                    column = first + within
+                    address = source.address + row * source.down + column * source.across
+                    number = read(address, step, self.source, self.lanes, columns - column)
+                    self._write(target, panel, row, within, self._parts(number))
+
+    def _by_squares(
+        self, rows: Value, columns: Value, panels: Value, source: Place, target: Panels
+    ) -> None:
+        lanes = self.lanes
+        for panel in loop(0, panels):
+            first = panel * target.width
+            for within in loop(0, minimum(columns - first, target.width), lanes):
+                starts = [
+                    source.address + minimum(first + within + i, columns - 1) * source.across
+                    for i in range(lanes)
+                ]
+                for row in loop(0, rows, lanes):
+                    down = row * self.source.itemsize
+                    numbers = [read(x + down, None, self.source, lanes, rows - row) for x in starts]
+                    squares = map(simd.transposed, zip(*map(self._parts, numbers), strict=True))
+                    for i, parts in enumerate(zip(*squares, strict=True)):
+                        self._write(target, panel, row + i, within, parts)
+
+    def _parts(self, number: Any) -> tuple[Value, ...]:
+        if isinstance(number, Complex):
+            return number.real.astype(self.target), number.imag.astype(self.target)
+        real = number.astype(self.target)
+        return (real,) if self.recipe == AS_REAL else (real, constant(0, self.target, real.lanes))
+
+    def _write(
+        self, target: Panels, panel: Value, row: Value, column: Value, parts: tuple[Value, ...]
+    ) -> None:
+        for i, picks in enumerate(self.recipe):
+            signed = [parts[pick - 1] if pick > 0 else -parts[-pick - 1] for pick in picks]
+            address = target.address + panel * target.panel
+            address += (row * len(self.recipe) + i) * target.row
+            address += column * (len(picks) * self.target.itemsize)
+            store(address, simd.interleave(*signed) if len(signed) > 1 else signed[0])
