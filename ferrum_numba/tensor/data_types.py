@@ -36,6 +36,7 @@ from numpy import (
     uint32,
     uint64,
 )
+from numpy.typing import DTypeLike
 
 from ferrum_numba.core import promotion
 from ferrum_numba.core.dispatch import Operand
@@ -116,7 +117,7 @@ def iinfo(type: Any, /) -> np.iinfo[Any]:
     return np.iinfo(_dtype_of(type))
 
 
-def isdtype(dtype: Any, kind: Any) -> builtins.bool:
+def isdtype(dtype: DTypeLike, kind: Any) -> builtins.bool:
     """Whether `dtype` is of a kind, such as "real floating", or of one of a tuple of them."""
     if isinstance(kind, tuple):
         return any(isdtype(dtype, each) for each in kind)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from ferrum_numba.core import registry
 from ferrum_numba.core.device import Device
@@ -64,6 +67,8 @@ def ndim(x: Any, /) -> int:
     return strided(x).ndim
 
 
-def size(x: Any, /, axis: int | None = None) -> int:
-    """The number of its elements, in all or along an axis."""
-    return strided(x).size if axis is None else strided(x).shape[axis]
+def size(x: Any, /, axis: int | Sequence[int] | None = None) -> int:
+    """The number of its elements, in all or along some axes."""
+    sizes = shape(x)
+    axes = range(len(sizes)) if axis is None else normalize_axis_tuple(axis, len(sizes))
+    return math.prod(sizes[each] for each in axes)

@@ -15,7 +15,7 @@ from ferrum_numba.core.dtypes import as_dtype
 from ferrum_numba.core.explain import refuse_while_explaining
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
-from ferrum_numba.core.promotion import promote_types
+from ferrum_numba.core.promotion import can_store, promote_types
 from ferrum_numba.core.registry import implement
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign, beside, is_number
@@ -106,6 +106,12 @@ def _joined(parts: list[Strided], axis: int, dtype: DTypeLike | None, like: Stri
     *starts, total = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
     dtypes = {part.dtype for part in parts} if dtype is None else {as_dtype(dtype)}
     common = dtypes.pop() if len(dtypes) == 1 else promote_types(*dtypes)
+    for position, part in enumerate(parts if dtype is not None else ()):
+        if not can_store(part.dtype, common):
+            raise TypeError(
+                f"array {position} has dtype {part.dtype}, which dtype {common} cannot hold; "
+                "convert it with astype"
+            )
     result = new_like(like, replaced(first.shape, axis, total), common)
     for start, part in zip(starts, parts, strict=True):
         assign(narrow(result, axis, start, part.shape[axis]), part)
@@ -188,7 +194,7 @@ def roll(x: Any, /, shift: Axes, axis: Axes | None = None) -> Any:
 @any_kind
 def tile(x: Any, /, reps: Axes) -> Any:
     """Copies of the whole of `x`, so many along each axis."""
-    counts = as_shape(reps)
+    counts = as_shape(reps, "reps")
     source = expand_dims(x, tuple(range(len(counts) - x.ndim)))
     counts = (1,) * (source.ndim - len(counts)) + counts
     pairs = [*zip(counts, source.shape, strict=True)]
@@ -211,7 +217,7 @@ def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Any:
         raise TypeError(f"repeats must be integers, got {counts.dtype}")
     if counts.shape not in ((), (1,), (size,)):
         raise ValueError(f"repeats must be one count or {size} of them, got shape {counts.shape}")
-    on_host = counts.device.type == "cpu" or counts.size == 1
+    on_host = counts.device.type == "cpu" or counts.size <= 1
     if not on_host:
         refuse_while_explaining("the length of the result")
     known = as_tensor(counts if on_host else strided(xp.min(counts, keepdims=True))).numpy()
@@ -232,7 +238,7 @@ def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Any:
 
 def meshgrid(
     *arrays: Any, indexing: str = "xy", sparse: bool = False, copy: bool = True
-) -> list[Any]:
+) -> tuple[Any, ...]:
     """Coordinate arrays from coordinate vectors; "xy" exchanges the first two axes of "ij"."""
     if indexing not in ("xy", "ij"):
         raise ValueError(f"indexing must be 'xy' or 'ij', got {indexing!r}")
@@ -246,7 +252,7 @@ def meshgrid(
     if not sparse:
         shape = np.broadcast_shapes(*(grid.shape for grid in grids))
         grids = [broadcast_to(grid, shape) for grid in grids]
-    return [native(copied(grid) if copy else grid) for grid in grids]
+    return tuple(native(copied(grid) if copy else grid) for grid in grids)
 
 
 @any_kind

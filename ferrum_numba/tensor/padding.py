@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign
@@ -25,6 +26,13 @@ def _pairs(values: Any, ndim: int, name: str) -> Any:
         raise ValueError(
             f"{name} must be a number, a pair, or a pair for each of {ndim} axes, got {values!r}"
         ) from None
+
+
+def _for_each_axis(pad_width: Any, ndim: int) -> Any:
+    if not isinstance(pad_width, dict):
+        return pad_width
+    named = {normalize_axis_index(axis, ndim, "pad_width"): pad_width[axis] for axis in pad_width}
+    return [_pairs(named.get(axis, 0), 1, "pad_width")[0] for axis in range(ndim)]
 
 
 def _continue(line: Strided, axis: int, start: int, size: int, mode: str) -> None:
@@ -63,8 +71,8 @@ def _pad_end(line: Strided, axis: int, start: int, size: int, mode: str, constan
 def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = None) -> Any:
     """`x` with margins of `pad_width`: a number, a (before, after) pair, or a pair for each axis.
 
-    The modes are NumPy's "constant", "edge", "reflect", "symmetric", "wrap", "maximum", "minimum",
-    "mean", "median" and "empty".
+    A dict gives the margins of some axes. The modes are NumPy's "constant", "edge", "reflect",
+    "symmetric", "wrap", "maximum", "minimum", "mean", "median" and "empty".
 
     >>> pad(np.array([1, 2, 3]), (2, 1), "reflect")
     array([3, 2, 1, 2, 3, 2])
@@ -73,7 +81,7 @@ def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: A
         raise ValueError(f"mode must be one of {', '.join(map(repr, _MODES))}; got {mode!r}")
     if constant_values is not None and mode != "constant":
         raise ValueError(f"constant_values needs mode 'constant', got {mode!r}")
-    widths = _pairs(pad_width, x.ndim, "pad_width")
+    widths = _pairs(_for_each_axis(pad_width, x.ndim), x.ndim, "pad_width")
     if widths.dtype.kind not in "iu":
         raise TypeError(f"pad_width must be integers, got {pad_width!r}")
     if (widths < 0).any():

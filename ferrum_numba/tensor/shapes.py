@@ -22,10 +22,10 @@ def integers(value: Any, name: str = "shape") -> Shape:
         raise TypeError(f"{name} must be an integer or a tuple of them, got {value!r}") from None
 
 
-def as_shape(shape: int | Sequence[int]) -> Shape:
-    sizes = integers(shape)
+def as_shape(shape: int | Sequence[int], name: str = "shape") -> Shape:
+    sizes = integers(shape, name)
     if sizes and min(sizes) < 0:
-        raise ValueError(f"shape must not have a negative size, got {sizes}")
+        raise ValueError(f"{name} must not have a negative size, got {sizes}")
     return sizes
 
 

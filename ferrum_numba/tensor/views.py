@@ -168,6 +168,8 @@ def fliplr(x: Any, /) -> Any:
 @any_kind
 def rot90(x: Any, /, k: int = 1, axes: Sequence[int] = (0, 1)) -> Any:
     """A view turned by `k` right angles, from the first of `axes` towards the second."""
+    if len(axes) != 2:
+        raise ValueError(f"axes must name two axes, got {axes}")
     first, second = normalize_axis_tuple(axes, x.ndim, "axes")
     flipped = flip(x, [[], [second], [first, second], [first]][k % 4])
     return swapaxes(flipped, first, second) if k % 2 else flipped
@@ -180,14 +182,14 @@ def broadcast_to(x: Any, /, shape: Axes) -> Any:
     return _read_only(x._view(sizes, broadcast_strides(x.shape, x.strides, sizes)))
 
 
-def broadcast_arrays(*arrays: Any) -> list[Any]:
+def broadcast_arrays(*arrays: Any) -> tuple[Any, ...]:
     """Views of the arrays in their common shape."""
     shapes = [strided(array).shape for array in arrays]
     shape = np.broadcast_shapes(*shapes)
-    return [
+    return tuple(
         reshape(array, shape) if own == shape else broadcast_to(array, shape)
         for array, own in zip(arrays, shapes, strict=True)
-    ]
+    )
 
 
 @any_kind
@@ -210,7 +212,7 @@ def as_strided(x: Any, /, shape: Axes, strides: Axes, offset: int = 0) -> Any:
 @any_kind
 def sliding_window_view(x: Any, /, window_shape: Axes, axis: Axes | None = None) -> Any:
     """A read-only view of every window of this shape, with the window's axes last."""
-    window, shape = as_shape(window_shape), list(x.shape)
+    window, shape = as_shape(window_shape, "window_shape"), list(x.shape)
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
     if len(window) != len(axes):
         raise ValueError(f"window_shape {window} must have a size for each of {len(axes)} axes")
@@ -224,7 +226,7 @@ def sliding_window_view(x: Any, /, window_shape: Axes, axis: Axes | None = None)
 @any_kind
 def diagonal(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     """A read-only view of a diagonal of two axes, as the last axis."""
-    matrices = moveaxis(x, (axis1, axis2), (-2, -1))
+    matrices = moveaxis(x, normalize_axis_tuple((axis1, axis2), x.ndim, "axis1, axis2"), (-2, -1))
     (*batch, rows, columns), (*steps, down, across) = matrices.shape, matrices.strides
     row, column = max(-operator.index(offset), 0), max(operator.index(offset), 0)
     shape = (*batch, max(0, min(rows - row, columns - column)))

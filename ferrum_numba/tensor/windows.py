@@ -97,7 +97,8 @@ def native(x: Any) -> Any:
         return x
     base = x._storage
     whole = (base.pointer, base.layout.shape, base.layout.strides, base.layout.dtype)
-    if (x._pointer, x.shape, x.strides, x.dtype) == whole:
+    frozen = not x._writable and isinstance(base.array, np.ndarray) and base.array.flags.writeable
+    if (x._pointer, x.shape, x.strides, x.dtype) == whole and not frozen:
         convert = base.kind.convert
         return base.array if convert is None else convert(base.array, base.original)
     view = _express(base.kind, x, base.array, x._pointer - base.pointer) if x.size else None

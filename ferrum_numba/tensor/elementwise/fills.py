@@ -113,6 +113,8 @@ def arange(
     wanted = as_dtype(dtype if dtype is not None else np.int64 if whole else np.float64)
     if step == 0:
         raise ZeroDivisionError("step is 0; it must be positive or negative")
+    if not whole and not math.isfinite((stop - start) / step):
+        raise ValueError(f"start, stop and step must give a finite length, got {start, stop, step}")
     count = -((start - stop) // step) if whole else math.ceil((stop - start) / step)
     result = empty(max(count, 0), dtype=wanted, device=device)
     if wanted.kind == "b" and count > 2:

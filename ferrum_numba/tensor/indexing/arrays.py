@@ -21,7 +21,7 @@ from ferrum_numba.tensor.strided import Shape, Strided
 from ferrum_numba.tensor.windows import as_tensor, copied, new_like, strided
 
 
-def index_array(index: Any, name: str = "an index") -> Strided:
+def index_array(index: Any) -> Strided:
     """Integers or booleans, aligned."""
     is_list, array = isinstance(index, list | tuple | range), None
     with contextlib.suppress(TypeError):
@@ -31,7 +31,7 @@ def index_array(index: Any, name: str = "an index") -> Strided:
     if array is None or array.dtype.kind not in "biu":
         found = repr(index) if array is None or not array.ndim else f"an array of {array.dtype}"
         raise IndexError(
-            f"{name} must be an integer, a slice, ..., None, or an array of integers or booleans; "
+            "an index must be an integer, a slice, ..., None, or an array of integers or booleans; "
             f"got {found}"
         )
     return array if array._is_aligned(array.itemsize) else copied(array)

@@ -27,10 +27,14 @@ def _with_axis(x: Strided, axis: int | None) -> tuple[Strided, int]:
     return (reshape(x, -1), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
 
 
-def _integers(indices: Any) -> Strided:
-    index = index_array(indices, "indices")
+def _integers(indices: Any, error: type[Exception] = IndexError) -> Strided:
+    try:
+        index = index_array(indices)
+    except IndexError:
+        found = getattr(indices, "dtype", indices)
+        raise error(f"indices must be integers, got {found}") from None
     if index.dtype.kind == "b":
-        raise IndexError("indices must be integers, got booleans; use x[mask]")
+        raise error("indices must be integers, got booleans; use x[mask]")
     return index
 
 
@@ -56,7 +60,7 @@ def take(
     """
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', got {mode!r}")
-    (source, axis), index = _with_axis(strided(x), axis), _integers(indices)
+    (source, axis), index = _with_axis(strided(x), axis), _integers(indices, TypeError)
     size = source.shape[axis]
     if mode == "raise" or not size:
         check_bounds(index, axis, size)
