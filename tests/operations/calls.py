@@ -29,6 +29,10 @@ def _outline(result):
     return isinstance(result, list), getattr(result, "_fields", ()), [*map(_outline, result)]
 
 
+def _read(array, like):
+    return on_host(array)
+
+
 class Call:
     """Its methods take a flat list of arrays, one for each `Array` of the sample."""
 
@@ -108,18 +112,18 @@ class Call:
         fresh = np.concatenate([self._precise(self.inputs(s))[position].ravel() for s in seeds])
         return np.sqrt(np.mean(np.abs(fresh) ** 2)) if fresh.size else 0.0
 
-    def check(self, result, inputs, read=on_host):
+    def check(self, result, inputs, read=_read):
         models = self.reference(*inputs)
         assert _outline(result) == _outline(models)
         self.check_each(leaves(result), inputs, read)
 
-    def check_each(self, results, inputs, read=on_host):
+    def check_each(self, results, inputs, read=_read):
         models = leaves(self.reference(*inputs))
         for position, (result, model) in enumerate(zip(results, models, strict=True)):
             if not is_array(model):
                 assert (type(result), result) == (type(model), model)
                 continue
-            result = read(result)
+            result = read(result, model)
             assert (result.shape, result.dtype) == (model.shape, model.dtype)
             if self.operation.exact or model.dtype.kind in "biu":
                 assert result.tobytes() == model.tobytes(), f"{result} should be {model}"
@@ -173,9 +177,9 @@ def usual_calls(only=has_arrays):
     return [case(call, name=repr(call.operation)) for call in calls]
 
 
-def case(call, *others, name=None):
+def case(call, name=None):
     marks = [] if call.operation.routine else [pytest.mark.exhaustive]
-    return pytest.param(call, *others, id=name or repr(call), marks=marks)
+    return pytest.param(call, id=name or repr(call), marks=marks)
 
 
 def exhaustive(call):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+import numpy as np
 from hypothesis.strategies import SearchStrategy
 
 
@@ -118,7 +119,7 @@ class Operation:
     exact: bool = False
     # Otherwise, from the call's arguments: how many terms are added one after another.
     terms: Callable = lambda *arguments, **options: 0
-    # Whether an inexact result may stay finite though it depends on a NaN or an infinity.
+    # Whether it need not pass a NaN or an infinity on to what depends on it.
     hides_non_finite: bool = False
     # Turns noise into values that the function takes.
     domain: Callable = lambda values: values
@@ -142,9 +143,19 @@ class Operation:
         return self.name
 
 
+def like_numpy(name, dtypes, samples, mistakes, draws, reference=None, **traits):
+    """A record whose reference is NumPy's function of that name. It is exact and not routine."""
+    traits = {"exact": True, "routine": False, **traits}
+    reference = reference or getattr(np, name)
+    return Operation(name, reference, dtypes, samples, mistakes, draws, **traits)
+
+
 @dataclass(frozen=True)
 class Elsewhere:
-    """A public name that the generic tests do not run, and the file that tests it."""
+    """A public name that is not a function of arrays, and the file that tests it.
+
+    That is a dtype, a constant, a class, a setting, or a function of other functions or of sizes.
+    """
 
     name: str
     tests: str

@@ -11,12 +11,14 @@ from tests.comparing import on_host
 from tests.operations.calls import is_array, leaves, takes_out, usual_calls, write_into
 from tests.operations.layouts import poison
 
+NARROWINGS = {("int32", "int64"), ("float32", "float64")}
+
 
 class Kind(NamedTuple):
     make: Callable
     read: Callable
     mutable: bool = True
-    narrows: bool = False  # it holds indices and counts in 32 bits
+    narrows: bool = False  # it holds indices, counts and their sums in 32 bits
 
 
 def read_only_kind():
@@ -90,11 +92,10 @@ def check_kind(call, result, like):
 
 @pytest.mark.parametrize("call", usual_calls())
 def test_kind(call, kind):
-    wide = kind.narrows and any(is_array(like) and like.dtype == np.int64 for like in call.expected)
-
-    def read(array):
+    def read(array, like):
         values = on_host(array) if call.operation.returns else np.asarray(kind.read(array))
-        return values.astype(np.int64) if wide and values.dtype == np.int32 else values
+        narrowed = kind.narrows and (values.dtype.name, like.dtype.name) in NARROWINGS
+        return values.astype(like.dtype) if narrowed else values
 
     inputs = call.inputs()
     for _ in range(2):  # the second call finds its plan, and takes a shorter way
@@ -110,7 +111,7 @@ def test_kind(call, kind):
         outs = [kind.make(poison(like)) for like in call.expected]
         if kind.mutable:
             write_into(outs, call, arrays)
-            call.check_each(outs, inputs, kind.read)
+            call.check_each(outs, inputs, read)
         else:
             with pytest.raises(ValueError, match=r"out is (read-only|immutable)"):
                 write_into(outs, call, arrays)
@@ -122,3 +123,29 @@ def test_lists(call):
     result = call(*[values.tolist() for values in inputs])
     check_kind(call, result, inputs[0])
     call.check(result, inputs)
+
+
+@pytest.mark.parametrize("call", usual_calls())
+def test_offloaded(call, gpu):
+    inputs = call.inputs()
+    with fn.offload(gpu):
+        result = call(*call.spare(inputs))
+    check_kind(call, result, inputs[0])
+    call.check(result, inputs)
+
+
+@pytest.mark.parametrize("call", usual_calls(lambda call: len(call.arrays) > 1))
+def test_arrays_on_two_devices_are_refused_or_uploaded(call, gpu):
+    """Indices and values may be on the host. Nothing comes back to it unasked."""
+    inputs = call.inputs()
+    for moved in range(len(inputs)):
+        arrays = call.spare(inputs)
+        arrays[moved] = fn.asarray(arrays[moved], device=gpu)
+        try:
+            result = call(*arrays)
+        except ValueError as refusal:
+            assert "is on c" in str(refusal)  # noqa: PT017  (a result is as good)
+        else:
+            call.check(result, inputs)
+            made = [each for each in leaves(result) if hasattr(each, "shape")]
+            assert not made or any(each.device is gpu for each in made)

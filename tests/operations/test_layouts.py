@@ -32,7 +32,7 @@ def in_native_order(array):
 def test_other_byte_order(call):
     inputs = call.inputs()
     swapped = [values.astype(values.dtype.newbyteorder()) for values in inputs]
-    call.check(call(*swapped), inputs, lambda result: in_native_order(on_host(result)))
+    call.check(call(*swapped), inputs, lambda result, like: in_native_order(on_host(result)))
     for before, after, array in zip(inputs, swapped, call.arrays, strict=True):
         assert array.written or before.tobytes() == in_native_order(after).tobytes()
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from tests.operations.calls import Call, case, usual_calls
+from tests.operations.calls import Call, usual_calls
 from tests.operations.table import OPERATIONS
 
 MISTAKES = [
-    case(call, mistake)
+    pytest.param(call, mistake, id=repr(call))
     for operation in OPERATIONS
     for mistake in operation.mistakes
     if (call := Call(operation, mistake.sample, mistake.dtype))

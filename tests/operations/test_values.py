@@ -29,6 +29,13 @@ def test_sample(call, device):
     call.run_and_check(device)
 
 
+@pytest.mark.parametrize("operation", [each for each in OPERATIONS if not each.routine], ids=repr)
+def test_what_it_adds_to_a_shared_engine(operation):
+    """That is the same code on every device, so by default it runs on the CPU."""
+    for sample in operation.samples:
+        Call(operation, sample).run_and_check(fn.devices()[-1])
+
+
 def arrays_from(call, device, inputs):
     pairs = zip(leaves(call.on(device, inputs)), leaves(call.reference(*inputs)), strict=True)
     return [(np.asarray(on_host(ours)), model) for ours, model in pairs if model is not None]

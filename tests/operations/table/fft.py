@@ -1,9 +1,12 @@
 """fn.fft. Samples share the lengths 6 and 12 where they can, since each length is a new kernel."""
 
+from functools import partial
+
 import numpy as np
 import scipy.fft
 from hypothesis import strategies as st
 
+import ferrum_numba as fn
 from tests.operations.records import Mistake, Operation, Sample, elsewhere
 
 REAL = ("float32", "float64", "float16", "bfloat16", "int16", "uint8", "int64", "bool")
@@ -154,6 +157,55 @@ def _shift(name):
     return Operation(f"fft.{name}", model, COMPLEX + REAL, samples, mistakes, draws, exact=True)
 
 
+def _frequencies(name):
+    return Operation(
+        f"fft.{name}",
+        lambda n, d=1.0, dtype=None: np.asarray(getattr(np.fft, name)(n, d), dtype),
+        (None, "float32"),
+        [Sample(12), Sample(17, d=0.1), Sample(1)],
+        [
+            Mistake(Sample(2.5), ValueError, "n should be an integer"),
+            Mistake(Sample(12), ValueError, "real floating", "int32", only_ours=True),
+        ],
+        st.builds(Sample, st.integers(1, 99), st.floats(0.01, 9)),
+        exact=True,
+        routine=False,
+    )
+
+
+def _from_the_host(function, x, *arguments):
+    """It takes only host arrays, and is told the device."""
+    if isinstance(x, list | np.ndarray):
+        return function(x, *arguments, device="cpu")
+    return function(fn.asnumpy(x), *arguments, device=fn.from_dlpack(x).device)
+
+
+def _power_of_two(name, arrange, shape):
+    def reference(x, log_n, direction="forward", normalize=False):
+        inverse = partial(scipy.fft.ifftn, norm="backward" if normalize else "forward")
+        transform = {"forward": scipy.fft.fftn, "inverse": inverse}[direction]
+        return arrange(x, 2**log_n, transform).astype(np.complex64)
+
+    return Operation(
+        f"fft.{name}",
+        reference,
+        ("complex64", "float32"),
+        [
+            Sample(shape(8), 3),
+            *(Sample(shape(8), 3, "inverse", scaled) for scaled in (False, True)),
+        ],
+        [
+            Mistake(Sample(shape(8), 4), ValueError, "arr has shape"),
+            Mistake(Sample(shape(8), 3, "back"), ValueError, "direction must be", only_ours=True),
+            Mistake(Sample(shape(8), 3), TypeError, "has dtype complex128", "complex128", True),
+        ],
+        st.integers(0, 4).map(lambda log_n: Sample(shape(2**log_n), log_n)),
+        routine=False,
+        returns=np.ndarray,
+        through=_from_the_host,
+    )
+
+
 _FILTER_MISTAKES = [
     Mistake(Sample((3, 12), (7,)), ValueError, r"response has shape \(7,\)"),
     Mistake(Sample((12,), (3, 12)), ValueError, "response has shape"),
@@ -200,10 +252,27 @@ RECORDS = [
     ),
     _shift("fftshift"),
     _shift("ifftshift"),
-    *elsewhere("fft/test_helpers.py", "fft.fftfreq", "fft.rfftfreq"),
+    _frequencies("fftfreq"),
+    _frequencies("rfftfreq"),
+    _power_of_two(
+        "fft_1d_c2c_pow2",
+        lambda x, n, transform: transform(x.reshape(-1, n), axes=1).ravel(),
+        lambda n: (3 * n,),
+    ),
+    _power_of_two(
+        "fft_2d_c2c_pow2", lambda x, n, transform: transform(x.reshape(n, n)), lambda n: (n, n)
+    ),
+    Operation(
+        "fft.plan",
+        lambda x, kind, **options: _scipy(kind)(x, **options),
+        ("float32", "float64"),
+        [Sample((3, 6, 12), "fft"), Sample((3, 6, 12), "rfftn", axes=(1, 2), norm="ortho")],
+        [Mistake(Sample((6, 12), "fft", axis=2), IndexError, "2 dimensions")],
+        _shapes_and_axes().map(lambda drawn: Sample(drawn[0], "fftn", axes=drawn[1])),
+        routine=False,
+        through=lambda plan, x, kind, out=None, **options: plan(x, kind, **options)(x, out=out),
+    ),
     *elsewhere("fft/test_helpers.py", "fft.next_fast_len", "fft.prev_fast_len"),
     *elsewhere("fft/test_helpers.py", "fft.get_workers", "fft.set_workers"),
-    *elsewhere("fft/test_ferrum_gpu.py", "fft.fft_1d_c2c_pow2", "fft.fft_2d_c2c_pow2"),
-    *elsewhere("fft/test_plan.py", "fft.plan"),
     *elsewhere("fft/test_gpu_block_fft.py", "fft.block_fft"),
 ]

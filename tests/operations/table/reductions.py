@@ -1,4 +1,4 @@
-"""Reductions, scans and counts. One engine serves each kind, so two are in the default run."""
+"""Reductions and scans. One engine serves each kind, so two are in the default run."""
 
 import numpy as np
 from hypothesis import strategies as st
@@ -68,6 +68,7 @@ RECORDS = [
     _reduction("prod", domain=_near_one),
     *(_reduction(name, hides_non_finite=True) for name in ("nansum", "nanmean")),
     *(_reduction(name, dtypes=_REALS, exact=True) for name in ("min", "max", "nanmin", "nanmax")),
+    *(_reduction(name, dtypes=_REALS, exact=True) for name in ("amin", "amax", "ptp")),
     *(_reduction(name, domain=np.round, exact=True) for name in ("any", "all")),
     _reduction("count_nonzero", domain=np.round, exact=True),
     *(_along_one_axis(name, exact=True) for name in ("argmin", "argmax")),
@@ -75,9 +76,6 @@ RECORDS = [
     _scan("cumulative_prod", domain=_near_one, routine=False),
     _along_one_axis("cumsum"),
     _along_one_axis("cumprod", domain=_near_one),
-    *elsewhere("tensor/test_reductions.py", "amin", "amax"),
-    *elsewhere("tensor/test_counting.py", "nonzero", "flatnonzero", "argwhere"),
-    *elsewhere("tensor/test_counting.py", "histogram", "bincount"),
     *elsewhere("backends/test_collectives.py", "cuda.warp_reduce", "cuda.warp_scan", "cuda.where"),
     *elsewhere("backends/test_collectives.py", "cuda.block_reduce", "cuda.block_scan"),
     *elsewhere("backends/test_collectives.py", "cuda.unrolled"),
