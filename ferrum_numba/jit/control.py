@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.indices import staged
@@ -70,8 +71,18 @@ def when(condition: Condition, body: Callable[[], None]) -> None:
         body()
 
 
-def loop(start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
-    """`for i in loop(a, b)` is a run-time loop whose body is traced once; `step` is positive."""
+def _no_unrolling(module: Any) -> Any:
+    setting = module.add_metadata(["llvm.loop.unroll.disable"])
+    identity = ir.MDValue(module, [], name=str(len(module.metadata)))
+    identity.operands = identity, setting  # LLVM tells loops apart by this reference to itself
+    return identity
+
+
+def loop(start: Any, stop: Any, step: Any = 1, rolled: bool = False) -> Iterator[Value]:
+    """`for i in loop(a, b)` is a run-time loop whose body is traced once; `step` is positive.
+
+    The compilers may not unroll one that is `rolled`.
+    """
     start, stop, step = staged(start), staged(stop), staged(step)
     if not isinstance(start, Value) and not isinstance(stop, Value):
         start = constant(start, np.int64)
@@ -88,7 +99,9 @@ def loop(start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
     with nested_scope():
         yield counter
     counter.ir.add_incoming((counter + step).ir, emit.block)
-    emit.branch(test)
+    back = emit.branch(test)
+    if rolled:
+        back.set_metadata("llvm.loop", _no_unrolling(emit.module))
     emit.position_at_end(after)
 
 

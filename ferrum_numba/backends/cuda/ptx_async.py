@@ -17,10 +17,11 @@ from ferrum_numba.jit.values import Value, constant
 _I32, _I64 = np.dtype(np.int32), np.dtype(np.int64)
 
 
-def copy_async(target: Value, offset: int, source: Value, nbytes: int, available: Value) -> None:
-    """`cp.async` (sm_80): start to fill 4, 8 or 16 shared bytes, with zeros after `available`."""
+def copy_async(target: Value, offset: int, source: Value, nbytes: int, valid: Value) -> None:
+    """`cp.async` (sm_80): start to copy 4, 8 or 16 bytes to shared memory; zeros unless `valid`."""
     opcode = f"cp.async.{'cg' if nbytes == 16 else 'ca'}.shared.global"
-    inline_ptx(f"{opcode} [$0+{offset}], [$1], {nbytes}, $2;", [], target, source, available)
+    text = f"{{.reg .pred p; setp.eq.s32 p, $2, 0; {opcode} [$0+{offset}], [$1], {nbytes}, p;}}"
+    inline_ptx(text, [], target, source, valid.astype(_I32))
 
 
 def commit_copies() -> None:

@@ -8,7 +8,7 @@ from ferrum_numba.blas.cuda.routes import ceil_div
 from ferrum_numba.blas.cuda.tiled import Tile
 from ferrum_numba.blas.product import Product
 
-_RATES = {"fma": 110.0, "split": 200, "tf32": 600, "f64": 120, "s8": 2400}
+_RATES = {"fma": 110.0, "split": 200, "tf32": 600, "f64": 120, "wide": 115, "s8": 2400}
 
 
 def microseconds(method: Method, product: Product, limits: Limits) -> float:

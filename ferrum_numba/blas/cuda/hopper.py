@@ -31,9 +31,7 @@ CHUNK_PITCH = 4 * (CHUNK + 8)
 BOX_BYTES = WARP_ROWS * STEP_BYTES  # of results, that a warp stores in bulk; it has two boxes
 MOST_STAGES = 8
 MOST_BATCH_AXES = 3
-_MOST_SUMS = (
-    128  # of a thread's 168 registers; nvJitLink ignores `setmaxnreg`, which would add more
-)
+_MOST_SUMS = 192  # in a thread's registers
 
 
 @dataclass(frozen=True)
@@ -43,6 +41,7 @@ class HopperTile:
     m: int
     n: int
     cluster: int = 1
+    turns: bool = False
 
     @property
     def groups(self) -> int:
@@ -85,6 +84,11 @@ class HopperKernel:
         return _promotes(self.forms[0])
 
     @property
+    def borrows_registers(self) -> bool:
+        """From the producer, which is then a whole group. Otherwise a thread has 168."""
+        return _sums(self.tile, self.forms[0]) > (128 if self.planes < 3 else 64)
+
+    @property
     def columns(self) -> int:
         """Of the result, in a tile."""
         return self.tile.n * 4 // self.ending.accumulator.itemsize
@@ -108,7 +112,9 @@ class HopperKernel:
 
     @property
     def resources(self) -> Resources:
-        threads = self.tile.groups * GROUP_THREADS + WARP
+        threads = self.tile.groups * GROUP_THREADS + (
+            GROUP_THREADS if self.borrows_registers else WARP
+        )
         shared = self.stages * self.stage_bytes + self.other_bytes
         return Resources(threads, shared, cluster=self.tile.cluster, follows=True)
 
@@ -122,13 +128,19 @@ def _promotes(form: Form) -> bool:
     return form.planes > 1 or form.kind in ("e4m3", "e5m2")
 
 
+def _sums(tile: HopperTile, form: Form) -> int:
+    return tile.n * (tile.m // tile.groups // GROUP_ROWS + _promotes(form)) // 2
+
+
 def fits(tile: HopperTile, form: Form, limits: Limits) -> bool:
     """In registers and shared memory. Scales are for blocks of one size."""
+    if tile.turns and not _promotes(form):
+        return False
     if form.planes == 2:
         return tile.m == tile.n == LINES
     stage_bytes = (tile.m + tile.n) * STEP_BYTES * form.planes
-    sums = tile.n * (tile.m // tile.groups // GROUP_ROWS + _promotes(form)) // 2
-    return 2 * stage_bytes < limits.shared_per_block - 2**15 and sums <= _MOST_SUMS
+    fits_twice = 2 * stage_bytes < limits.shared_per_block - 2**15
+    return fits_twice and _sums(tile, form) <= _MOST_SUMS
 
 
 def can_index(product: Product) -> bool:

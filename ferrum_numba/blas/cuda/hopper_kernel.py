@@ -29,6 +29,7 @@ from ferrum_numba.jit.gpu import cuda, cuda_jit, unrolled
 from ferrum_numba.jit.native import Variable, branch
 from ferrum_numba.jit.values import Value, constant
 
+_PRODUCER_REGISTERS, _CONSUMER_REGISTERS = 40, 232
 _SLICE_BYTES = 32  # of depth, for one `wgmma`
 _PANEL = 64  # lines of an operand that is not deep, which form a square of their own
 
@@ -92,6 +93,7 @@ class _Block:
         self.verdict, buffers = buffers[0], buffers[spec.guarded :]
         self.scales, buffers = buffers[:2], buffers[len(given.scales) :]
         self.originals, self.ending = buffers[:2], buffers[2 if spec.rescue else 0 :]
+        self.warp = ptx_sync.shuffle("idx", ptx.thread_index() >> 5, 0)  # so ptxas sees it uniform
         self.rank = ptx.block_index() & spec.tile.cluster - 1
         self.zero = zero(real_dtype(spec.ending.accumulator))
 
@@ -109,7 +111,9 @@ class _Block:
             raised = ptx.load_global(self.verdict, 0, np.int32)[0] != 0
             tiles = where(raised if spec.planes == 3 else ~raised, tiles, 0)
         shift, depth = spec.tile.cluster.bit_length() - 1, spec.forms[0].depth
-        for tile in loop(ptx.block_index() >> shift, tiles, ptx.grid_blocks() >> shift):
+        for tile in loop(
+            ptx.block_index() >> shift, tiles, ptx.grid_blocks() >> shift, rolled=True
+        ):
             place = locate(self.given.grid, tile)
             ends = place.start, place.start + place.depth + (depth - 1)
             steps = [(end >> depth.bit_length() - 1).astype(np.int32) for end in ends]
@@ -123,7 +127,7 @@ class _Block:
         left = place.column.view(np.int32) * tile.n + self.rank * share
         b_start = (spec.planes * tile.m + self.rank * share) * STEP_BYTES
         operands = (top, tile.m, 0, tile.m, 1), (left, share, b_start, tile.n, tile.cluster)
-        for step in loop(first, last):
+        for step in loop(first, last, rolled=True):
             stage, address = self.ring.take(to_fill=True)
             full = self.ring.full(stage)
             ptx_async.arrive_expecting(full, spec.stage_bytes)
@@ -175,10 +179,22 @@ class _Block:
         self.ring.release(held.get())
         return sums
 
+    def take_turn(self) -> None:
+        if self.spec.tile.turns:
+            ptx.named_barrier(1 + (self.warp >> 2), 2 * GROUP_THREADS)
+
+    def pass_turn(self) -> None:
+        if self.spec.tile.turns:
+            ptx.named_barrier(2 - (self.warp >> 2), 2 * GROUP_THREADS, wait=False)
+
     def sum_in_registers(
         self, rows: Sequence[Value], place: Place, first: Value, last: Value
     ) -> list[Sums]:
-        """While one group adds its step's sum, the other keeps the tensor cores busy."""
+        """While one group adds its step's sum, the other keeps the tensor cores busy.
+
+        With three planes, what that addition rounds off is where the next step's sum starts.
+        """
+        compensates = self.spec.planes == 3
         zeros = (self.zero,) * (self.spec.tile.n // 2)
         totals, latest = [Carried(zeros) for _ in rows], Carried(zeros)
         band = place.row.view(np.int32) * self.spec.tile.cluster + self.rank
@@ -194,14 +210,20 @@ class _Block:
             ]
             stage, address = self.ring.take(to_fill=False)
             for total, row in zip(totals, rows, strict=True):
-                started = self.start_products(latest.get(), address, row, keep=False)
+                self.take_turn()
+                started = self.start_products(latest.get(), address, row, keep=compensates)
+                self.pass_turn()
                 fresh = ptx_matrix.wgmma_wait(0, started)
-                latest.set(tuple(fresh))
                 self.ring.release(stage, row is rows[-1])
+                latest.set(tuple(fresh))
                 if scales:
                     scale = scales[0][0] * scales[1][0]
                     fresh = [x * scale for x in fresh]
-                total.set(tuple(map(Value.__add__, total.get(), fresh)))
+                before = total.get()
+                total.set(after := tuple(map(Value.__add__, before, fresh)))
+                if compensates:
+                    terms = zip(fresh, before, after, strict=True)
+                    latest.set(tuple(x - (new - old) for x, old, new in terms))
         return [total.get() for total in totals]
 
     def consume(self, warp: Value, place: Place, first: Value, last: Value) -> None:
@@ -222,19 +244,27 @@ class _Block:
 
     def run(self) -> None:
         spec, thread = self.spec, ptx.thread_index()
-        warp = ptx_sync.shuffle("idx", thread >> 5, 0)  # which ptxas then knows to be uniform
+        warp = self.warp
         leads = thread == spec.tile.groups * GROUP_THREADS
         for position in range(2 + spec.stores_boxes):
             when(leads, partial(ptx_async.prefetch_tensor_map, ptx_async.tensor_map(position)))
         self.ring.prepare()
 
         def consumer() -> None:
+            if spec.borrows_registers:
+                ptx_matrix.set_registers(_CONSUMER_REGISTERS, more=True)
+            when(warp >= 4, self.pass_turn)
             self.each_tile(partial(self.consume, warp))
+            when(warp < 4, self.take_turn)
             if spec.stores_boxes:
                 ptx_async.wait_for_boxes(0)
 
-        producer = partial(self.each_tile, self.produce)
-        branch(warp < 4 * spec.tile.groups, consumer, partial(when, leads, producer))
+        def producer() -> None:
+            if spec.borrows_registers:
+                ptx_matrix.set_registers(_PRODUCER_REGISTERS, more=False)
+            when(leads, partial(self.each_tile, self.produce))
+
+        branch(warp < 4 * spec.tile.groups, consumer, producer)
         if spec.tile.cluster > 1:
             self.ring.meet()  # no block leaves while another may still release its stages
 

@@ -35,7 +35,7 @@ def store_chunks(
         for at in range(0, each, 2):
             ptx.store_shared(own, (at & 2) * 4 * CHUNK_PITCH + at // 4 * 32, chunk[at : at + 2])
 
-    for position in loop(constant(0, np.int32), len(chunks)):
+    for position in loop(constant(0, np.int32), len(chunks), rolled=True):
         for i, chunk in enumerate(chunks):
             when(position == i, partial(put, chunk))
         ptx.warp_barrier()

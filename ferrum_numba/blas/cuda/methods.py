@@ -22,7 +22,7 @@ _KINDS = {
 _FLOAT8 = {"e4m3", "e5m2"}
 
 # Tensor cores truncate their sums. From these depths on, that costs less than float32's roundings.
-LEAST_SPLIT_DEPTH, LEAST_TWO_PLANE_DEPTH = 128, 2048
+LEAST_SPLIT_DEPTH, LEAST_TWO_PLANE_DEPTH = 32, 256
 
 # For each way to multiply: m, n, bytes of depth, the warps along each, and the stages.
 _WORD_TILES = (
@@ -52,8 +52,22 @@ _SINGLE_TILES = (
 _DOUBLE_TILES = (
     (128, 128, 128, (2, 4, 1), 4),
     (128, 64, 128, (2, 2, 1), 3),
+    (128, 64, 128, (4, 2, 1), 3),
+    (128, 128, 256, (4, 4, 1), 3),
     (64, 64, 128, (2, 2, 1), 3),
     (32, 32, 256, (1, 1, 4), 3),
+    (16, 16, 512, (1, 1, 8), 3),
+)
+_WIDE_TILES = (
+    (128, 64, 128, (2, 2, 1), 3),
+    (64, 64, 128, (2, 2, 1), 3),
+    (64, 64, 128, (2, 2, 2), 3),
+    (64, 32, 128, (2, 1, 2), 4),
+    (32, 64, 128, (1, 2, 2), 4),
+    (32, 32, 128, (1, 1, 4), 4),
+    (32, 32, 256, (2, 1, 4), 4),
+    (16, 32, 256, (1, 1, 4), 4),
+    (16, 16, 256, (1, 1, 4), 4),
     (16, 16, 512, (1, 1, 8), 3),
 )
 _PLAIN_TILES = (
@@ -66,7 +80,8 @@ _PLAIN_TILES = (
 )
 _TILES = {
     **dict.fromkeys(tiled.PACKED_MATHS, _WORD_TILES),
-    "split": _SINGLE_TILES, "tf32": _SINGLE_TILES, "f64": _DOUBLE_TILES, "fma": _PLAIN_TILES,
+    "split": _SINGLE_TILES, "tf32": _SINGLE_TILES, "f64": _DOUBLE_TILES,
+    "wide": _WIDE_TILES, "fma": _PLAIN_TILES,
 }  # fmt: skip
 _MOST_SUM_BYTES = {"fma": 256, "f64": 512}  # for a thread
 
@@ -75,6 +90,7 @@ _HOPPER_TILES = tuple(
     for sizes in (
         (128, 256, 2), (128, 256), (256, 128, 2), (128, 128, 2), (128, 128), (128, 64), (64, 256),
         (64, 128), (64, 64),
+        (128,128,2,True), (128,128,1,True), (256,128,2,True), (64,128,2), (64,256,2),
     )
 )  # fmt: skip
 
@@ -124,7 +140,7 @@ def _tensor_core_kinds(product: Product, limits: Limits) -> tuple[str, str] | No
         return None
     if sums in ("float64", "complex128"):
         return "f64", "f64"
-    return ("split", "split") if product.k >= LEAST_SPLIT_DEPTH else None
+    return "split", "split"
 
 
 def _tiles(math: str, itemsize: int, limits: Limits) -> Iterator[Tile]:
@@ -173,6 +189,10 @@ def _unsplit(product: Product, limits: Limits) -> Iterator[Method]:
         yield from map(Method, _tiles("fma", product.accumulator.itemsize, limits))
     if kinds is None:
         return
+    if kinds[0] == "split":
+        yield from _on_tiles(product, "wide", limits)
+        if product.k < LEAST_SPLIT_DEPTH:
+            return
     yield from _on_tiles(product, kinds[0], limits)
     if limits.architecture == 90 and kinds[0] != "f64" and hopper.can_index(product):
         yield from _on_hopper(product, kinds, limits)

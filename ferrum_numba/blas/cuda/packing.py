@@ -27,7 +27,7 @@ BLOCKS_PER_SM = 3
 
 DTYPES = {
     "f16": "float16", "bf16": "bfloat16", "tf32": "float32", "f64": "float64", "s8": "int8",
-    "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2", "split": "float32",
+    "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2", "split": "float32", "wide": "float32",
 }  # fmt: skip
 
 
@@ -65,7 +65,7 @@ class Source:
 
 
 class Job(NamedTuple):
-    """One operand's constants. `sizes` count its blocks: along k, across lines, and the batch."""
+    """One operand's constants. `sizes` count its blocks, in the order of the source's memory."""
 
     blocks: Any
     sizes: tuple[Divisor, ...]
@@ -101,7 +101,7 @@ class PackKernel:
 class Packed(NamedTuple):
     """`product` reads the packed operands. Its k counts real elements of one plane.
 
-    `scales` has a float32 for each block of each operand, in the order of `Job.sizes`.
+    `scales` has a float32 for each block of each operand, with a column for each step.
     """
 
     product: Product
@@ -137,10 +137,11 @@ def pack(
         batch = [size if step else 1 for size, step in zip(product.batch, x.batch, strict=True)]
         rows, steps = lines[i] << source.doubled, ceil_div(product.k * parts, form.depth)
         operands[i] = scratch.matrix(form.dtype, rows, steps * form.depth * form.planes, batch)
-        sizes = steps, ceil_div(rows, LINES), *batch
+        bands = ceil_div(rows, LINES)
+        sizes = *((steps, bands) if source.deep else (bands, steps)), *batch
         scales = operands[i]
         if form.planes == 2:
-            scales = scratch.matrix(np.dtype(np.float32), sizes[1], steps, batch)
+            scales = scratch.matrix(np.dtype(np.float32), bands, steps, batch)
             all_scales.append(scales)
         sources.append(source)
         buffers += [*buffers_of(x), *buffers_of(operands[i]), *buffers_of(scales)]

@@ -59,7 +59,8 @@ class _Thread:
 
     def __init__(self, spec: Source, buffers: Sequence[Value], job: Job, block: Value) -> None:
         self.spec, self.buffers, self.job, thread = spec, buffers, job, ptx.thread_index()
-        self.step, self.band, *self.item = coordinates_of(block.view(np.uint32), job.sizes)
+        inner, outer, *self.item = coordinates_of(block.view(np.uint32), job.sizes)
+        self.step, self.band = (inner, outer) if spec.deep else (outer, inner)
         self.lane = thread & _LANES - 1
         self.line = self.band.astype(np.int64) * LINES + (thread >> 3) * PATCH_LINES
         self.lines_left = narrowed((job.lines << spec.doubled) - self.line)
@@ -162,7 +163,7 @@ def build(spec: PackKernel) -> Any:
             wanted = ptx.load_global(verdict, 0, np.int32)[0] != 0  # type: ignore[assignment]
         for i, (source, job) in enumerate(zip(spec.sources, jobs, strict=True)):
             blocks, following = job.blocks.astype(np.int32), Variable(first)
-            for block in loop(first, where(wanted, blocks, 0), ptx.grid_blocks()):
+            for block in loop(first, where(wanted, blocks, 0), ptx.grid_blocks(), rolled=True):
                 _Thread(source, buffers[1 + 3 * i :], job, block).pack(verdict)
                 following.set(block + ptx.grid_blocks())
             first = where(wanted, following.get() - blocks, 0)

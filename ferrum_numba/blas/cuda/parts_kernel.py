@@ -33,7 +33,7 @@ def build(spec: SumPartsKernel) -> Any:
         first = address_of(buffers[0], given.sums, item, row, column * run)
         follow_earlier_launches(spec.follows)
         total, parts = Carried((zero(spec.sums.dtype),) * run), given.parts.astype(np.int32)
-        for start in loop(member, parts, group * LOADS):
+        for start in loop(member, parts, group * LOADS, rolled=True):
             held = []
             for part in (start + group * i for i in range(LOADS)):
                 at, present = first + given.sums.batch[-1] * part, both(valid, part < parts)

@@ -28,7 +28,8 @@ from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.core.promotion import real_dtype
 
 # How a warp multiplies: "fma" is plain arithmetic, "split" is float32 as three bfloat16 planes,
-# and the others are PTX's names for what tensor cores take. These come as words of two or four.
+# "wide" is float32 summed in float64, and the others are PTX's names for what tensor cores take.
+# These come as words of two or four.
 PACKED_MATHS = ("f16", "bf16", "s8")
 
 
@@ -111,6 +112,11 @@ class TiledKernel:
         return self.tile.n * self.sum_dtype.itemsize // self.ending.accumulator.itemsize
 
     @property
+    def stages(self) -> int:
+        """A tile that comes through registers is only one step ahead, however many there are."""
+        return self.tile.stages if self.a.copies and self.b.copies else 2
+
+    @property
     def sums_pitch(self) -> int:
         return (self.tile.n + 8) * self.sum_dtype.itemsize
 
@@ -118,7 +124,7 @@ class TiledKernel:
     def resources(self) -> Resources:
         tile = self.tile
         sums = tile.warps[2] * tile.m * self.sums_pitch
-        shared = max(tile.stages * (self.a.nbytes + self.b.nbytes), sums)
+        shared = max(self.stages * (self.a.nbytes + self.b.nbytes), sums)
         return Resources(tile.threads, shared, follows=self.architecture >= 90)
 
     def build(self) -> Any:
@@ -129,8 +135,11 @@ class TiledKernel:
 
 def _pitch(tile: Tile, lines: int, itemsize: int, deep: bool) -> int:
     """The padding spreads the rows that a warp reads together over the banks."""
-    by_pairs = deep and tile.math not in ("fma", *PACKED_MATHS)
-    padding = (8 - tile.k) % 16 * itemsize if by_pairs else WIDEST_ACCESS
+    padding = WIDEST_ACCESS
+    if tile.math == "split" and deep:
+        padding = 8 * itemsize
+    elif tile.math in ("tf32", "f64", "wide"):
+        padding = 4 * itemsize if deep else 32
     return (tile.k if deep else lines) * itemsize + padding
 
 
@@ -142,24 +151,14 @@ def load_of(
     deep = is_deep(x)
     x, inner = (x, sizes[1]) if deep else (x.transposed, sizes[0])
     size, as_it_is = stored.itemsize, x.dtype == stored and not x.conjugate
-    access = Access.widest(x)
-    if size < 4 and access.run == 1 and x.row_alignment >= 4:
+    access = Access.widest(x, inner) if as_it_is else Access.of(x)
+    if as_it_is and size < 4 and access.run == 1 and inner * size % 4 == 0 and x.row_alignment >= 4:
         access = Access.of(x, 4 // size)
-    nbytes = access.run * size
-    copies = limits.architecture >= 80 and as_it_is and 4 <= nbytes == access.alignment
-    if not copies:
-        access = Access.widest(x, inner) if as_it_is else Access.of(x)
+    copies = limits.architecture >= 80 and as_it_is and 4 <= access.run * size == access.alignment
     if tile.math in PACKED_MATHS:
         stored = np.dtype(f"u{size}")
         access = replace(access, dtype=stored)
     return Load(access, stored, deep, copies, lines, tile.k, _pitch(tile, lines, size, deep))
-
-
-def kernel_for(product: Product, tile: Tile, limits: Limits, rescue: Rescue | None) -> TiledKernel:
-    sums, k = product.accumulator, product.k
-    a = load_of(product.a, tile.m, (product.m, k), tile, sums, limits)
-    b = load_of(product.b.transposed, tile.n, (product.n, k), tile, sums, limits)
-    return TiledKernel(tile, a, b, Ending.of(product), rescue, limits.architecture)
 
 
 def fits(tile: Tile, product: Product, limits: Limits) -> bool:
@@ -177,9 +176,13 @@ def fits(tile: Tile, product: Product, limits: Limits) -> bool:
 def launch(product: Product, tile: Tile, parts: int, limits: Limits, original: Product) -> Launch:
     """`original` is the product to fall back on, if the tile splits float32."""
     rescue, rescue_buffers, rescue_constants = Rescue.of(original if tile.math == "split" else None)
-    kernel = kernel_for(product, tile, limits, rescue)
-    grid = Grid.of(product, tile.m, kernel.columns, tile.k, parts)
     a, b = product.a, product.b.transposed
+    # The zeros that pad a packed line let its last elements be read in a whole run.
+    a_depth, b_depth = product.k * (product.a == original.a), product.k * (product.b == original.b)
+    a_load = load_of(a, tile.m, (product.m, a_depth), tile, product.accumulator, limits)
+    b_load = load_of(b, tile.n, (product.n, b_depth), tile, product.accumulator, limits)
+    kernel = TiledKernel(tile, a_load, b_load, Ending.of(product), rescue, limits.architecture)
+    grid = Grid.of(product, tile.m, kernel.columns, tile.k, parts)
     constants = Constants(grid, Steps.of(a), Steps.of(b), Targets.of(product), rescue_constants)
     buffers = *buffers_of(a), *buffers_of(b), *rescue_buffers, *ending_buffers(product)
     return Launch(kernel, grid.tiles, buffers, (constants,), as_tuple=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -77,29 +77,30 @@ class _Block:
         """Tile i is multiplied while tile i + stages - 1 is on its way."""
         spec, tile, loaders = self.spec, self.spec.tile, self.loaders()
         stage_bytes, copies = spec.a.nbytes + spec.b.nbytes, spec.a.copies or spec.b.copies
+        stages = spec.stages
         row, column, k = (w * size for w, size in zip(self.warp, tile.of_a_warp, strict=True))
         steps = (self.place.depth + (tile.k - 1) >> tile.k.bit_length() - 1).astype(np.int32)
         sums, filling = Carried(self.math.zeros()), Variable(constant(0, np.int32))
 
-        def add_tile(stage: Value) -> None:
-            a = Shared(spec.a, stage).at(row, k)
-            b = Shared(spec.b, stage + spec.a.nbytes).at(column, k)
-            sums.set(self.math.multiply(sums.get(), a, b))
-
-        def wait() -> None:
-            if copies:
-                wait_for_copies(tile.stages - 2)
-            ptx.barrier()  # this tile has landed, and every warp has left the one before it
-
-        follow_earlier_launches(spec.resources.follows)
-        for step in loop(constant(1 - tile.stages, np.int32), steps):
-            when(step >= 0, wait)
+        def start_tile() -> list[Callable[[], None]]:
             target, after = self.shared + filling.get(), filling.get() + stage_bytes
-            filling.set(where(after < tile.stages * stage_bytes, after, 0))
+            filling.set(where(after < stages * stage_bytes, after, 0))
             started = [loaders[0].start(target), loaders[1].start(target + spec.a.nbytes)]
             if copies:
                 commit_copies()
-            when(step >= 0, lambda: add_tile(self.shared + filling.get()))
+            return started
+
+        follow_earlier_launches(spec.resources.follows)
+        for complete in [each for _ in range(stages - 1) for each in start_tile()]:
+            complete()
+        for _ in loop(0, steps, rolled=True):
+            if copies:
+                wait_for_copies(stages - 2)
+            ptx.barrier()  # this tile has landed, and every warp has left the one before it
+            started, stage = start_tile(), self.shared + filling.get()
+            a = Shared(spec.a, stage).at(row, k)
+            b = Shared(spec.b, stage + spec.a.nbytes).at(column, k)
+            sums.set(self.math.multiply(sums.get(), a, b))
             for complete in started:
                 complete()
         if copies:

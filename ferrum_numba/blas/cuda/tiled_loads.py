@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-
-import numpy as np
+from functools import partial
 
 from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.backends.cuda.elements import store_elements
@@ -13,7 +12,7 @@ from ferrum_numba.blas.cuda.operands import Steps
 from ferrum_numba.blas.cuda.tiled import Load
 from ferrum_numba.blas.cuda.writing import load_run, narrowed
 from ferrum_numba.blas.finishing import converted
-from ferrum_numba.jit.control import Condition, both, minimum, when, where
+from ferrum_numba.jit.control import Condition, when
 from ferrum_numba.jit.native import Variable
 from ferrum_numba.jit.values import Value
 
@@ -50,13 +49,13 @@ class Loader:
         target = stage + self._row * spec.pitch + self._column * size
         held = []
         for column in self._columns:
-            inside = minimum(columns - column, access.run)
             for row in self._rows:
                 along = column * size if access.run > 1 else self._across * column
                 at, offset = source + self._down * row + along, row * spec.pitch + column * size
-                valid = both(self._takes_part, (rows > row) & (inside > 0))
+                valid = (rows > row) & (columns > column) & self._takes_part
                 if spec.copies:
-                    self._copy(target, offset, at, where(valid, inside * size, 0))
+                    copy = partial(copy_async, target, offset, at, access.alignment, valid)
+                    when(self._takes_part, copy)
                 else:
                     held.append((offset, load_run(access, at, self._across, access.run, valid)))
 
@@ -69,10 +68,3 @@ class Loader:
                 )  # fmt: skip
 
         return complete
-
-    def _copy(self, target: Value, offset: int, source: Value, available: Value) -> None:
-        nbytes = self._spec.access.alignment
-        when(
-            self._takes_part,
-            lambda: copy_async(target, offset, source, nbytes, available.astype(np.int32)),
-        )

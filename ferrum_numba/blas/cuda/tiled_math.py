@@ -149,35 +149,40 @@ class Words(Fragments):
 
 
 class Elements(Fragments):
-    """float64 and TF32. The order of k is free, so a lane takes two neighbours."""
+    """TF32, and float64 sums of float64 or float32."""
 
     step = 8
 
-    def pair(self, x: Shared, line: int, k: int) -> list[Value]:
-        x = x.at(self.lane >> 2, (self.lane & 3) * 2)
-        return x.run(line, k, 2) if x.spec.deep else x.run(line, k, 1) + x.run(line, k + 1, 1)
+    def __init__(self, spec: TiledKernel) -> None:
+        super().__init__(spec)
+        self.kind = "tf32" if spec.tile.math == "tf32" else "f64"
+
+    def zeros(self) -> Sums:
+        sums = super().zeros()
+        return sums if self.kind == "tf32" else tuple(x.astype(np.float64) for x in sums)
 
     def read(self, x: Shared, lines: int, k: int) -> list[list[Any]]:
-        pairs = [self.pair(x, line, k) for line in range(0, lines, 8)]
-        return (
-            pairs if self.spec.tile.math == "f64" else [list(map(round_to_tf32, p)) for p in pairs]
-        )
+        x = x.at(self.lane >> 2, self.lane & 3)
+        convert = round_to_tf32 if self.kind == "tf32" else lambda y: y.astype(np.float64)
+        return [[convert(*x.run(line, i, 1)) for i in (k, k + 4)] for line in range(0, lines, 8)]
 
     def add_product(self, x: list[Any], y: list[Any], sums: Sums) -> list[Value]:
-        if self.spec.tile.math == "tf32" or self.spec.architecture >= 90:
-            return mma((16, 8, 8), self.spec.tile.math, x, y, sums)
+        if self.kind == "tf32" or self.spec.architecture >= 90:
+            return mma((16, 8, 8), self.kind, x, y, sums)
         halves = [list(sums[:2]), list(sums[2:])]
         for k, half in itertools.product(range(2), repeat=2):
             halves[half] = mma((8, 8, 4), "f64", [x[2 * k + half]], [y[k]], halves[half])
         return [*halves[0], *halves[1]]
 
 
-class Split(Elements):
+class Split(Fragments):
     """float32, split as it is read. Tensor cores truncate, so each step joins by a rounded add."""
 
-    step = 16
+    def pair(self, x: Shared, line: int, k: int) -> list[Value]:
+        return x.run(line, k, 2) if x.spec.deep else x.run(line, k, 1) + x.run(line, k + 1, 1)
 
     def read(self, x: Shared, lines: int, k: int) -> list[list[Any]]:
+        x = x.at(self.lane >> 2, (self.lane & 3) * 2)
         return [
             [split_pair("bf16", 3, *(y * LIFT for y in self.pair(x, line, i))) for i in (k, k + 8)]
             for line in range(0, lines, 8)
@@ -191,6 +196,6 @@ class Split(Elements):
 
 
 MATHS: dict[str, type[Math]] = {
-    "fma": Plain, "split": Split, "tf32": Elements, "f64": Elements,
+    "fma": Plain, "split": Split, "tf32": Elements, "f64": Elements, "wide": Elements,
     **dict.fromkeys(PACKED_MATHS, Words),
 }  # fmt: skip

@@ -174,7 +174,7 @@ class Writer:
             ]
             return list(pairwise(add, parts))
 
-        for row in loop(thread >> lanes.bit_length() - 1, last, apart * together):
+        for row in loop(thread >> lanes.bit_length() - 1, last, apart * together, rolled=True):
             downs = range(0, apart * together, apart)
             rows, left = [row + down + corner[0] for down in downs], column + corner[1]
             sums = [summed(row, down) for down in downs]

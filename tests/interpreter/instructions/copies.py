@@ -10,7 +10,7 @@ from tests.interpreter.faults import Misaligned, OutOfBounds, UnknownInstruction
 from tests.interpreter.heap import POISON
 from tests.interpreter.instructions.accesses import CACHE_HINTS, address_reader, loader, locator
 from tests.interpreter.instructions.phases import mbarrier_at
-from tests.interpreter.operands import S32, S64, U8, reader, unsigned
+from tests.interpreter.operands import PREDICATE, S32, S64, U8, reader, unsigned
 from tests.interpreter.ordering import WARP
 from tests.interpreter.spaces import ARGUMENT_WINDOW, RANK_SHIFT
 from tests.interpreter.tensor_maps import ROW_BYTES, box_at
@@ -23,21 +23,18 @@ def _copy(form):
         raise UnknownInstruction("it is not from global to shared memory")
     if nbytes not in ((16,) if form.take("cg") else (4, 8, 16)):
         raise UnknownInstruction(f"it cannot copy {nbytes} bytes")
-    available, origin = reader((*rest, size)[0], S32), address_reader(source, "global", nbytes)
+    if rest and getattr(rest[0], "size", None) != PREDICATE.itemsize:
+        raise UnknownInstruction("a source size is not implemented, only a predicate to ignore it")
+    ignored, origin = reader((*rest, "0")[0], PREDICATE), address_reader(source, "global", nbytes)
     load = loader(form, source, "global", nbytes)
     locate, cell = locator(form, target, "shared", nbytes, "store")
 
     def fetch(batch):
-        sizes, (lanes, addresses) = batch.of_active(available(batch)), origin(batch)
-        if sizes.min() < 0 or sizes.max() > nbytes:
-            raise OutOfBounds(f"a source size is not 0 to {nbytes}")
-        data, whole, active = np.zeros((len(lanes), nbytes), U8), sizes == nbytes, batch.active
+        whole, (lanes, _) = ~batch.of_active(ignored(batch)), origin(batch)
+        data, active = np.zeros((len(lanes), nbytes), U8), batch.active
         if whole.any():
             batch.active = batch.from_active(whole)
             data[whole], batch.active = load(batch).view(U8).reshape(-1, nbytes), active
-        if (part := (np.arange(nbytes) < sizes[:, None]) & ~whole[:, None]).any():
-            rows, places = np.nonzero(part)
-            data[part] = batch.global_memory.gather(batch, addresses[rows] + places, lanes[rows], 1)
         return lanes, data.view(cell).ravel()
 
     def run(batch):

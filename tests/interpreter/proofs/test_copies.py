@@ -24,13 +24,13 @@ U32 = np.dtype(np.uint32)
 
 
 def copy_in_two_groups(device, nbytes, planted=None):
-    """Thread i copies i % (nbytes + 1) bytes and then a whole piece, which its neighbour reads."""
+    """A thread copies a piece or zeros, and then another piece, which its neighbour reads."""
 
     def body(shared, x, out):
         thread, start = ptx.thread_index(), ptx.shared_address(shared)
-        for group, size in enumerate([thread % (nbytes + 1), constant(nbytes, np.int32)]):
+        for group, valid in enumerate([thread % 3 > 0, thread >= 0]):
             place = 1024 * (group and planted != "same place")
-            ptx_async.copy_async(start + nbytes * thread, place, x + nbytes * thread, nbytes, size)
+            ptx_async.copy_async(start + nbytes * thread, place, x + nbytes * thread, nbytes, valid)
             ptx_async.commit_copies()
         ptx_async.wait_for_copies(2 if planted == "own wait" else 1)
         words = ptx.load_shared(start + nbytes * thread, 0, U32, nbytes // 4)
@@ -45,7 +45,7 @@ def copy_in_two_groups(device, nbytes, planted=None):
     out = np.zeros((64, 2 * nbytes), np.uint8)
     got = run(device, body, x, out, threads=64, shared_bytes=2048, staged=True)
     thread = np.arange(64)
-    short = x * (np.arange(nbytes) < thread[:, None] % (nbytes + 1))
+    short = x * (thread[:, None] % 3 > 0)
     np.testing.assert_array_equal(got, np.concatenate([short, x[thread ^ 33]], 1))
 
 
