@@ -64,11 +64,6 @@ def barrier() -> None:
     inline_ptx("bar.sync 0;", [])
 
 
-def named_barrier(number: Value, threads: int, wait: bool = True) -> None:
-    """`bar.sync` or `bar.arrive`, on one of barriers 1 to 15, which counts so many threads."""
-    inline_ptx(f"bar.{'sync' if wait else 'arrive'} $0, {threads};", [], number)
-
-
 def warp_barrier() -> None:
     """`bar.warp.sync`: as `barrier`, for the 32 threads of a warp."""
     inline_ptx("bar.warp.sync 0xffffffff;", [])

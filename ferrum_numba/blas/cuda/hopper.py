@@ -41,7 +41,6 @@ class HopperTile:
     m: int
     n: int
     cluster: int = 1
-    turns: bool = False
 
     @property
     def groups(self) -> int:
@@ -86,7 +85,7 @@ class HopperKernel:
     @property
     def borrows_registers(self) -> bool:
         """From the producer, which is then a whole group. Otherwise a thread has 168."""
-        return _sums(self.tile, self.forms[0]) > (128 if self.planes < 3 else 64)
+        return self.tile.groups > 1 and _sums(self.tile, self.forms[0]) > 128
 
     @property
     def columns(self) -> int:
@@ -129,13 +128,12 @@ def _promotes(form: Form) -> bool:
 
 
 def _sums(tile: HopperTile, form: Form) -> int:
-    return tile.n * (tile.m // tile.groups // GROUP_ROWS + _promotes(form)) // 2
+    totals = tile.m // tile.groups // GROUP_ROWS * min(2, form.planes)
+    return (totals + _promotes(form)) * tile.n // 2
 
 
 def fits(tile: HopperTile, form: Form, limits: Limits) -> bool:
     """In registers and shared memory. Scales are for blocks of one size."""
-    if tile.turns and not _promotes(form):
-        return False
     if form.planes == 2:
         return tile.m == tile.n == LINES
     stage_bytes = (tile.m + tile.n) * STEP_BYTES * form.planes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -21,16 +22,18 @@ from ferrum_numba.blas.cuda.hopper import (
 from ferrum_numba.blas.cuda.hopper_stores import store_boxes, store_chunks
 from ferrum_numba.blas.cuda.packing import STEP_BYTES
 from ferrum_numba.blas.cuda.splitting import PRODUCTS, rescuer
-from ferrum_numba.blas.cuda.writing import Writer, address_of, zero
+from ferrum_numba.blas.cuda.writing import Writer, add, address_of, zero
 from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.jit.bundles import Carried
-from ferrum_numba.jit.control import Condition, both, loop, when, where
+from ferrum_numba.jit.control import Condition, both, loop, minimum, when, where
 from ferrum_numba.jit.gpu import cuda, cuda_jit, unrolled
 from ferrum_numba.jit.native import Variable, branch
 from ferrum_numba.jit.values import Value, constant
 
 _PRODUCER_REGISTERS, _CONSUMER_REGISTERS = 40, 232
 _SLICE_BYTES = 32  # of depth, for one `wgmma`
+_SLICES = range(STEP_BYTES // _SLICE_BYTES)
+_CHAIN_STEPS = 8
 _PANEL = 64  # lines of an operand that is not deep, which form a square of their own
 
 Sums = tuple[Value, ...]
@@ -93,7 +96,6 @@ class _Block:
         self.verdict, buffers = buffers[0], buffers[spec.guarded :]
         self.scales, buffers = buffers[:2], buffers[len(given.scales) :]
         self.originals, self.ending = buffers[:2], buffers[2 if spec.rescue else 0 :]
-        self.warp = ptx_sync.shuffle("idx", ptx.thread_index() >> 5, 0)  # so ptxas sees it uniform
         self.rank = ptx.block_index() & spec.tile.cluster - 1
         self.zero = zero(real_dtype(spec.ending.accumulator))
 
@@ -142,7 +144,9 @@ class _Block:
                         tensor = ptx_async.tensor_map(i)
                         ptx_async.load_box(target, tensor, [*corner, *item], full, blocks)
 
-    def start_products(self, sums: Sums, address: Value, row: Value, keep: bool) -> Sums:
+    def start_products(
+        self, sums: Sums, address: Value, row: Value, slices: range, keep: bool
+    ) -> Sums:
         """Of one stage, for the 64 rows from `row`."""
         spec, tile = self.spec, self.spec.tile
         starts = address + row * STEP_BYTES, address + spec.planes * tile.m * STEP_BYTES
@@ -157,80 +161,75 @@ class _Block:
         )
         running = ptx_matrix.wgmma_fence(sums)
         for i, j in PRODUCTS[spec.planes]:
-            for k in range(STEP_BYTES // _SLICE_BYTES):
+            for k in slices:
                 x = a + (i * tile.m * STEP_BYTES + k * a_slice >> 4)
                 y = b + (j * tile.n * STEP_BYTES + k * b_slice >> 4)
                 running, keep = ptx_matrix.wgmma(kinds, x, y, running, keep, transposed), True
         ptx_matrix.wgmma_commit()
         return tuple(running)
 
-    def sum_in_tensor_cores(self, rows: Sequence[Value], first: Value, last: Value) -> list[Sums]:
+    def sum_in_tensor_cores(
+        self, rows: Sequence[Value], first: Value, last: Value
+    ) -> tuple[Sums, ...]:
         """A step is queued before the one before it is waited for."""
         totals = [Carried((self.zero,) * (self.spec.tile.n // 2)) for _ in rows]
         held = Variable(first)
         for step in loop(first, last):
             stage, address = self.ring.take(to_fill=False)
             for total, row in zip(totals, rows, strict=True):
-                total.set(self.start_products(total.get(), address, row, keep=True))
+                total.set(self.start_products(total.get(), address, row, _SLICES, keep=True))
             ptx_matrix.wgmma_wait(len(rows))
             self.ring.release(held.get(), step > first)
             held.set(stage)
-        sums = [tuple(ptx_matrix.wgmma_wait(0, total.get())) for total in totals]
+        sums = tuple(tuple(ptx_matrix.wgmma_wait(0, total.get())) for total in totals)
         self.ring.release(held.get())
         return sums
 
-    def take_turn(self) -> None:
-        if self.spec.tile.turns:
-            ptx.named_barrier(1 + (self.warp >> 2), 2 * GROUP_THREADS)
-
-    def pass_turn(self) -> None:
-        if self.spec.tile.turns:
-            ptx.named_barrier(2 - (self.warp >> 2), 2 * GROUP_THREADS, wait=False)
+    def scale_of(self, place: Place, step: Value) -> Value:
+        """Of the product of two blocks that were scaled into two planes."""
+        band = place.row.view(np.int32) * self.spec.tile.cluster + self.rank
+        present = self.writer(place, self.rank).rows > 0
+        blocks = zip(self.scales, self.given.scales, (band, place.column), strict=True)
+        addresses = (address_of(x, steps, place.item, at, step) for x, steps, at in blocks)
+        a, b = (ptx.load_global(at, 0, np.float32, 1, present)[0] for at in addresses)
+        return a * b
 
     def sum_in_registers(
         self, rows: Sequence[Value], place: Place, first: Value, last: Value
-    ) -> list[Sums]:
-        """While one group adds its step's sum, the other keeps the tensor cores busy.
-
-        With three planes, what that addition rounds off is where the next step's sum starts.
-        """
-        compensates = self.spec.planes == 3
-        zeros = (self.zero,) * (self.spec.tile.n // 2)
+    ) -> tuple[Sums, ...]:
+        """While one group adds what it has multiplied, the other keeps the tensor cores busy."""
+        spec, zeros = self.spec, (self.zero,) * (self.spec.tile.n // 2)
         totals, latest = [Carried(zeros) for _ in rows], Carried(zeros)
-        band = place.row.view(np.int32) * self.spec.tile.cluster + self.rank
-        present = self.writer(place, self.rank).rows > 0
-        for step in loop(first, last):
-            scales = [
-                ptx.load_global(
-                    address_of(x, steps, place.item, at, step), 0, np.float32, 1, present
-                )
-                for x, steps, at in zip(
-                    self.scales, self.given.scales, (band, place.column), strict=False
-                )
-            ]
+        runs = [_SLICES[:2], _SLICES[2:]] if spec.planes > 1 else [_SLICES]
+        for step in loop(first, last, rolled=True):
+            scale = self.scale_of(place, step) if spec.planes == 2 else None
             stage, address = self.ring.take(to_fill=False)
-            for total, row in zip(totals, rows, strict=True):
-                self.take_turn()
-                started = self.start_products(latest.get(), address, row, keep=compensates)
-                self.pass_turn()
+            for (total, row), slices in itertools.product(zip(totals, rows, strict=True), runs):
+                started = self.start_products(latest.get(), address, row, slices, keep=False)
                 fresh = ptx_matrix.wgmma_wait(0, started)
-                self.ring.release(stage, row is rows[-1])
                 latest.set(tuple(fresh))
-                if scales:
-                    scale = scales[0][0] * scales[1][0]
-                    fresh = [x * scale for x in fresh]
-                before = total.get()
-                total.set(after := tuple(map(Value.__add__, before, fresh)))
-                if compensates:
-                    terms = zip(fresh, before, after, strict=True)
-                    latest.set(tuple(x - (new - old) for x, old, new in terms))
-        return [total.get() for total in totals]
+                self.ring.release(stage, row is rows[-1] and slices is runs[-1])
+                total.set(add(total.get(), tuple(x if scale is None else x * scale for x in fresh)))
+        return tuple(total.get() for total in totals)
+
+    def sum_in_two_levels(
+        self, rows: Sequence[Value], place: Place, first: Value, last: Value
+    ) -> tuple[Sums, ...]:
+        """Two short chains of additions round less than one long one."""
+        total = Carried(((self.zero,) * (self.spec.tile.n // 2),) * len(rows))
+        for start in loop(first, last, _CHAIN_STEPS, rolled=True):
+            stop = minimum(start + _CHAIN_STEPS, last)
+            chain = self.sum_in_registers(rows, place, start, stop)
+            total.set(add(total.get(), chain))
+        return total.get()
 
     def consume(self, warp: Value, place: Place, first: Value, last: Value) -> None:
         spec = self.spec
         height = spec.tile.m // spec.tile.groups
         rows = [(warp >> 2) * height + row for row in range(0, height, GROUP_ROWS)]
-        if spec.promotes:
+        if spec.planes > 1:
+            sums = self.sum_in_two_levels(rows, place, first, last)
+        elif spec.promotes:
             sums = self.sum_in_registers(rows, place, first, last)
         else:
             sums = self.sum_in_tensor_cores(rows, first, last)
@@ -244,7 +243,7 @@ class _Block:
 
     def run(self) -> None:
         spec, thread = self.spec, ptx.thread_index()
-        warp = self.warp
+        warp = ptx_sync.shuffle("idx", thread >> 5, 0)  # which ptxas then knows to be uniform
         leads = thread == spec.tile.groups * GROUP_THREADS
         for position in range(2 + spec.stores_boxes):
             when(leads, partial(ptx_async.prefetch_tensor_map, ptx_async.tensor_map(position)))
@@ -253,9 +252,7 @@ class _Block:
         def consumer() -> None:
             if spec.borrows_registers:
                 ptx_matrix.set_registers(_CONSUMER_REGISTERS, more=True)
-            when(warp >= 4, self.pass_turn)
             self.each_tile(partial(self.consume, warp))
-            when(warp < 4, self.take_turn)
             if spec.stores_boxes:
                 ptx_async.wait_for_boxes(0)
 

@@ -24,7 +24,6 @@ from ferrum_numba.blas.cuda.operands import (
 )
 from ferrum_numba.blas.product import Matrix, Product
 from ferrum_numba.core.dtypes import DType
-from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.core.promotion import real_dtype
 
 # How a warp multiplies: "fma" is plain arithmetic, "split" is float32 as three bfloat16 planes,
@@ -59,6 +58,7 @@ class Load:
 
     A line is a row of `a` or a column of `b`. If `deep`, k runs along the shared rows; otherwise
     the lines do. With `copies` it is `cp.async` that moves it, and not the thread's registers.
+    Pieces of `granule` bytes are swizzled by row, which spreads a column over the banks.
     """
 
     access: Access
@@ -67,11 +67,15 @@ class Load:
     copies: bool
     lines: int
     depth: int
-    pitch: int
+    granule: int
 
     @property
     def shape(self) -> tuple[int, int]:
         return (self.lines, self.depth) if self.deep else (self.depth, self.lines)
+
+    @property
+    def pitch(self) -> int:
+        return self.shape[1] * self.stored.itemsize
 
     @property
     def nbytes(self) -> int:
@@ -133,14 +137,10 @@ class TiledKernel:
         return build(self)
 
 
-def _pitch(tile: Tile, lines: int, itemsize: int, deep: bool) -> int:
-    """The padding spreads the rows that a warp reads together over the banks."""
-    padding = WIDEST_ACCESS
-    if tile.math == "split" and deep:
-        padding = 8 * itemsize
-    elif tile.math in ("tf32", "f64", "wide"):
-        padding = 4 * itemsize if deep else 32
-    return (tile.k if deep else lines) * itemsize + padding
+def _granule(tile: Tile, deep: bool) -> int:
+    """A warp reads 32 bytes of each of four rows at a time, or 16 of each of eight."""
+    by_fours = {"split": deep, "f64": True, "tf32": not deep, "wide": not deep}
+    return 32 if by_fours.get(tile.math) else 16
 
 
 def load_of(
@@ -158,17 +158,14 @@ def load_of(
     if tile.math in PACKED_MATHS:
         stored = np.dtype(f"u{size}")
         access = replace(access, dtype=stored)
-    return Load(access, stored, deep, copies, lines, tile.k, _pitch(tile, lines, size, deep))
+    return Load(access, stored, deep, copies, lines, tile.k, _granule(tile, deep))
 
 
 def fits(tile: Tile, product: Product, limits: Limits) -> bool:
-    """Whether its shared memory does, with the most padding that any layout needs."""
+    """In shared memory."""
     sums = product.accumulator if tile.math == "fma" else real_dtype(product.accumulator)
     size = {"f16": 2, "bf16": 2, "s8": 1}.get(tile.math, sums.itemsize)
-    stage = sum(
-        max(lines * _pitch(tile, lines, size, True), tile.k * _pitch(tile, lines, size, False))
-        for lines in (tile.m, tile.n)
-    )
+    stage = (tile.m + tile.n) * tile.k * size
     results = tile.warps[2] * tile.m * (tile.n + 8) * sums.itemsize
     return max(tile.stages * stage, results) <= limits.shared_per_block
 

@@ -17,8 +17,8 @@ from ferrum_numba.backends.cuda.ptx_async import (
 from ferrum_numba.blas.cuda.grid import locate
 from ferrum_numba.blas.cuda.splitting import rescuer
 from ferrum_numba.blas.cuda.tiled import Constants, TiledKernel
-from ferrum_numba.blas.cuda.tiled_loads import Loader
-from ferrum_numba.blas.cuda.tiled_math import MATHS, Shared, Sums
+from ferrum_numba.blas.cuda.tiled_loads import Loader, Shared
+from ferrum_numba.blas.cuda.tiled_math import MATHS, Sums
 from ferrum_numba.blas.cuda.writing import Writer, address_of
 from ferrum_numba.jit.bundles import Carried, choose
 from ferrum_numba.jit.control import loop, when, where

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from typing import Any, NamedTuple
 
 from ferrum_numba.backends.cuda import ptx
-from ferrum_numba.backends.cuda.elements import store_elements
+from ferrum_numba.backends.cuda.elements import load_elements, store_elements
 from ferrum_numba.backends.cuda.ptx_async import copy_async
 from ferrum_numba.blas.cuda.operands import Steps
 from ferrum_numba.blas.cuda.tiled import Load
@@ -15,6 +17,40 @@ from ferrum_numba.blas.finishing import converted
 from ferrum_numba.jit.control import Condition, when
 from ferrum_numba.jit.native import Variable
 from ferrum_numba.jit.values import Value
+
+_BANKS_BYTES = 128
+
+
+class Shared(NamedTuple):
+    """A place in an operand's tile, `start` bytes into it before swizzling.
+
+    A thread's place and a constant step from it never have a bit in common, so they are swizzled
+    apart, and most of the step becomes the instruction's offset.
+    """
+
+    spec: Load
+    tile: Value
+    start: Any = 0
+
+    def _offset(self, line: Any, k: Any) -> Any:
+        row, column = (line, k) if self.spec.deep else (k, line)
+        return row * self.spec.pitch + column * self.spec.stored.itemsize
+
+    def at(self, line: Any, k: Any) -> Shared:
+        return self._replace(start=self.start + self._offset(line, k))
+
+    def address(self, line: int, k: int) -> tuple[Value, int]:
+        spec = self.spec
+        mask = max(0, min(spec.pitch, _BANKS_BYTES) - spec.granule)
+        shift = (max(spec.pitch, _BANKS_BYTES) // spec.granule).bit_length() - 1
+        start, step = (x ^ x >> shift & mask for x in (self.start, self._offset(line, k)))
+        return self.tile + (start ^ step & mask), step & ~mask
+
+    def run(self, line: int, k: int, count: int) -> list[Any]:
+        """Along the shared row."""
+        dtype = self.spec.stored
+        alignment = count * dtype.itemsize
+        return load_elements(*self.address(line, k), dtype, count, alignment, load=ptx.load_shared)
 
 
 class Loader:
@@ -46,24 +82,24 @@ class Loader:
         left = self._lines, narrowed(depth)
         rows, columns = left if spec.deep else left[::-1]
         rows, columns = rows - self._row, columns - self._column
-        target = stage + self._row * spec.pitch + self._column * size
+        own = Shared(replace(spec, deep=True), stage).at(self._row, self._column)
         held = []
         for column in self._columns:
             for row in self._rows:
                 along = column * size if access.run > 1 else self._across * column
-                at, offset = source + self._down * row + along, row * spec.pitch + column * size
+                at, target = source + self._down * row + along, own.address(row, column)
                 valid = (rows > row) & (columns > column) & self._takes_part
                 if spec.copies:
-                    copy = partial(copy_async, target, offset, at, access.alignment, valid)
+                    copy = partial(copy_async, *target, at, access.alignment, valid)
                     when(self._takes_part, copy)
                 else:
-                    held.append((offset, load_run(access, at, self._across, access.run, valid)))
+                    held.append((target, load_run(access, at, self._across, access.run, valid)))
 
         def complete() -> None:
-            for offset, run in held:
+            for target, run in held:
                 elements = [converted(x, spec.stored) for x in run]
                 store_elements(
-                    target, offset, spec.stored, elements, access.run * size, self._takes_part,
+                    *target, spec.stored, elements, access.run * size, self._takes_part,
                     ptx.store_shared,
                 )  # fmt: skip
 

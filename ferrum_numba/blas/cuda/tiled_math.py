@@ -4,40 +4,20 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ferrum_numba.backends.cuda import ptx
-from ferrum_numba.backends.cuda.elements import load_elements
 from ferrum_numba.backends.cuda.ptx_matrix import load_matrices, mma, round_to_tf32
 from ferrum_numba.blas.cuda.splitting import LIFT, PRODUCTS, split_pair
 from ferrum_numba.blas.cuda.tiled import PACKED_MATHS, Load, TiledKernel
+from ferrum_numba.blas.cuda.tiled_loads import Shared
 from ferrum_numba.blas.cuda.writing import multiply_add, zero
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.jit.values import Value
 
 Sums = tuple[Any, ...]
-
-
-class Shared(NamedTuple):
-    """Where a warp's share of an operand's tile starts."""
-
-    spec: Load
-    address: Value
-
-    def offset(self, line: Any, k: Any) -> Any:
-        row, column = (line, k) if self.spec.deep else (k, line)
-        return row * self.spec.pitch + column * self.spec.stored.itemsize
-
-    def at(self, line: Any, k: Any) -> Shared:
-        return Shared(self.spec, self.address + self.offset(line, k))
-
-    def run(self, line: int, k: int, count: int) -> list[Any]:
-        """Along the shared row."""
-        dtype, offset = self.spec.stored, self.offset(line, k)
-        alignment = count * dtype.itemsize
-        return load_elements(self.address, offset, dtype, count, alignment, load=ptx.load_shared)
 
 
 class Math:
@@ -97,17 +77,20 @@ class Plain(Math):
 
 
 class Fragments(Math):
-    """Tensor cores' sums: four for each 16 x 8 patch, in two rows of two."""
+    """Tensor cores' sums: two rows of two for each 16 x 8 patch, first among those `held`."""
 
-    step = 16
+    step, held = 16, 4
+
+    def zeros(self) -> Sums:
+        return super().zeros() * (self.held // 4)
 
     def patches(self) -> list[tuple[int, int]]:
         return list(itertools.product(range(self.rows // 16), range(self.columns // 8)))
 
     def places(self, sums: Sums) -> Iterator[tuple[Value, Value, Sums]]:
         row, column = self.lane >> 2, (self.lane & 3) * 2
-        for at, ((i, j), half) in enumerate(itertools.product(self.patches(), (0, 8))):
-            yield row + (16 * i + half), column + 8 * j, sums[2 * at : 2 * at + 2]
+        for (at, (i, j)), half in itertools.product(enumerate(self.patches()), range(2)):
+            yield row + (16 * i + 8 * half), column + 8 * j, sums[self.held * at + 2 * half :][:2]
 
     def multiply(self, sums: Sums, a: Shared, b: Shared) -> Sums:
         for k in range(0, self.depth, self.step):
@@ -115,7 +98,7 @@ class Fragments(Math):
             updated: list[Value] = []
             for at, (i, j) in enumerate(self.patches()):
                 x = [word for pair in zip(*xs[2 * i : 2 * i + 2], strict=True) for word in pair]
-                updated += self.add_product(x, ys[j], sums[4 * at : 4 * at + 4])
+                updated += self.add_product(x, ys[j], sums[self.held * at :][: self.held])
             sums = tuple(updated)
         return sums
 
@@ -137,8 +120,8 @@ class Words(Fragments):
     def read(self, x: Shared, lines: int, k: int) -> list[list[Any]]:
         row, half, eighth = self.lane & 7, (self.lane >> 3 & 1) * (self.step // 2), self.lane >> 4
         x = x.at(eighth * 8 + row, half) if x.spec.deep else x.at(eighth * 8, half + row)
-        offsets = (x.offset(line, k) for line in range(0, lines, 16))
-        quads = [load_matrices(x.address, at, 4, not x.spec.deep) for at in offsets]
+        places = (x.address(line, k) for line in range(0, lines, 16))
+        quads = [load_matrices(*place, 4, not x.spec.deep) for place in places]
         return [pair for quad in quads for pair in (quad[:2], quad[2:])]
 
     def add_product(self, x: list[Any], y: list[Any], sums: Sums) -> list[Value]:
@@ -176,7 +159,13 @@ class Elements(Fragments):
 
 
 class Split(Fragments):
-    """float32, split as it is read. Tensor cores truncate, so each step joins by a rounded add."""
+    """float32, split as it is read.
+
+    Tensor cores truncate, so each step joins the total by a rounded addition, and the next step
+    starts from what that rounded off.
+    """
+
+    held = 8
 
     def pair(self, x: Shared, line: int, k: int) -> list[Value]:
         return x.run(line, k, 2) if x.spec.deep else x.run(line, k, 1) + x.run(line, k + 1, 1)
@@ -189,10 +178,12 @@ class Split(Fragments):
         ]
 
     def add_product(self, x: list[Any], y: list[Any], sums: Sums) -> list[Value]:
-        part = [zero(np.dtype(np.float32))] * 4
+        before, part = sums[:4], list(sums[4:])
         for i, j in PRODUCTS[3]:
             part = mma((16, 8, 16), "bf16", [w[i] for w in x], [w[j] for w in y], part)
-        return [total + fresh for total, fresh in zip(sums, part, strict=True)]
+        after = [total + fresh for total, fresh in zip(before, part, strict=True)]
+        terms = zip(part, before, after, strict=True)
+        return after + [fresh - (new - old) for fresh, old, new in terms]
 
 
 MATHS: dict[str, type[Math]] = {
