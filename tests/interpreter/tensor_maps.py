@@ -42,12 +42,14 @@ class Box(NamedTuple):
     inside: np.ndarray
 
 
-def box_at(encoded, corner):
+def box_at(encoded, corner, stores):
+    """A store writes the whole of the 16 bytes in which a row of the tensor ends."""
     if len(encoded) != MAP_BYTES or not encoded.startswith(_MARK):
         raise OutOfBounds("its address is not that of a tensor map")
     _, address, itemsize, rank, *axes = _LAYOUT.unpack(encoded)
     if rank != len(corner):
         raise OutOfBounds(f"it has {len(corner)} coordinates for a tensor map of rank {rank}")
+    axes[0] += stores * (-axes[0] % (16 // itemsize))
     addresses, inside = np.array(address), np.array(True)
     for axis, start in enumerate(corner):
         size, stride, side = axes[axis::_MAX_RANK]

@@ -15,7 +15,8 @@ class TensorMap(NamedTuple):
 
     `strides` are in bytes, for the axes after the first; they and the address are multiples of 16.
     A box has rows of 128 bytes, swizzled in shared memory, and no side above 256. What lies outside
-    the tensor is read as zeros and is not written.
+    the tensor is read as zeros and is not written, except that a store runs on to the end of the
+    16 bytes in which a row ends.
     """
 
     buffer: Buffer

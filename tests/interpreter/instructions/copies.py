@@ -69,7 +69,7 @@ def _box(form, tensor, shared, stores):
 
     def find(batch, lane):
         at, corner = where(batch, lane) - ARGUMENT_WINDOW, [c(batch, lane) for c in coordinates]
-        box = box_at(batch.arguments[at : at + MAP_BYTES].tobytes(), corner)
+        box = box_at(batch.arguments[at : at + MAP_BYTES].tobytes(), corner, stores)
         first = start(batch, lane)
         if first % ROW_BYTES or corner[0] * box.itemsize % CHUNK:
             raise Misaligned(f"{batch.name(lane)} copies a box at {corner} and {first:#x}")

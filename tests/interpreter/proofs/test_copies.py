@@ -179,11 +179,11 @@ def store_a_box_twice(device, planted=None):
     maps = [map_of(1, wanted[:27, :61], (16,))]
     swizzled = swizzle(boxes.view(np.uint8))
     got = run(device, body, swizzled, wanted, tensor_maps=maps, **BOX_LAUNCH)
-    wanted[:27, 8:61] = boxes[:27, :53]
+    wanted[:27, 8:64] = boxes[:27, :56]
     np.testing.assert_array_equal(got, wanted)
 
 
-def test_a_stored_box_is_clipped(gpu):
+def test_a_stored_box_is_clipped_to_a_multiple_of_16_bytes(gpu):
     needs(gpu, 90)
     store_a_box_twice(gpu)
 
