@@ -24,6 +24,11 @@ __version__ = "0.1.0"
 _NAMESPACES = ("blas", "cuda", "fft")
 _LAYERS = ("backends", "cli", "core", "jit", "tensor")  # attributes once imported, but not public
 _mend_imports()
+_namespace._register(f"{__name__}.blas.einstein", "einsum")
+_namespace._register(
+    f"{__name__}.blas.numpy_products",
+    *("dot", "inner", "matmul", "matvec", "tensordot", "vdot", "vecdot", "vecmat"),
+)
 
 
 def __dir__() -> list[str]:
@@ -34,6 +39,8 @@ if _typing.TYPE_CHECKING:
     from ferrum_numba import blas as blas
     from ferrum_numba import cuda as cuda
     from ferrum_numba import fft as fft
+    from ferrum_numba.blas.einstein import *
+    from ferrum_numba.blas.numpy_products import *
     from ferrum_numba.tensor.namespace import *
 else:
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -36,27 +37,42 @@ def converted(number: Any, dtype: DType) -> Any:
 
 @dataclass(frozen=True)
 class Finish:
-    """`epilogue(sum * scale_a * scale_b * alpha + beta * c + bias)`, computed in `dtype`."""
+    """`epilogue(sum * scale_a * scale_b * alpha + beta * c + bias)`, computed in `dtype`.
+
+    A factor that is `maybe_zero` was not seen on the host. If it is zero it still hides a NaN.
+    """
 
     dtype: DType
     epilogue: Graph | None = None
+    maybe_zero: tuple[str, ...] = ()
 
     def __call__(self, total: Any, terms: Mapping[str, Any]) -> Any:
         """Over staged scalars or vectors. `terms` has the elements of those that the call has."""
         values = {name: converted(term, self.dtype) for name, term in terms.items()}
-        result = converted(total, self.dtype)
-        for name in filter(values.__contains__, FACTORS):
-            result = result * values[name]
+
+        def times(number: Any, name: str) -> Any:
+            if name not in values:
+                return number
+            product = number * values[name]
+            return _unless_zero(values[name], product) if name in self.maybe_zero else product
+
+        result = functools.reduce(times, FACTORS, converted(total, self.dtype))
         if "c" in values:
-            result = result + (values["c"] * values["beta"] if "beta" in values else values["c"])
+            result = result + times(values["c"], "beta")
         if "bias" in values:
             result = result + values["bias"]
-        if self.epilogue is None:
-            return result
-        result = self.epilogue.replay(result)
-        if self.dtype.kind == "c" and not isinstance(result, Complex):
+        if self.epilogue is not None:
+            result = converted(self.epilogue.replay(result), self.dtype)
+        if isinstance(result, Complex) and isinstance(result.imag, float):
             from ferrum_numba.jit.values import constant
 
-            part = real_dtype(self.dtype)
-            return Complex(result.astype(part), constant(0, part, result.lanes))
+            return Complex(result.real, constant(0, result.real.dtype, result.real.lanes))
         return result
+
+
+def _unless_zero(factor: Any, product: Any) -> Any:
+    from ferrum_numba.jit.control import either, where
+
+    if isinstance(factor, Complex):
+        return where(either(factor.real != 0, factor.imag != 0), product, Complex(0.0))
+    return where(factor != 0, product, 0)

@@ -2,37 +2,77 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from ferrum_numba.blas.finishing import ACTIVATIONS
 from ferrum_numba.blas.problem import Settings, operation_of
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import as_dtype
-from ferrum_numba.tensor.assignment import is_number
 
-if TYPE_CHECKING:
-    from ferrum_numba.jit.tracing.traces import Traces
-
+_NUMBERS = (int, float, complex, np.generic)
 Epilogue = str | Callable[[Any], Any] | None
 
 
-def _traced(epilogue: Epilogue) -> Traces | None:
-    if epilogue is None:
-        return None
-    from ferrum_numba.jit.tracing.traces import traces_of
-
-    function = ACTIVATIONS.get(epilogue) if isinstance(epilogue, str) else epilogue
-    if not callable(function):
-        error = ValueError if isinstance(epilogue, str) else TypeError
-        raise error(f"epilogue must be one of {list(ACTIVATIONS)} or a function, got {epilogue!r}")
-    return traces_of(function)
+@functools.lru_cache(maxsize=64)
+def _with_activation(name: str | None, precision: str, dtype: DTypeLike | None) -> Settings:
+    settings = Settings(None if dtype is None else as_dtype(dtype), None, precision)
+    if name is None:
+        return settings
+    if name not in ACTIVATIONS:
+        raise ValueError(f"epilogue must be one of {list(ACTIVATIONS)} or a function, got {name!r}")
+    return settings._replace(epilogue=_tracing().traces_of(ACTIVATIONS[name]))
 
 
-def _equals(factor: Any, number: int) -> bool:
-    return is_number(factor) and factor == number
+@functools.cache
+def _tracing() -> Any:
+    from ferrum_numba.jit.tracing import traces
+
+    return traces
+
+
+def settings_of(epilogue: Epilogue, precision: str, dtype: Any) -> Settings:
+    if epilogue is None or isinstance(epilogue, str):
+        return _with_activation(epilogue, precision, dtype)
+    if not callable(epilogue):
+        raise TypeError(f"epilogue must be a name or a function, got {epilogue!r}")
+    return Settings(
+        None if dtype is None else as_dtype(dtype), _tracing().traces_of(epilogue), precision
+    )
+
+
+def is_zero(factor: Any) -> bool:
+    return isinstance(factor, _NUMBERS) and bool(factor == 0)
+
+
+def operands_of(a: Any, b: Any, c: Any, alpha: Any, beta: Any, **terms: Any) -> dict[str, Any]:
+    """By name, those that have an effect."""
+    if is_zero(beta):
+        operands = {"a": a, "b": b}
+    elif c is None:
+        raise ValueError(f"beta is {beta!r} but there is no c; pass c, or leave beta at 0")
+    else:
+        operands = {"c": c, "a": a, "b": b}
+        if type(beta) is not int or beta != 1:
+            operands["beta"] = beta
+    if type(alpha) is not int or alpha != 1:
+        operands["alpha"] = alpha
+    for name, term in terms.items():
+        if term is not None:
+            operands[name] = term
+    return operands
+
+
+def _multiply(settings: Settings, operands: dict[str, Any], out: Any) -> Any:
+    if "alpha" in operands and is_zero(operands["alpha"]):
+        settings = settings._replace(multiplies=False)
+    first, *others = operands.values()
+    operation = operation_of(tuple(operands), bool(settings.triangle))
+    return call(operation, (settings,), first, out, *others)
 
 
 def multiply_matrices(
@@ -47,21 +87,7 @@ def multiply_matrices(
     **terms: Any,
 ) -> Any:
     """`gemm` with all of `Settings`. With a triangle, `out` is required."""
-    operands = {"a": a, "b": b}
-    if not _equals(beta, 0):
-        if c is None:
-            raise ValueError(f"beta is {beta!r} but there is no c; pass c, or leave beta at 0")
-        operands = {"c": c, **operands}
-        if type(beta) is not int or beta != 1:
-            operands["beta"] = beta
-    if type(alpha) is not int or alpha != 1:
-        operands["alpha"] = alpha
-    if _equals(alpha, 0):
-        settings = settings._replace(multiplies=False)
-    operands.update((name, term) for name, term in terms.items() if term is not None)
-    first, *others = operands.values()
-    operation = operation_of(tuple(operands), bool(settings.triangle))
-    return call(operation, (settings,), first, out, *others)
+    return _multiply(settings, operands_of(a, b, c, alpha, beta, **terms), out)
 
 
 def gemm(
@@ -92,8 +118,5 @@ def gemm(
     array([[2., 0.],
            [4., 5.]])
     """
-    settings = Settings(None if dtype is None else as_dtype(dtype), _traced(epilogue), precision)
-    return multiply_matrices(
-        settings, a, b, c, alpha=alpha, beta=beta, out=out,
-        bias=bias, scale_a=scale_a, scale_b=scale_b,
-    )  # fmt: skip
+    operands = operands_of(a, b, c, alpha, beta, bias=bias, scale_a=scale_a, scale_b=scale_b)
+    return _multiply(settings_of(epilogue, precision, dtype), operands, out)

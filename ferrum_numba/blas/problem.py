@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ferrum_numba.blas.finishing import Finish
+from ferrum_numba.blas.pairing import SUMMED, Pairing, as_matmul
 from ferrum_numba.core import registry
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
@@ -22,20 +23,22 @@ from ferrum_numba.core.promotion import (
     weak_kind,
     with_weak,
 )
-from ferrum_numba.tensor.elementwise.formulas import check_supported
+from ferrum_numba.core.scalars import Scalar
+from ferrum_numba.tensor.elementwise.formulas import check_dtype, check_fits
 
 if TYPE_CHECKING:
     from ferrum_numba.jit.tracing.traces import Traces
 
 FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
-_INT8, _INT32, _INT64, _FLOAT32 = map(np.dtype, ("int8", "int32", "int64", "float32"))
-_INT8_SUMS_IN_INT32 = 2**31 // 128**2
+_INT32, _INT64, _FLOAT32 = map(np.dtype, ("int32", "int64", "float32"))
+_LARGEST_BYTE = {"bool": 1, "int8": 128, "uint8": 255}
 
 
 class Settings(NamedTuple):
     """`triangle` is "lower" or "upper": `c` is read and `out` is written only there.
 
-    Without `multiplies`, which is how alpha = 0 arrives, `a` and `b` are not read.
+    Without `multiplies`, which is how alpha = 0 arrives, `a` and `b` are not read. `pairing` is
+    a rule of that module, and its arguments after the operands' numbers of axes.
     """
 
     dtype: DType | None = None
@@ -44,6 +47,7 @@ class Settings(NamedTuple):
     conjugate: tuple[bool, bool] = (False, False)
     triangle: str = ""
     multiplies: bool = True
+    pairing: tuple[Any, ...] = (as_matmul,)
 
 
 @dataclass(frozen=True)
@@ -59,26 +63,20 @@ class Gemm:
     precision: str
     conjugate: tuple[bool, bool]
     triangle: str
+    pairing: Pairing
     batch_axes: tuple[int, ...] = ()
 
 
-def _shape_of_product(a: Layout, b: Layout) -> tuple[int, ...]:
-    for name, x in (("a", a), ("b", b)):
-        if not x.ndim:
-            raise ValueError(f"{name} has no dimensions; it must be a vector or a matrix")
-    depth = b.shape[-2:][0]
-    if a.shape[-1] != depth:
-        raise ValueError(
-            f"a has shape {a.shape} and b has shape {b.shape}; "
-            f"the sizes to sum over, {a.shape[-1]} and {depth}, must be equal"
-        )
-    try:
-        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    except ValueError:
-        raise ValueError(
-            f"a has shape {a.shape} and b has shape {b.shape}; their batch axes must broadcast"
-        ) from None
-    return *batch, *a.shape[-2:-1], *b.shape[1:][-1:]
+def _sizes(a: Layout, b: Layout, pairing: Pairing) -> tuple[tuple[int, ...], int]:
+    """The result's shape, and how many products each of its elements sums."""
+    left, right = (dict(zip(*x, strict=True)) for x in ((pairing.a, a.shape), (pairing.b, b.shape)))
+    said = f"a has shape {a.shape} and b has shape {b.shape}"
+    if (depth := left.pop(SUMMED, 1)) != (other := right.pop(SUMMED, 1)):
+        raise ValueError(f"{said}; the sizes to sum over, {depth} and {other}, must be equal")
+    pairs = [(left.get(place, 1), right.get(place, 1)) for place in sorted(left | right)]
+    if any(len({*pair} - {1}) > 1 for pair in pairs):
+        raise ValueError(f"{said}; their batch axes must broadcast")
+    return tuple(y if x == 1 else x for x, y in pairs), depth
 
 
 def _check_broadcasts(name: str, term: Layout, shape: tuple[int, ...]) -> None:
@@ -87,10 +85,24 @@ def _check_broadcasts(name: str, term: Layout, shape: tuple[int, ...]) -> None:
         raise ValueError(f"{name} has shape {term.shape}; it must broadcast to {shape}")
 
 
-def _natural_dtype(product: DType, terms: dict[str, Layout], has_epilogue: bool) -> DType:
+def _widened(dtype: DType) -> DType:
+    return _FLOAT32 if dtype.name in FLOAT8 else dtype
+
+
+@functools.cache
+def product_dtype(*operands: DType) -> DType:
+    return promote_types(*map(_widened, operands))
+
+
+def _largest_product(a: Layout, b: Layout) -> int:
+    """Of two integers of one byte, and otherwise zero."""
+    return _LARGEST_BYTE.get(a.dtype.name, 0) * _LARGEST_BYTE.get(b.dtype.name, 0)
+
+
+def _natural_dtype(a: Layout, b: Layout, terms: dict[str, Layout], has_epilogue: bool) -> DType:
     """NumPy's promotion, except that factors change only the kind of number, not its precision."""
     scaled = "scale_a" in terms or "scale_b" in terms
-    dtype = _FLOAT32 if scaled and product == _INT8 else product
+    dtype = _FLOAT32 if scaled and _largest_product(a, b) else product_dtype(a.dtype, b.dtype)
     for name, term in terms.items():
         if name in ("c", "bias") and not weak_kind(term):
             dtype = promote_types(dtype, term.dtype)
@@ -99,59 +111,69 @@ def _natural_dtype(product: DType, terms: dict[str, Layout], has_epilogue: bool)
     return with_weak(dtype, "f") if has_epilogue else dtype
 
 
-def _accumulator(product: DType, result: DType, asked: DType | None, depth: int) -> DType:
+def _accumulator(a: Layout, b: Layout, result: DType, asked: DType | None, depth: int) -> DType:
+    product = product_dtype(a.dtype, b.dtype)
     if kind_of_dtype(product) in "fc":
         return computed_as(promote_types(product, real_dtype(asked or product)))
     if kind_of_dtype(result) == "i" and result.itemsize <= 4:
         return _INT32
-    if product == _INT8 or product.kind == "b":
-        return _INT32 if depth < _INT8_SUMS_IN_INT32 else _INT64
+    if largest := _largest_product(a, b):
+        return _INT32 if largest * depth < 2**31 else _INT64
     return _INT64 if kind_of_dtype(result) == "i" else real_dtype(computed_as(result))
 
 
-def _check(names: tuple[str, ...], *arguments: Any) -> Gemm:
-    *layouts, settings = arguments
-    terms = dict(zip(names, layouts, strict=True))
+def check_product(operands: dict[str, Layout], settings: Settings) -> Gemm:
+    terms = dict(operands)
     a, b = terms.pop("a"), terms.pop("b")
     if settings.precision not in ("full", "tf32"):
         raise ValueError(f"precision must be 'full' or 'tf32', got {settings.precision!r}")
-    shape = _shape_of_product(a, b)
-    for name, term in terms.items():
-        _check_broadcasts(name, term, shape)
-    widened = [Layout((), (), _FLOAT32) if x.dtype.name in FLOAT8 else x for x in (a, b)]
-    check_supported(("a", "b", *terms), (*widened, *terms.values()))
-    product = promote_types(*(x.dtype for x in widened))
-    natural = _natural_dtype(product, terms, settings.epilogue is not None)
+    rule, *arguments = settings.pairing
+    pairing = rule(a.ndim, b.ndim, *arguments)
+    shape, depth = _sizes(a, b, pairing)
+    for name, x in operands.items():
+        check_dtype(name, x.dtype if name in terms else _widened(x.dtype))
+    natural = _natural_dtype(a, b, terms, settings.epilogue is not None)
     dtype = settings.dtype or natural
-    check_supported(["dtype"], [Layout((), (), dtype)])
+    check_dtype("the result", dtype)
     if KIND_ORDER.index(kind_of_dtype(dtype)) < KIND_ORDER.index(kind_of_dtype(natural)):
         raise TypeError(f"dtype is {dtype}, which cannot hold a result of dtype {natural}")
-    depth = a.shape[-1] if settings.multiplies else 0
-    accumulator = _accumulator(product, dtype, settings.dtype, depth)
+    for name, term in terms.items():
+        _check_broadcasts(name, term, shape)
+        check_fits(name, term, dtype)
+    depth = depth if settings.multiplies else 0
+    accumulator = _accumulator(a, b, dtype, settings.dtype, depth)
     working = computed_as(dtype)
     if kind_of_dtype(dtype) in "bi":
         working = max(accumulator, _INT64 if dtype.itemsize == 8 else _INT32)
-    elif kind_of_dtype(product) in "fc":
+    elif accumulator.kind in "fc":
         working = promote_types(working, accumulator)
-    graph = settings.epilogue and settings.epilogue.graph(working.kind, real_dtype(working))
+    traces = settings.epilogue
+    graph = None if traces is None else traces.graph(working.kind, real_dtype(working))
     if graph and len(graph.results) > 1:
         raise TypeError("epilogue must return one number, not a tuple")
     if graph and graph.result_kind == "c" != working.kind:
         raise TypeError(f"epilogue returns a complex number for a {dtype} result; pass dtype=")
+    unknown = (x for x in ("alpha", "beta") if x in terms and not isinstance(terms[x], Scalar))
     return Gemm(
-        shape, dtype, names, depth, accumulator, Finish(working, graph),
-        settings.precision, settings.conjugate, settings.triangle,
+        shape, dtype, tuple(operands), depth, accumulator, Finish(working, graph, tuple(unknown)),
+        settings.precision, settings.conjugate, settings.triangle, pairing,
     )  # fmt: skip
 
 
 @functools.cache
 def operation_of(names: tuple[str, ...], updates: bool = False) -> Operation:
     """The product of "a" and "b" with other terms. "c" goes first, so that it may be `out`."""
-    check = functools.partial(_check, names)
-    return Operation("gemm", check, names, in_place=names[0] == "c", scalars=True, updates=updates)
+
+    def check(*arguments: Any) -> Gemm:
+        return check_product(dict(zip(names, arguments[:-1], strict=True)), arguments[-1])
+
+    in_place, scalars = names[0] == "c", len(names) > 2
+    return Operation("gemm", check, names, in_place=in_place, scalars=scalars, updates=updates)
 
 
 PRODUCT = operation_of(("a", "b"))
+# The same with the default settings, which then need not be hashed and compared on each call.
+PLAIN_PRODUCT = Operation("gemm", lambda a, b: PRODUCT.check(a, b, Settings()), PRODUCT.inputs)
 
 registry.implement(
     PRODUCT, cpu="ferrum_numba.blas.cpu.planner:plan", cuda="ferrum_numba.blas.cuda.planner:plan"

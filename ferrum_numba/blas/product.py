@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 from ferrum_numba.blas.finishing import Finish
+from ferrum_numba.blas.pairing import SUMMED
 from ferrum_numba.blas.problem import Gemm
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Dimension, Layout, alignment_of, merge_dimensions
@@ -76,29 +77,45 @@ class Product:
     @staticmethod
     def of(task: Task[Gemm]) -> Product:
         """With rows of `out` that run along its smaller stride, and as little batch as possible."""
-        problem, inputs = task.problem, len(task.inputs)
-        layouts = dict(zip((*problem.names, "out"), (*task.inputs, task.result), strict=True))
-        has_axes = layouts["a"].ndim > 1, layouts["b"].ndim > 1
-        *batch, m, n = _with_unit_axes(problem.shape, has_axes, 1)
+        layouts = *task.inputs, task.result
+        return Product.in_slots(task.problem, layouts, range(len(layouts)), len(layouts))
+
+    @staticmethod
+    def in_slots(
+        problem: Gemm, layouts: Sequence[Layout], slots: Sequence[int], scratch_slot: int
+    ) -> Product:
+        """`layouts` and `slots` are those of the problem's inputs, and then of its result."""
+        names, paired = (*problem.names, "out"), problem.pairing._asdict()
+        strides = [_strides(x, paired.get(name)) for name, x in zip(names, layouts, strict=True)]
+        axes = [
+            Dimension(problem.shape[place], tuple(each.get(place, 0) for each in strides))
+            for place in range(-1, -len(problem.shape) - 1, -1)
+        ]
+        one = Dimension(1, (0,) * len(names))
+        if problem.triangle:
+            columns, rows, *batch = axes
+        else:
+            batch = list(merge_dimensions(sorted(axes, key=lambda axis: abs(axis.strides[-1]))))
+            a_at, b_at = names.index("a"), names.index("b")
+            columns = _take_side(batch, layouts, b_at, a_at) or one
+            rows = _take_side(batch, layouts, a_at, b_at) or one
+        batch = list(merge_dimensions(batch)) or [one]
+        conjugate = dict(zip("ab", problem.conjugate, strict=True))
         matrices = {}
-        for slot, (name, x) in enumerate(layouts.items()):
-            present = {"a": (has_axes[0], True), "b": (True, has_axes[1])}.get(name, has_axes)
-            *steps, down, across = _strides(x, len(batch), present)
+        for i, (name, x) in enumerate(zip(names, layouts, strict=True)):
+            down = strides[i].get(SUMMED, 0) if name == "b" else rows.strides[i]
+            across = strides[i].get(SUMMED, 0) if name == "a" else columns.strides[i]
             matrices[name] = Matrix(
-                slot, x.dtype, down, across, tuple(steps[::-1]), x.alignment,
-                by_value=isinstance(x, Scalar),
+                slots[i], x.dtype, down, across, tuple(axis.strides[i] for axis in batch),
+                x.alignment, 0, x.dtype.kind == "c" and conjugate.get(name, False),
+                isinstance(x, Scalar),
             )  # fmt: skip
-        a, b = (
-            replace(x, conjugate=conjugate and x.dtype.kind == "c")
-            for x, conjugate in zip(map(matrices.pop, "ab"), problem.conjugate, strict=True)
-        )
+        a, b, out = map(matrices.pop, ("a", "b", "out"))
         product = Product(
-            m, n, problem.depth, tuple(batch[::-1]), a, b, matrices.pop("out"), matrices,
-            problem.accumulator, problem.finish, problem.precision, problem.triangle, inputs + 1,
-        )._merged()  # fmt: skip
-        if not problem.triangle:
-            product = product._folded().transposed._folded().transposed
-        out = product.out
+            rows.size, columns.size, problem.depth, tuple(axis.size for axis in batch), a, b, out,
+            matrices, problem.accumulator, problem.finish, problem.precision, problem.triangle,
+            scratch_slot,
+        )  # fmt: skip
         return product.transposed if 0 < abs(out.down) < abs(out.across) else product
 
     @property
@@ -116,39 +133,23 @@ class Product:
         terms = {name: change(term) for name, term in self.terms.items()}
         return replace(self, a=change(self.a), b=change(self.b), out=change(self.out), terms=terms)
 
-    def _merged(self) -> Product:
-        matrices = [self.a, self.b, self.out, *self.terms.values()]
-        axes = merge_dimensions(
-            Dimension(size, tuple(x.batch[axis] for x in matrices))
-            for axis, size in enumerate(self.batch)
-        ) or (Dimension(1, (0,) * len(matrices)),)
-        strides = dict(
-            zip(matrices, zip(*(axis.strides for axis in axes), strict=True), strict=True)
-        )
-        merged = self._with_each(lambda x: replace(x, batch=strides[x]))
-        return replace(merged, batch=tuple(axis.size for axis in axes))
 
-    def _folded(self) -> Product:
-        """Items that share `b`, and whose rows follow on from each other, are one taller matrix."""
-        others = self.a, self.out, *self.terms.values()
-        follows_on = self.m == 1 or all(x.batch[0] == self.m * x.down for x in others)
-        if self.batch[0] == 1 or self.b.batch[0] or not follows_on:
-            return self
-        taller = self._with_each(
-            lambda x: replace(x, down=x.down if self.m > 1 else x.batch[0], batch=x.batch[1:])
-        )
-        b = replace(self.b, batch=self.b.batch[1:])
-        return replace(taller, m=self.m * self.batch[0], batch=self.batch[1:], b=b)._merged()
+def _strides(x: Layout, places: Sequence[int] | None) -> dict[int, int]:
+    """By place in the result, as in a Pairing. Without `places` it broadcasts to the result."""
+    axes = zip(range(-x.ndim, 0) if places is None else places, x.shape, x.strides, strict=True)
+    return {place: stride for place, size, stride in axes if size > 1}
 
 
-def _with_unit_axes(
-    values: tuple[int, ...], present: tuple[bool, bool], filler: int
-) -> tuple[int, ...]:
-    """Put back the matrix axes that a vector, or a product with one, does not have."""
-    values = values if present[1] else (*values, filler)
-    return values if present[0] else (*values[:-1], filler, values[-1])
+def _take_side(
+    axes: list[Dimension], layouts: Sequence[Layout], own: int, other: int
+) -> Dimension | None:
+    """Remove the axis that best serves as one operand's side: one that the other does not have."""
 
+    def merit(axis: Dimension) -> tuple[bool, bool, int]:
+        dense = any(abs(axis.strides[i]) == layouts[i].dtype.itemsize for i in (own, -1))
+        return axis.strides[own] != 0, dense, axis.size
 
-def _strides(x: Layout, batch_axes: int, present: tuple[bool, bool]) -> tuple[int, ...]:
-    own = tuple(stride if size > 1 else 0 for size, stride in zip(x.shape, x.strides, strict=True))
-    return _with_unit_axes((0,) * (batch_axes + sum(present) - x.ndim) + own, present, 0)
+    best = max((axis for axis in axes if not axis.strides[other]), key=merit, default=None)
+    if best is not None:
+        axes.remove(best)
+    return best

@@ -66,15 +66,26 @@ _MODULES = (
 )
 
 
+_from_upper_layers: dict[str, str] = {}
+
+
+def _register(module: str, *names: str) -> None:
+    """Add the functions of a module that this layer may not import."""
+    _from_upper_layers.update(dict.fromkeys(names, module))
+
+
 def _modules() -> Iterator[ModuleType]:
     return (importlib.import_module(f"ferrum_numba.tensor.{name}") for name in _MODULES)
 
 
 def _names() -> list[str]:
-    return [name for module in _modules() for name in module.__all__]
+    return [name for module in _modules() for name in module.__all__] + [*_from_upper_layers]
 
 
 def _find(name: str) -> Any:
+    if name in _from_upper_layers:
+        found = getattr(importlib.import_module(_from_upper_layers[name]), name)
+        return globals().setdefault(name, found)
     if not name.startswith("_") or name.startswith("__array"):
         for module in _modules():
             if name in module.__all__:

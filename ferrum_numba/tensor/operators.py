@@ -77,6 +77,7 @@ class Operators(Strided):
     __xor__, __rxor__, __ixor__ = _binary("bitwise_xor")
     __lshift__, __rlshift__, __ilshift__ = _binary("bitwise_left_shift")
     __rshift__, __rrshift__, __irshift__ = _binary("bitwise_right_shift")
+    __matmul__, __rmatmul__, __imatmul__ = _binary("matmul")
     __divmod__, __rdivmod__ = _binary("divmod")[:2]
     __lt__, __le__ = _binary("less")[0], _binary("less_equal")[0]
     __gt__, __ge__ = _binary("greater")[0], _binary("greater_equal")[0]

@@ -12,7 +12,7 @@ import numpy as np
 
 from ferrum_numba.jit.tracing.numbers import Traced
 
-_VALUES = (numbers.Number, np.generic, np.dtype, str, bytes, range, type(None))
+VALUES = (numbers.Number, np.generic, np.dtype, str, bytes, range, type(None))
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -23,7 +23,7 @@ def _same(a: Any, b: Any) -> bool:
         return len(a) == len(b) and all(map(_same, a, b))
     if isinstance(a, bytes | str | MethodType | BuiltinFunctionType):
         return a == b
-    return isinstance(a, _VALUES) and a == b and repr(a) == repr(b)  # 0.0 is not -0.0
+    return isinstance(a, VALUES) and a == b and repr(a) == repr(b)  # 0.0 is not -0.0
 
 
 def _content(array: np.ndarray[Any, Any]) -> tuple[Any, ...]:
@@ -68,7 +68,7 @@ class Looks:
                 self.hand_over(*(each if isinstance(each, tuple) else self.at(tuple, each)))
             elif isinstance(each, np.ndarray) and not each.dtype.hasobject:
                 self.at(_content, each)
-            elif not isinstance(each, (Traced, type, *_VALUES)):
+            elif not isinstance(each, (Traced, type, *VALUES)):
                 self.give_up()
 
     def still_hold(self) -> bool:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from types import CellType, FunctionType, MethodType
 from typing import Any
 
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.jit.tracing.captures import Captures
 from ferrum_numba.jit.tracing.graph import Graph
-from ferrum_numba.jit.tracing.looks import Looks
+from ferrum_numba.jit.tracing.looks import VALUES, Looks
 from ferrum_numba.jit.tracing.paths import trace
 
 
@@ -19,13 +20,13 @@ class Traces:
     """The graphs of a function while what it captured stays the same. Plans are keyed on this."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+        self.function = function
         self._traced: dict[tuple[str, DType], tuple[Graph, Looks]] = {}
         self._lock = threading.RLock()
 
     def _trace(self, kinds: str, precision: DType) -> tuple[Graph, Looks]:
         captures = Captures()
-        graph = trace(self._function, kinds, precision, several=True, captures=captures)
+        graph = trace(self.function, kinds, precision, several=True, captures=captures)
         return graph, captures.looks
 
     def graph(self, kinds: str, precision: DType) -> Graph:
@@ -49,14 +50,45 @@ class Traces:
         return False
 
 
-@functools.lru_cache(maxsize=64)
-def _latest(function: Callable[..., Any]) -> list[Traces]:
-    return [Traces(function)]
+def _likeness(value: Any, depth: int = 4) -> Any:
+    """Equal for two live objects that behave alike, such as two evaluations of one `lambda`."""
+    kind = type(value)
+    if isinstance(value, VALUES):
+        return kind, value, repr(value)  # 0.0 is not -0.0
+    if kind is MethodType:
+        return kind, id(value.__func__), id(value.__self__)
+    if not depth:
+        return id(value)
+    if kind is FunctionType and not value.__dict__:
+        named = value.__kwdefaults__ or {}
+        same: Any = id(value.__code__), id(value.__globals__), *named
+        parts = *(value.__defaults__ or ()), *named.values(), *(value.__closure__ or ())
+    elif kind is functools.partial:
+        same, parts = (*value.keywords,), (value.func, *value.args, *value.keywords.values())
+    elif kind is tuple:
+        same, parts = None, value
+    elif kind is CellType:
+        with contextlib.suppress(ValueError):  # the variable has no value yet
+            return _likeness(value.cell_contents, depth)
+        return id(value)
+    else:
+        return id(value)
+    return kind, same, *[_likeness(part, depth - 1) for part in parts]
+
+
+@functools.lru_cache(maxsize=256)
+def _latest(likeness: Hashable) -> list[Traces]:
+    return []
 
 
 def traces_of(function: Callable[..., Any]) -> Traces:
-    """For a function that is passed to each call."""
-    latest = _latest(function)
-    if not latest[0].are_current():
-        latest[0] = Traces(function)
-    return latest[0]
+    """For a function that is passed to each call, and may be made anew for each."""
+    likeness = _likeness(function)
+    latest = _latest(likeness)
+    for traces in latest:
+        earlier = traces.function  # its variables may have been given other values since
+        if (earlier is function or _likeness(earlier) == likeness) and traces.are_current():
+            return traces
+    traces = Traces(function)
+    latest[:] = [traces]
+    return traces
