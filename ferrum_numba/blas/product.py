@@ -15,6 +15,7 @@ from ferrum_numba.core.layout import Dimension, Layout, alignment_of, merge_dime
 from ferrum_numba.core.plans import Task
 from ferrum_numba.core.scalars import Scalar
 
+_SHORT_ROW = 32  # rows of results no longer than this should lie next to each other
 _OTHER_TRIANGLE = {"lower": "upper", "upper": "lower", "": ""}
 
 
@@ -97,8 +98,8 @@ class Product:
         else:
             batch = list(merge_dimensions(sorted(axes, key=lambda axis: abs(axis.strides[-1]))))
             a_at, b_at = names.index("a"), names.index("b")
-            columns = _take_side(batch, layouts, b_at, a_at) or one
-            rows = _take_side(batch, layouts, a_at, b_at) or one
+            columns = _take_side(batch, layouts, b_at, a_at, True) or one
+            rows = _take_side(batch, layouts, a_at, b_at, columns.size > _SHORT_ROW) or one
         batch = list(merge_dimensions(batch)) or [one]
         conjugate = dict(zip("ab", problem.conjugate, strict=True))
         matrices = {}
@@ -125,11 +126,11 @@ class Product:
     @property
     def transposed(self) -> Product:
         """The same work, as b.T @ a.T."""
-        turned = self._with_each(lambda x: x.transposed)
+        turned = self.with_each(lambda x: x.transposed)
         triangle = _OTHER_TRIANGLE[self.triangle]
         return replace(turned, m=self.n, n=self.m, a=turned.b, b=turned.a, triangle=triangle)
 
-    def _with_each(self, change: Callable[[Matrix], Matrix]) -> Product:
+    def with_each(self, change: Callable[[Matrix], Matrix]) -> Product:
         terms = {name: change(term) for name, term in self.terms.items()}
         return replace(self, a=change(self.a), b=change(self.b), out=change(self.out), terms=terms)
 
@@ -141,13 +142,13 @@ def _strides(x: Layout, places: Sequence[int] | None) -> dict[int, int]:
 
 
 def _take_side(
-    axes: list[Dimension], layouts: Sequence[Layout], own: int, other: int
+    axes: list[Dimension], layouts: Sequence[Layout], own: int, other: int, by_size: bool
 ) -> Dimension | None:
     """Remove the axis that best serves as one operand's side: one that the other does not have."""
 
     def merit(axis: Dimension) -> tuple[bool, bool, int]:
         dense = any(abs(axis.strides[i]) == layouts[i].dtype.itemsize for i in (own, -1))
-        return axis.strides[own] != 0, dense, axis.size
+        return axis.strides[own] != 0, dense, axis.size * by_size
 
     best = max((axis for axis in axes if not axis.strides[other]), key=merit, default=None)
     if best is not None:

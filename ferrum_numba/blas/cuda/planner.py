@@ -8,7 +8,7 @@ from ferrum_numba.backends.cuda.device import Device
 from ferrum_numba.backends.cuda.filling import fill
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, gpu_plan
 from ferrum_numba.backends.cuda.limits import Limits
-from ferrum_numba.blas.cuda import cost, hopper, tiled
+from ferrum_numba.blas.cuda import cost, hopper, tiled, tiny, vector
 from ferrum_numba.blas.cuda.hopper import HopperTile
 from ferrum_numba.blas.cuda.methods import Method, methods
 from ferrum_numba.blas.cuda.packing import Form, pack
@@ -77,7 +77,8 @@ def ranked(product: Product, limits: Limits) -> list[Method]:
 
 def route(product: Product, limits: Limits) -> Route:
     """Its scratch starts at the beginning of the product's slot, and is free again afterwards."""
-    return route_by(ranked(product, limits)[0], product, limits)
+    special = tiny.launches(product, limits) or vector.launches(product, limits)
+    return special or route_by(ranked(product, limits)[0], product, limits)
 
 
 def plan(task: Task[Gemm]) -> Plan:

@@ -1,0 +1,39 @@
+"""Reading the elements of `a` and `b` as numbers to multiply, in `@unrolled` code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ferrum_numba.backends.cuda import ptx, ptx_matrix
+from ferrum_numba.backends.cuda.elements import load_elements, load_parts
+from ferrum_numba.blas.cuda.operands import Access
+from ferrum_numba.blas.finishing import converted
+from ferrum_numba.core.dtypes import DType
+from ferrum_numba.jit.control import Condition
+from ferrum_numba.jit.values import Value
+
+_HALVES = {"float16": "f16", "bfloat16": "bf16"}
+_WORD, _HALF_WORD = np.dtype(np.uint32), np.dtype(np.uint16)
+
+
+def load_factors(
+    access: Access,
+    accumulator: DType,
+    address: Value,
+    offset: int = 0,
+    valid: Condition = True,
+    load: Callable[..., list[Value]] = ptx.load_global,
+) -> list[Any]:
+    """One run, or zeros. Half precision takes one instruction an element, and no care for NaN's sign."""
+    dtype, run, alignment = access.dtype, access.run, access.alignment
+    if kind := _HALVES.get(dtype.name):
+        part = _WORD if run > 1 else _HALF_WORD
+        words = load_parts(address, offset, part, max(1, run // 2), alignment, valid, load)
+        numbers = [x for word in words for x in ptx_matrix.unpack_halves(kind, word.astype(_WORD))]
+    else:
+        numbers = load_elements(address, offset, dtype, run, alignment, valid, load)
+    numbers = [converted(x, accumulator) for x in numbers[:run]]
+    return [x.conjugate() for x in numbers] if access.conjugate else numbers

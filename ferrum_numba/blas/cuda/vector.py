@@ -1,0 +1,166 @@
+"""A matrix times one vector or a few, and batches of dot products: one pass over the matrix."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ferrum_numba.backends.cuda.division import Divisor
+from ferrum_numba.backends.cuda.launch import Launch, Resources
+from ferrum_numba.backends.cuda.limits import Limits
+from ferrum_numba.blas.cuda.operands import (
+    Access,
+    Ending,
+    Steps,
+    Targets,
+    buffers_of,
+    ending_buffers,
+)
+from ferrum_numba.blas.cuda.parts import in_parts
+from ferrum_numba.blas.cuda.routes import Route, Scratch, ceil_div, rounded_up
+from ferrum_numba.blas.product import Matrix, Product
+
+THREADS = 256
+_MOST_VECTORS = {1: 4, 2: 4, 4: 8, 8: 4, 16: 2}  # by the matrix's itemsize; past it, tiles win
+_LEAST_FOR_SEVERAL = 1 << 16  # elements; fewer are not worth a kernel for each number of vectors
+_MOST_SUM_BYTES = 128  # a thread's, all of which the block's reduction puts in shared memory
+_LINE_BYTES = 128  # neighbouring threads read at least a cache line
+_LOADS = 8  # in flight for each thread, or twice as many if they are narrow
+_DEEP_LINES = 4
+_THREADS_PER_SM = 1024  # with their loads, twice what it takes to keep the memory busy
+_SPLIT_BELOW = 4  # times too few threads
+_LEAST_TURNS = 4  # of a thread's loop, which take about as long as a second launch
+_LONGEST_PART = 1 << 30
+
+
+class Constants(NamedTuple):
+    """A slot is a few lines of one item and one part of k, and `sizes` number them in that order.
+
+    2**`group` threads share a slot, and their numbers are 2**`apart` apart.
+    """
+
+    slots: Any
+    sizes: tuple[Divisor, ...]
+    group: Any
+    apart: Any
+    span: Any
+    k: Any
+    vectors: Steps
+    matrix: Steps
+    targets: Targets
+
+
+@dataclass(frozen=True)
+class VectorKernel:
+    """A thread takes `steps` patches of `lines` by `depth` at a time, for `width` vectors.
+
+    Runs of the matrix lie along the depth if that is more than 1, and otherwise across the lines.
+    """
+
+    vectors: Access
+    matrix: Access
+    width: int
+    lines: int
+    depth: int
+    steps: int
+    ending: Ending
+    follows: bool
+
+    @property
+    def resources(self) -> Resources:
+        return Resources(THREADS, blocks_per_sm=2, follows=self.follows)
+
+    def build(self) -> Any:
+        from ferrum_numba.blas.cuda.vector_kernel import build
+
+        return build(self)
+
+
+class _Patch(NamedTuple):
+    vectors: Access
+    matrix: Access
+    lines: int
+    depth: int
+
+    @property
+    def steps(self) -> int:
+        loads = self.lines * self.depth // self.matrix.run
+        return max(1, _LOADS * (1 if self.matrix.alignment == 16 else 2) // loads)
+
+
+def _power_above(size: int) -> int:
+    return 1 << (size - 1).bit_length()
+
+
+def _is_deep(matrix: Matrix, k: int) -> bool:
+    """Whether k has a smaller stride than the lines, or than the items if there is one line."""
+    beside = abs(matrix.down or matrix.batch[0])
+    return k > 1 and (not beside or abs(matrix.across) <= beside)
+
+
+def _patch(product: Product, width: int, deep: bool) -> _Patch:
+    vectors, matrix = product.a, product.b.transposed
+    most = max(1, _MOST_SUM_BYTES // (width * product.accumulator.itemsize))
+    if not deep:
+        wide = Access.widest(product.b, product.n)
+        access = Access.of(product.b, min(wide.run, most))
+        return _Patch(Access.of(vectors), access, access.run, 1)
+    # With several vectors that are not dense, neighbours must have neighbouring k.
+    in_runs = vectors.has_dense_rows or width == 1
+    access = Access.widest(matrix, product.k) if in_runs else Access.of(matrix)
+    run = min(access.run, Access.widest(vectors, product.k).run)
+    lines = min(_DEEP_LINES, most) if product.n > 2 else 1
+    return _Patch(Access.of(vectors, run), access, lines, access.run)
+
+
+def _shares(slots: int, k: int, patch: _Patch, deep: bool, limits: Limits) -> tuple[int, int]:
+    """The threads that share a slot, and the parts of k."""
+    side_by_side = max(1, _LINE_BYTES // (patch.matrix.run * patch.matrix.dtype.itemsize))
+    positions, wanted = k // patch.depth, limits.sm_count * _THREADS_PER_SM
+    group = min(side_by_side, _power_above(positions)) if deep else 1
+    most = THREADS if deep else THREADS // min(side_by_side, _power_above(slots))
+    while group < most and 2 * slots * group <= wanted and group * patch.steps < positions:
+        group *= 2
+    turns, parts = positions // (group * patch.steps), 1
+    if slots * group * _SPLIT_BELOW < wanted and turns > _LEAST_TURNS:
+        parts = min(wanted // (slots * group), turns // 2)
+    return group, max(parts, ceil_div(k, _LONGEST_PART))
+
+
+def launches(product: Product, limits: Limits) -> Route | None:
+    """The vectors are the rows of `a`, and the lines are the columns of `b`."""
+    if product.m > product.n or (product.n == 1 and not any(product.b.batch)):
+        product = product.transposed
+    vectors, matrix, k = product.a, product.b.transposed, product.k
+    worth_it = product.m == 1 or product.n * k * product.count >= _LEAST_FOR_SEVERAL
+    if (
+        product.m > _MOST_VECTORS[matrix.dtype.itemsize]
+        or product.triangle
+        or not k
+        or not worth_it
+    ):
+        return None
+    width, deep = _power_above(product.m), _is_deep(matrix, k)
+    patch = _patch(product, width, deep)
+    each = ceil_div(product.n, patch.lines)
+    group, parts = _shares(each * product.count, k, patch, deep, limits)
+    span = rounded_up(ceil_div(k, parts), group * patch.depth)
+    parts = ceil_div(k, span)
+    if (slots := each * product.count * parts) + THREADS >= 2**31:
+        return None
+    scratch = Scratch(product.scratch_slot)
+    partial, finishing = in_parts(product, parts, scratch, limits)
+    kernel = VectorKernel(
+        patch.vectors, patch.matrix, width, patch.lines, patch.depth, patch.steps,
+        Ending.of(partial, Access.of(partial.out)), limits.architecture >= 90,
+    )  # fmt: skip
+    constants = Constants(
+        slots, tuple(map(Divisor.of, (each, *product.batch, parts))), group.bit_length() - 1,
+        0 if deep else (THREADS // group).bit_length() - 1, span, k,
+        Steps.of(vectors), Steps.of(matrix), Targets.of(partial),
+    )  # fmt: skip
+    buffers = *buffers_of(vectors), *buffers_of(matrix), *ending_buffers(partial)
+    launch = Launch(kernel, ceil_div(slots * group, THREADS), buffers, constants, as_tuple=True)
+    algorithm = f"matrix by vectors, {'along' if deep else 'across'} its lines"
+    algorithm += f", in {parts} parts" if parts > 1 else ""
+    return Route(algorithm, (launch, *finishing), scratch.nbytes)
