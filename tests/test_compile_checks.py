@@ -47,6 +47,8 @@ FAMILIES = {
         ("tally", "join_limbs"), (lambda x: fn.histogram(x, 9999, (0, 1), weights=x), (99,), "f4")
     ),
     "move_indexed": (lambda x: x.__setitem__(x[:9].view("i4"), x[-9:].copy()), (1000,), "f4"),
+    "tiny_matrices": (lambda x: x @ x, (1000, 3, 3), "f4"),
+    "matrix_by_vectors": (lambda x: x @ x[0], (100, 1000), "f4"),
     "search_sorted": (lambda x: fn.searchsorted(x, x), (1000,), "f4"),
 }
 TUNED = {

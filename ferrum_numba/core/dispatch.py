@@ -15,7 +15,7 @@ from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.kinds import KINDS, Kind, Transfer, kind_of
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plan_cache import plan_cache
-from ferrum_numba.core.plans import NOTHING_TO_DO, Operation, Plan, Task, hazards
+from ferrum_numba.core.plans import NOTHING_TO_DO, Operation, Plan, Task, are_apart, hazards
 from ferrum_numba.core.promotion import can_store
 from ferrum_numba.core.registry import make_plan
 from ferrum_numba.core.scalars import SCALAR_KINDS, Scalar, ScalarKind, scalar_kind
@@ -24,6 +24,7 @@ Options = tuple[Hashable, ...]
 Interceptor = Callable[[Operation, Options, Sequence[Any], Any], Any]
 Planning = Callable[[Operation, Task[Any]], tuple[str, Plan]]
 
+_FEW_RESULTS = 4  # past this, sorting the arrays is quicker than trying every pair
 _NO_KINDS: dict[type, Kind] = {}
 
 # Set by `explain` and `offload`, which take over every call made within them.
@@ -112,7 +113,7 @@ def make_task(
     if operation.pointwise and len({target.shape for target in targets}) > 1:
         raise ValueError(f"out has shapes {[target.shape for target in targets]}; they must agree")
     if not outputs:
-        check_fits(first, device)
+        check_fits(max(results, key=lambda result: result.nbytes), device)
     for name, layout, place in zip(names, layouts, places, strict=True):
         if place is not device and not isinstance(layout, Scalar):
             raise ValueError(
@@ -129,7 +130,7 @@ def make_task(
 
 def plan_task(operation: Operation, task: Task[Any]) -> tuple[str, Plan]:
     """The name of the back end that takes a task, and its plan."""
-    if task.result.size == 0:
+    if not any(result.size for result in task.results):
         return task.device.type, NOTHING_TO_DO
     backend, plan = make_plan(operation, task)
     return backend.name, plan
@@ -153,7 +154,9 @@ class Prepared:
             kind.has_current_stream
             and all(o.kind is kind or isinstance(o.kind, ScalarKind) for o in operands)
         )
-        self.hazards = list(hazards(task, operation.pointwise))
+        self._task, self._pointwise = task, operation.pointwise
+        many = len(task.results) > _FEW_RESULTS
+        self._extents = [x.extent for x in (*task.inputs, *task.results)] if many else None
         made = task.results
         if len(operands) > len(task.inputs):  # they are the caller's, and may have any strides
             made = tuple(Layout.contiguous(result.shape, result.dtype) for result in made)
@@ -203,8 +206,14 @@ class Prepared:
             self.launch(array, stream, *pointers, result_pointer)
         return result if kind.convert is None else kind.convert(result, x)
 
+    @functools.cached_property
+    def hazards(self) -> list[tuple[int, int, int, int, bool]]:
+        return list(hazards(self._task, self._pointwise))
+
     def overlapping(self, pointers: Sequence[int]) -> int | None:
         """The position of an operand that writing a later one would spoil."""
+        if self._extents and are_apart(self._extents, pointers, len(self._task.inputs)):
+            return None
         for read, written, low, high, may_coincide in self.hazards:
             gap = pointers[written] - pointers[read]
             if low < gap < high and (gap or not may_coincide):

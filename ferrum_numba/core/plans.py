@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -60,7 +60,7 @@ class Operation:
 
 @dataclass(frozen=True)
 class Task(Generic[P]):
-    """What a back end plans for. The result has at least one element."""
+    """What a back end plans for. The results have at least one element."""
 
     problem: P
     inputs: tuple[Layout, ...]
@@ -84,6 +84,21 @@ def hazards(task: Task[Any], pointwise: bool) -> Iterator[tuple[int, int, int, i
                 in_place = task.in_place and (read, written) == (0, len(task.inputs))
                 alike = pointwise and source.placement == result.placement
                 yield read, written, first - high, last - low, in_place or alike
+
+
+def are_apart(extents: Sequence[tuple[int, int]], pointers: Sequence[int], inputs: int) -> bool:
+    """Whether no array after the first `inputs` shares a byte's address with any other."""
+    spans = sorted(
+        (pointer + low, pointer + high, position >= inputs)
+        for position, ((low, high), pointer) in enumerate(zip(extents, pointers, strict=True))
+        if low < high
+    )
+    touched = written = 0
+    for start, end, is_result in spans:
+        if start < (touched if is_result else written):
+            return False
+        touched, written = max(touched, end), end if is_result else written
+    return True
 
 
 @dataclass(frozen=True)

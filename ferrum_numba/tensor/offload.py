@@ -92,7 +92,7 @@ class _Whole:
                 if not isinstance(layout, Scalar)
             }
             sizes = [result.nbytes for result in task.results]
-            made = [device.allocate(n) for n in (*sizes, self.plan.scratch_bytes) if n]
+            made = [device.allocate(n) for n in (*sizes, *filter(None, [self.plan.scratch_bytes]))]
             inputs = [
                 sent[i]._pointer if i in sent else pointers[i] for i in range(len(task.inputs))
             ]
@@ -171,7 +171,7 @@ class _Offloading:
 
     def __call__(self, operation: Operation, task: Task[Any]) -> tuple[str, Plan]:
         no_data = all(isinstance(layout, Scalar) for layout in task.inputs)
-        stays = operation is dispatch.COPY or task.result.size == 0 or no_data
+        stays = operation is dispatch.COPY or no_data or not any(x.size for x in task.results)
         if task.device.type != "cpu" or stays or operation.updates:
             return dispatch.plan_task(operation, task)
         if operation.scalars or task.other_results or task.result.ndim != task.inputs[0].ndim:

@@ -10,7 +10,6 @@ from hypothesis.extra import numpy as arrays
 import ferrum_numba as fn
 from ferrum_numba.core.adapters import NUMPY, NumpyKind
 from ferrum_numba.core.layout import Layout
-from ferrum_numba.tensor import products
 from tests.tensor.checking import assert_same, cases, check, counting
 from tests.tensor.test_views import LIBRARIES, flattened, library
 
@@ -110,14 +109,13 @@ def test_pad(data, shape, mode):
     check(lambda xp, x: xp.pad(x, widths, mode), CPU, counting(*shape), rtol=1e-6)
 
 
-def test_sums_of_products(monkeypatch):
+def test_sums_of_products():
     wrapped = fn.dot(np.array([51307], "u2"), np.array([327], "u2"))
     assert (wrapped, wrapped.dtype) == (173, "u2")
     assert fn.dot(*[np.full(4096, 1 + 2**-10, "f2")] * 2) == np.float16(4096 * (1 + 2**-10) ** 2)
     assert fn.dot([True, True], [True, True]).tolist() is True
     assert fn.vecdot([1j, 2], [1j, 1j]) == 1 + 2j
     check(lambda xp, x: xp.dot(x[:, :0], x[:0]), CPU, X)
-    monkeypatch.setattr(products, "_LEAST_ROOM", 1)
     check(lambda xp, a, b: xp.dot(a, b), CPU, counting(5, 2, 3), counting(2, 3, 7))
 
 

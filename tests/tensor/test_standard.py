@@ -14,7 +14,7 @@ from tests.tensor.checking import assert_same, counting
 strict = pytest.importorskip("array_api_strict")
 
 CPU = fn.devices()[-1]
-LINEAR_ALGEBRA = {"matmul", "tensordot", "linalg", "__matmul__", "__rmatmul__", "__imatmul__"}
+LINEAR_ALGEBRA = {"linalg"}
 DTYPES = list(fn.__array_namespace_info__().dtypes())
 
 

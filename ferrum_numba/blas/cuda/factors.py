@@ -27,7 +27,7 @@ def load_factors(
     valid: Condition = True,
     load: Callable[..., list[Value]] = ptx.load_global,
 ) -> list[Any]:
-    """One run, or zeros. Half precision takes one instruction an element, and no care for NaN's sign."""
+    """One run, or zeros. Half precision takes one instruction an element."""
     dtype, run, alignment = access.dtype, access.run, access.alignment
     if kind := _HALVES.get(dtype.name):
         part = _WORD if run > 1 else _HALF_WORD
@@ -35,5 +35,5 @@ def load_factors(
         numbers = [x for word in words for x in ptx_matrix.unpack_halves(kind, word.astype(_WORD))]
     else:
         numbers = load_elements(address, offset, dtype, run, alignment, valid, load)
-    numbers = [converted(x, accumulator) for x in numbers[:run]]
-    return [x.conjugate() for x in numbers] if access.conjugate else numbers
+    factors = [converted(x, accumulator) for x in numbers[:run]]
+    return [x.conjugate() for x in factors] if access.conjugate else factors

@@ -92,7 +92,7 @@ class Side(NamedTuple):
         return Side(size, ceil_div(size, each), each, math.gcd(size, each, widest))
 
     def starts(self, thread: Any, minimum: Callable[[Any, int], Any]) -> list[tuple[Any, Any]]:
-        """Each of a thread's runs, and whether it exists. The last stands in for those beyond it."""
+        """Each of a thread's runs, and whether it exists. The last stands in for any beyond it."""
         found = []
         for first in range(0, self.threads * self.each, self.threads * self.run):
             start, inside = thread * self.run + first, first + self.threads * self.run <= self.size

@@ -143,8 +143,8 @@ class _Block:
             for start in loop(constant(0, np.uint32), done, depth):
                 total.set(self._add_products(total.get(), item, start, depth))
             sums = total.get()
-        for start in range(done, k, depth):
-            sums = self._add_products(sums, item, start, min(depth, k - start))
+        for first in range(done, k, depth):
+            sums = self._add_products(sums, item, first, min(depth, k - first))
         return sums
 
     def _runs_along(self, which: int, side: Side, run: int) -> Iterator[tuple[int, Any, Condition]]:

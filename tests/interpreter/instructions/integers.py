@@ -146,9 +146,23 @@ def _lookup(a, b, c, table):
     return result
 
 
+def _dot_product(form):
+    """dp4a on bytes, and dp2a on halves of `a` and the low or high bytes of `b`."""
+    count, first = int(form.opcode[2]), 2 * (form.take("lo", "hi") == "hi")
+
+    def part(word, position, bits):
+        return (word << 32 - bits * (position + 1) >> 32 - bits).view(U32)
+
+    def dot(a, b, c):
+        return sum((part(a, i, 32 // count) * part(b, first + i, 8) for i in range(count)), c)
+
+    return form.compute(dot, *form.types, U32)
+
+
 DECODERS = {
     **dict.fromkeys(("add", "addc", "sub", "subc", "mad", "madc"), _sum),
     "mul": _mul,
+    **dict.fromkeys(("dp2a", "dp4a"), _dot_product),
     "div": _plain(_divide),
     "rem": _plain(np.fmod),
     "abs": _plain(np.abs),

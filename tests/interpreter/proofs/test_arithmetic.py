@@ -57,6 +57,14 @@ def permute(a, b, c):
     return int.from_bytes([255 * (byte >> 7) if sign else byte for byte, sign in picks], "little")
 
 
+def dot_product(a_parts, b_parts, first=0):
+    def dot(a, b, c):
+        x, y = (np.uint32([word & M32]).view(code) for word, code in ((a, a_parts), (b, b_parts)))
+        return c + int(x.astype(int) @ y[first:][: len(x)])
+
+    return dot
+
+
 def rounded(function, code, mode="rn"):
     """`function` on exact fractions, rounded once. NumPy gives zeros and non-finite values."""
     kind = np.dtype(code).type
@@ -105,6 +113,8 @@ CASES = {
         ("mul.hi.s32", "i4", lambda a, b: a * b >> 32),
         ("mul.wide.s32", "i8", lambda a, b: a * b),
         ("mad.lo.s32", "i4", fma),
+        ("dp4a.s32.s32", "i4", dot_product("i1", "i1")),
+        ("dp2a.hi.s32.u32", "i4", dot_product("i2", "u1", 2)),
         ("div.s32", "i4", truncated_quotient),
         ("rem.s32", "i4", lambda a, b: a - b * truncated_quotient(a, b) if b else None),
         ("abs.s32", "i4", lambda a: abs(a)),
@@ -121,6 +131,7 @@ CASES = {
     "u4": [
         ("mul.hi.u32", "u4", lambda a, b: a * b >> 32),
         ("mul.wide.u32", "u8", lambda a, b: a * b),
+        ("dp2a.lo.u32.u32", "u4", dot_product("u2", "u1")),
         ("div.u32", "u4", truncated_quotient),
         ("max.u32", "u4", lambda a, b: max(a, b)),
         ("shl.b32", "u4", lambda a, b: a << min(b, 32)),
