@@ -69,9 +69,13 @@ class Load:
     depth: int
     granule: int
 
+    def oriented(self, line: Any, k: Any) -> tuple[Any, Any]:
+        """As a shared row and column, or the other way."""
+        return (line, k) if self.deep else (k, line)
+
     @property
     def shape(self) -> tuple[int, int]:
-        return (self.lines, self.depth) if self.deep else (self.depth, self.lines)
+        return self.oriented(self.lines, self.depth)
 
     @property
     def pitch(self) -> int:

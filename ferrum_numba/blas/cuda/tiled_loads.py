@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -33,7 +32,7 @@ class Shared(NamedTuple):
     start: Any = 0
 
     def _offset(self, line: Any, k: Any) -> Any:
-        row, column = (line, k) if self.spec.deep else (k, line)
+        row, column = self.spec.oriented(line, k)
         return row * self.spec.pitch + column * self.spec.stored.itemsize
 
     def at(self, line: Any, k: Any) -> Shared:
@@ -69,7 +68,7 @@ class Loader:
         self._rows = range(0, rows, threads // lanes)
         self._columns = range(0, columns, lanes * run)
         self._takes_part: Condition = threads // lanes <= rows or self._row < rows
-        self._down, self._across = steps[:2] if spec.deep else steps[1::-1]
+        self._down, self._across = spec.oriented(steps.down, steps.across)
         self._step = steps.across * spec.depth
         self._source = Variable(first + self._down * self._row + self._across * self._column)
 
@@ -79,15 +78,17 @@ class Loader:
         source, depth = self._source.get(), self._depth.get()
         self._source.set(source + self._step)
         self._depth.set(depth - spec.depth)
-        left = self._lines, narrowed(depth)
-        rows, columns = left if spec.deep else left[::-1]
+        rows, columns = spec.oriented(self._lines, narrowed(depth))
         rows, columns = rows - self._row, columns - self._column
-        own = Shared(replace(spec, deep=True), stage).at(self._row, self._column)
+        own = Shared(spec, stage).at(*spec.oriented(self._row, self._column))
         held = []
         for column in self._columns:
             for row in self._rows:
                 along = column * size if access.run > 1 else self._across * column
-                at, target = source + self._down * row + along, own.address(row, column)
+                at, target = (
+                    source + self._down * row + along,
+                    own.address(*spec.oriented(row, column)),
+                )
                 valid = (rows > row) & (columns > column) & self._takes_part
                 if spec.copies:
                     copy = partial(copy_async, *target, at, access.alignment, valid)
