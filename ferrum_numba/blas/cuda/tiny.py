@@ -31,6 +31,7 @@ LARGEST = 32
 _LEAST_ITEMS = 256  # fewer are one wave of any kernel, and not worth compiling one for their size
 _LEAST_ROWS = 256  # of a tall matrix that is taken row by row, and 64 times as many in all
 _THREADS = 128
+_THREADS_PER_SM = 640
 _MOST_SUM_BYTES = 128  # in a thread's registers
 _LEAST_BYTES, _MOST_BYTES = 64, 256  # that a thread loads: enough in flight, and room for 28 warps
 _LEAST_ALONG = 512  # items on the axes that a run follows, so that few blocks are part empty
@@ -68,13 +69,19 @@ class TinyKernel:
     sums: Box
     ending: Ending
     flat: bool
+    threads_per_sm: int
     copies_async: bool
     follows: bool
 
     @property
     def resources(self) -> Resources:
         shared = max(self.a.box.nbytes + self.b.box.nbytes, self.sums.nbytes)
-        return Resources(self.crew.threads, shared, follows=self.follows)
+        return Resources(
+            self.crew.threads,
+            shared,
+            max(1, self.threads_per_sm // self.crew.threads),
+            follows=self.follows,
+        )
 
     def build(self) -> Any:
         from ferrum_numba.blas.cuda.tiny_kernel import build
@@ -227,7 +234,7 @@ def launches(product: Product, limits: Limits) -> Route | None:
     crew, *boxes = _padded(crew, a.box, b.box, replace(sums, run=ending.out.run))
     kernel = TinyKernel(
         crew, a._replace(box=boxes[0]), b._replace(box=boxes[1]), boxes[2], ending,
-        row is not None, copies_async, limits.architecture >= 90,
+        row is not None, _THREADS_PER_SM, copies_async, limits.architecture >= 90,
     )  # fmt: skip
     too_many = len(inner) > 1 and rounded_up(items, run) >= 2**31
     threads, shared_bytes = kernel.resources[:2]

@@ -27,7 +27,8 @@ _MOST_SUM_BYTES = 128  # a thread's, all of which the block's reduction puts in 
 _LINE_BYTES = 128  # neighbouring threads read at least a cache line
 _LOADS = 8  # in flight for each thread, or twice as many if they are narrow
 _DEEP_LINES = 4
-_THREADS_PER_SM = 1024  # with their loads, twice what it takes to keep the memory busy
+_BLOCKS_PER_SM = 2
+_THREADS_PER_SM = 512  # with their loads, twice what it takes to keep the memory busy
 _SPLIT_BELOW = 4  # times too few threads
 _LEAST_TURNS = 4  # of a thread's loop, which take about as long as a second launch
 _LONGEST_PART = 1 << 30
@@ -64,11 +65,12 @@ class VectorKernel:
     depth: int
     steps: int
     ending: Ending
+    blocks_per_sm: int
     follows: bool
 
     @property
     def resources(self) -> Resources:
-        return Resources(THREADS, blocks_per_sm=2, follows=self.follows)
+        return Resources(THREADS, blocks_per_sm=self.blocks_per_sm, follows=self.follows)
 
     def build(self) -> Any:
         from ferrum_numba.blas.cuda.vector_kernel import build
@@ -81,11 +83,13 @@ class _Patch(NamedTuple):
     matrix: Access
     lines: int
     depth: int
+    width: int
 
     @property
     def steps(self) -> int:
         loads = self.lines * self.depth // self.matrix.run
-        return max(1, _LOADS * (1 if self.matrix.alignment == 16 else 2) // loads)
+        wanted = _LOADS * (1 if self.matrix.alignment == 16 else 2)
+        return max(1, wanted // loads // (2 if self.width * self.lines > 16 else 1))
 
 
 def _power_above(size: int) -> int:
@@ -104,13 +108,13 @@ def _patch(product: Product, width: int, deep: bool) -> _Patch:
     if not deep:
         wide = Access.widest(product.b, product.n)
         access = Access.of(product.b, min(wide.run, most))
-        return _Patch(Access.of(vectors), access, access.run, 1)
+        return _Patch(Access.of(vectors), access, access.run, 1, width)
     # With several vectors that are not dense, neighbours must have neighbouring k.
     in_runs = vectors.has_dense_rows or width == 1
     access = Access.widest(matrix, product.k) if in_runs else Access.of(matrix)
     run = min(access.run, Access.widest(vectors, product.k).run)
     lines = min(_DEEP_LINES, most) if product.n > 2 else 1
-    return _Patch(Access.of(vectors, run), access, lines, access.run)
+    return _Patch(Access.of(vectors, run), access, lines, access.run, width)
 
 
 def _shares(slots: int, k: int, patch: _Patch, deep: bool, limits: Limits) -> tuple[int, int]:
@@ -152,7 +156,7 @@ def launches(product: Product, limits: Limits) -> Route | None:
     partial, finishing = in_parts(product, parts, scratch, limits)
     kernel = VectorKernel(
         patch.vectors, patch.matrix, width, patch.lines, patch.depth, patch.steps,
-        Ending.of(partial, Access.of(partial.out)), limits.architecture >= 90,
+        Ending.of(partial, Access.of(partial.out)), _BLOCKS_PER_SM, limits.architecture >= 90,
     )  # fmt: skip
     constants = Constants(
         slots, tuple(map(Divisor.of, (each, *product.batch, parts))), group.bit_length() - 1,
