@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ferrum_numba.backends.cuda.limits import Limits
 from ferrum_numba.blas.cuda.methods import Method
 from ferrum_numba.blas.cuda.routes import ceil_div
@@ -28,3 +30,7 @@ def microseconds(method: Method, product: Product, limits: Limits) -> float:
     )
     summing = (method.parts > 1) * (2 + m * n * product.count * method.parts * 8 / 3e6)
     return fixed + busy + (packing > 0) * (2 + packing * 2.5 * size / 3e6) + summing
+
+
+def microseconds_together(method: Method, products: Sequence[Product], limits: Limits) -> float:
+    return max(microseconds(method, p, limits) for p in products)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -21,8 +22,13 @@ _KINDS = {
 }  # fmt: skip
 _FLOAT8 = {"e4m3", "e5m2"}
 
-# Tensor cores truncate their sums. From these depths on, that costs less than float32's roundings.
-LEAST_SPLIT_DEPTH, LEAST_TWO_PLANE_DEPTH = 32, 256
+# A split float32 product is a little less accurate than the best that float32 sums can be, and
+# cuBLAS comes close to that best when it cuts k into pieces, as it does for few results. For each
+# number of planes: the results and the depth from which a split was measured to be more accurate.
+LEAST_FOR_PLANES = {3: (2**20, 64), 2: (2**21, 256)}
+_MOST_DEPTH_FOR_A_RESULT = 2**-8  # in one part: 4096 for the fewest results
+_LEAST_WIDE_DEPTH = 32
+_WAVES = 0.5, 1, 2, 3, 4  # of blocks, that a split of k aims for
 
 # For each way to multiply: m, n, bytes of depth, the warps along each, and the stages.
 _WORD_TILES = (
@@ -110,6 +116,10 @@ class Method:
         assert self.forms is not None
         return self.forms[0].depth
 
+    @property
+    def is_one_tiled_launch(self) -> bool:
+        return isinstance(self.tile, Tile) and self.parts == 1 and not any(self.packs)
+
     def sizes(self, product: Product) -> tuple[int, int, int]:
         """The product's m, n and k as the tile sees them: tensor cores take only reals."""
         reals = 2 if self.forms and product.accumulator.kind == "c" else 1
@@ -138,11 +148,16 @@ def _tensor_core_kinds(product: Product, limits: Limits) -> tuple[str, str] | No
     return "split", "split"
 
 
-def _tiles(math: str, itemsize: int, limits: Limits) -> Iterator[Tile]:
-    for m, n, nbytes, warps, stages in _TILES[math]:
+def _may_split(product: Product, planes: int) -> bool:
+    results, depth = LEAST_FOR_PLANES[planes]
+    return product.m * product.n * product.count >= results and product.k >= depth
+
+
+def _tiles(kind: str, itemsize: int, limits: Limits) -> Iterator[Tile]:
+    for m, n, nbytes, warps, stages in _TILES[kind]:
         k = nbytes // itemsize
-        tile = Tile(math, m, n, k, warps, stages if limits.architecture >= 80 else 2)
-        if m * n * warps[2] * itemsize <= _MOST_SUM_BYTES.get(math, 512) * tile.threads:
+        tile = Tile(kind, m, n, k, warps, stages if limits.architecture >= 80 else 2)
+        if m * n * warps[2] * itemsize <= _MOST_SUM_BYTES.get(kind, 512) * tile.threads:
             yield tile
 
 
@@ -164,9 +179,8 @@ def _on_tiles(product: Product, kind: str, limits: Limits) -> Iterator[Method]:
 def _on_hopper(product: Product, kinds: tuple[str, str], limits: Limits) -> Iterator[Method]:
     choices = [(Form(kinds[0]), Form(kinds[1]))]
     if kinds[0] == "split":
-        choices = [(Form("bf16", 3),) * 2]
-        if product.k >= LEAST_TWO_PLANE_DEPTH:
-            choices.append((Form("f16", 2),) * 2)
+        splits = Form("bf16", 3), Form("f16", 2)
+        choices = [(form, form) for form in splits if _may_split(product, form.planes)]
     operands = (product.a, product.m), (product.b.transposed, product.n)
     for forms in choices:
         a, b = (
@@ -180,31 +194,37 @@ def _on_hopper(product: Product, kinds: tuple[str, str], limits: Limits) -> Iter
 
 def _unsplit(product: Product, limits: Limits) -> Iterator[Method]:
     kinds = _tensor_core_kinds(product, limits) if product.k else None
-    if kinds is None or kinds[0] in ("split", "tf32") or product.accumulator.kind == "c":
+    inexact = kinds is not None and kinds[0] in ("split", "tf32", "f64")
+    if kinds is None or (inexact and product.k < _LEAST_WIDE_DEPTH):
         yield from map(Method, _tiles("fma", product.accumulator.itemsize, limits))
     if kinds is None:
         return
     if kinds[0] == "split":
         yield from _on_tiles(product, "wide", limits)
-        if product.k < LEAST_SPLIT_DEPTH:
+        if not _may_split(product, 3):
             return
     yield from _on_tiles(product, kinds[0], limits)
     if limits.architecture == 90 and kinds[0] != "f64" and hopper.can_index(product):
         yield from _on_hopper(product, kinds, limits)
 
 
+def _least_parts(method: Method, product: Product) -> int:
+    if method.forms is None or (method.forms[0].kind != "split" and method.forms[0].planes == 1):
+        return 1
+    results = product.m * product.n * product.count
+    return math.ceil(product.k / (results * _MOST_DEPTH_FOR_A_RESULT))
+
+
 def methods(product: Product, limits: Limits) -> Iterator[Method]:
-    """Each with every split of k that leaves no part empty and might fill idle SMs."""
+    """Each with the splits of k that leave no part empty and might fill idle SMs."""
     for method in _unsplit(product, limits):
         tile, (m, n, k) = method.tile, method.sizes(product)
         if isinstance(tile, Tile) and not tiled.fits(tile, product, limits):
             continue
-        tiles, steps = (
-            ceil_div(m, tile.m) * ceil_div(n, tile.n) * product.count,
-            ceil_div(k, method.step),
-        )
-        yield method
-        wanted = {max(2, int(limits.sm_count * waves / tiles)) for waves in (0.5, 1, 2, 3, 4)}
-        if steps > 1 and tiles < 3 * limits.sm_count:
-            for parts in sorted({ceil_div(steps, ceil_div(steps, count)) for count in wanted}):
-                yield replace(method, parts=parts)
+        tiles = ceil_div(m, tile.m) * ceil_div(n, tile.n) * product.count
+        steps, least = max(1, ceil_div(k, method.step)), _least_parts(method, product)
+        wanted = {least}
+        if tiles < 3 * limits.sm_count:
+            wanted |= {max(least, 2, int(limits.sm_count * waves / tiles)) for waves in _WAVES}
+        for parts in sorted({ceil_div(steps, ceil_div(steps, count)) for count in wanted}):
+            yield replace(method, parts=parts)

@@ -31,12 +31,14 @@ from ferrum_numba.blas.cuda.writing import address_of, load_run, narrowed, zero
 from ferrum_numba.blas.finishing import converted
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.core.promotion import computed_as, with_weak
-from ferrum_numba.jit.control import loop, minimum, where
+from ferrum_numba.jit.bundles import repeating
+from ferrum_numba.jit.control import minimum, where
 from ferrum_numba.jit.gpu import cuda_jit, unrolled
 from ferrum_numba.jit.native import Variable
 from ferrum_numba.jit.values import Value, constant
 
 _LANES = STEP_BYTES // WIDEST_ACCESS  # that share a line
+_RAISED = 0x7FFFFFFF  # the verdict, which wins when it is taken for an element's size
 _ONE = 1 << 23  # in a float32's exponent
 
 # Two float16 planes drop up to two bits of an element. That is lost among float32's own roundings
@@ -110,10 +112,15 @@ class _Thread:
             )
         return lines
 
-    def scaled(self, patch: Patch, verdict: Value) -> Patch:
-        """Stores the block's scale, and raises the verdict unless two planes are enough."""
-        sizes = [[x.view(np.int32) & 0x7FFFFFFF for x in line] for line in patch]
-        largest = block_reduce(reduce(_larger, itertools.chain(*sizes)), _larger, THREADS)
+    def scaled(self, patch: Patch, verdict: Value, wanted: Variable) -> Patch:
+        """Stores the block's scale, and raises the verdict unless two planes are enough.
+
+        Once any block has raised it, no more packing is `wanted`.
+        """
+        raised = ptx_sync.load_volatile(verdict, 0, np.int32, 1, ptx.thread_index() == 0)[0]
+        sizes = [[x.view(np.int32) & 0x7FFFFFFE for x in line] for line in patch]
+        largest = block_reduce(reduce(_larger, itertools.chain(*sizes), raised), _larger, THREADS)
+        wanted.set(largest != _RAISED)
         counts = constant(0, np.int32)  # a byte for each line
         for i, line in enumerate(sizes):
             good = [((x >= largest - _NEAR) & (x & _LOW_BITS != 0)).astype(np.int32) for x in line]
@@ -123,7 +130,8 @@ class _Thread:
         unsafe = (exponent < _EXPONENTS[0]) | (exponent > _EXPONENTS[1])
         for i in range(PATCH_LINES):
             unsafe |= counts >> 8 * i & 0xFF < _LEAST_GOOD
-        ptx_sync.store_volatile(verdict, 0, [constant(1, np.int32)], unsafe & (self.lane == 0))
+        tells = unsafe & wanted.get() & (self.lane == 0)
+        ptx_sync.accumulate("or", verdict, 0, constant(_RAISED, np.int32), tells)
         scale = ((exponent - _TOP) * _ONE).view(np.float32)
         at = address_of(self.buffers[2], self.job.scales, self.item, self.band, self.step)
         ptx.store_global(at, 0, [scale], ptx.thread_index() == 0)
@@ -147,26 +155,27 @@ class _Thread:
                 at, valid = first + job.target.down * i, self.lines_left > i
                 store_elements(at, plane * STEP_BYTES, dtype, run, WIDEST_ACCESS, valid)
 
-    def pack(self, verdict: Value) -> None:
+    def pack(self, verdict: Value, wanted: Variable) -> None:
         patch, planes = self.as_reals(self.read()), self.spec.form.planes
         if planes == 3:
             patch = [[x * LIFT for x in line] for line in patch]
-        self.write(self.scaled(patch, verdict) if planes == 2 else patch)
+        self.write(self.scaled(patch, verdict, wanted) if planes == 2 else patch)
 
 
 def build(spec: PackKernel) -> Any:
     @unrolled
     def pack_blocks(buffers: tuple[Value, ...], jobs: Sequence[Job]) -> None:
         follow_earlier_launches(spec.follows)
-        first, verdict, wanted = ptx.block_index(), buffers[0], True
+        first, verdict, wanted = ptx.block_index(), buffers[0], Variable(constant(True, bool))
         if spec.guarded and spec.sources[0].form.planes == 3:
-            wanted = ptx.load_global(verdict, 0, np.int32)[0] != 0  # type: ignore[assignment]
+            wanted.set(ptx.load_global(verdict, 0, np.int32)[0] != 0)
         for i, (source, job) in enumerate(zip(spec.sources, jobs, strict=True)):
-            blocks, following = job.blocks.astype(np.int32), Variable(first)
-            for block in loop(first, where(wanted, blocks, 0), ptx.grid_blocks(), rolled=True):
-                _Thread(source, buffers[1 + 3 * i :], job, block).pack(verdict)
-                following.set(block + ptx.grid_blocks())
-            first = where(wanted, following.get() - blocks, 0)
+            blocks, block = job.blocks.astype(np.int32), Variable(first)
+            with repeating() as stop_if:
+                stop_if((block.get() >= blocks) | ~wanted.get())
+                _Thread(source, buffers[1 + 3 * i :], job, block.get()).pack(verdict, wanted)
+                block.set(block.get() + ptx.grid_blocks())
+            first = block.get() - blocks
 
     @cuda_jit
     def pack_operands(buffers: tuple[int, ...], constants: tuple[Job, ...]) -> None:

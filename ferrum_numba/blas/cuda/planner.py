@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 
 from ferrum_numba.backends.cuda.device import Device
@@ -11,16 +13,19 @@ from ferrum_numba.backends.cuda.limits import Limits
 from ferrum_numba.blas.cuda import cost, hopper, tiled, tiny, vector
 from ferrum_numba.blas.cuda.hopper import HopperTile
 from ferrum_numba.blas.cuda.methods import Method, methods
+from ferrum_numba.blas.cuda.operands import is_deep
 from ferrum_numba.blas.cuda.packing import Form, pack
 from ferrum_numba.blas.cuda.parts import in_parts
 from ferrum_numba.blas.cuda.routes import Route, Scratch
 from ferrum_numba.blas.problem import Gemm
 from ferrum_numba.blas.product import Product
 from ferrum_numba.core import device as core
+from ferrum_numba.core import tuning
 from ferrum_numba.core.plans import Plan, Task
 
 _THREE_PLANES = (Form("bf16", 3),) * 2
-_MOST_JOINED = 16  # products in a launch, whose parameters have room for 4 KiB
+_MOST_JOINED = 8  # products in a launch, whose parameters have room for 4 KiB
+_LAUNCH_MICROSECONDS, _SMALL_MICROSECONDS = 4, 12
 
 
 def _describe(method: Method) -> str:
@@ -75,10 +80,21 @@ def ranked(product: Product, limits: Limits) -> list[Method]:
     return sorted(methods(product, limits), key=lambda way: cost.microseconds(way, product, limits))
 
 
+def _tuning_key(product: Product) -> str:
+    """What the best method depends on, whichever call or slots the product came from."""
+    matrices = product.a, product.b.transposed, product.out
+    classes = [(x.dtype.name, is_deep(x), x.row_alignment, x.has_dense_rows) for x in matrices]
+    sizes = product.m, product.n, product.k, product.count
+    return f"{sizes} {classes} {product.precision} {product.triangle}"
+
+
 def route(product: Product, limits: Limits) -> Route:
     """Its scratch starts at the beginning of the product's slot, and is free again afterwards."""
     special = tiny.launches(product, limits) or vector.launches(product, limits)
-    return special or route_by(ranked(product, limits)[0], product, limits)
+    if special is not None:
+        return special
+    method = tuning.choose("gemm", _tuning_key(product), ranked(product, limits), limits.name)
+    return route_by(method, product, limits)
 
 
 def plan(task: Task[Gemm]) -> Plan:
@@ -86,9 +102,47 @@ def plan(task: Task[Gemm]) -> Plan:
     return gpu_plan(task.device, *route(Product.of(task), task.device.limits))
 
 
+def _one_tile_for_all(products: Sequence[Product], limits: Limits) -> list[Launch] | None:
+    """Launches of the tiled kernel that each take many products, if that is quicker."""
+    shared = [
+        {way for way in ranked(product, limits) if way.is_one_tiled_launch} for product in products
+    ]
+    times = {
+        way: cost.microseconds_together(way, products, limits) for way in set.intersection(*shared)
+    }
+    apart = sum(cost.microseconds(ranked(each, limits)[0], each, limits) for each in products)
+    best = min(times, key=lambda way: (times[way], repr(way)), default=None)
+    if best is None or times[best] > max(apart, _LAUNCH_MICROSECONDS * len(products)):
+        return None
+    alike = defaultdict(list)
+    for product in products:
+        (launch,) = route_by(best, product, limits).launches
+        alike[launch.kernel, launch.signature].append(launch)
+    return [
+        tiled.joined(launches[start : start + _MOST_JOINED])
+        for launches in alike.values()
+        for start in range(0, len(launches), _MOST_JOINED)
+    ]
+
+
 def plan_group(products: Sequence[Product], device: core.Device) -> Plan:
-    """Independent products, none of them empty. Those that leave the GPU idle share launches."""
+    """Independent products, none of them empty. Those that would leave SMs idle share launches."""
     assert isinstance(device, Device)
-    routes = [route(product, device.limits) for product in products]
-    launches = [launch for each in routes for launch in each.launches]
-    return gpu_plan(device, "grouped", launches, max(each.scratch_bytes for each in routes))
+    limits = device.limits
+    is_small = [
+        cost.microseconds(ranked(x, limits)[0], x, limits) < _SMALL_MICROSECONDS for x in products
+    ]
+    small = list(itertools.compress(products, is_small))
+    joined = _one_tile_for_all(small, limits) if len(small) > 1 else None
+    routes = [
+        route(x, limits)
+        for x, taken in zip(products, is_small, strict=True)
+        if not (joined and taken)
+    ]
+    names = [f"{len(small)} products in {len(joined)} launches"] if joined else []
+    return gpu_plan(
+        device,
+        "; ".join(names + [each.algorithm for each in routes]),
+        [*(joined or ()), *(launch for each in routes for launch in each.launches)],
+        max((each.scratch_bytes for each in routes), default=0),
+    )
