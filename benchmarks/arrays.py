@@ -30,7 +30,7 @@ def _gpu_noise(spec: Input) -> Any:
     import torch
 
     dtype = getattr(torch, spec.dtype)
-    if np.dtype(spec.dtype).kind == "i":
+    if spec.dtype.startswith("int"):
         return (_gpu_noise(spec._replace(dtype="float64")) * _spread(spec)).to(dtype)
     return torch.randn(spec.shape, dtype=dtype, device="cuda")
 
@@ -77,8 +77,9 @@ def wait_for(result: Any, kind: ArrayKind) -> None:
 
 def in_double(array: Any) -> Any:
     """A float64 or complex128 copy on the host."""
-    host = array if isinstance(array, np.ndarray | np.generic) else array.cpu().numpy()
-    return host.astype(np.result_type(host.dtype, np.float64))
+    if not isinstance(array, np.ndarray | np.generic):
+        array = (array.double() if array.is_floating_point() else array).cpu().numpy()
+    return array.astype(np.result_type(array.dtype, np.float64))
 
 
 def relative_error(result: Any, expected: Any) -> float:

@@ -7,10 +7,12 @@ import statistics
 from collections.abc import Collection
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from benchmarks import arrays, clocks
 from benchmarks.rows import Call, Form, Row
+from ferrum_numba.core.dtypes import dtype_named
 
 OURS = "ferrum"
 
@@ -41,6 +43,10 @@ def _check(result: Any, expected: Any, limit: float) -> float:
     if not error <= limit:
         raise WrongResult(f"relative error {error:.1e} against float64; at most {limit:.1e} passes")
     return error
+
+
+def _inexact(dtype: Any) -> Any:
+    return np.result_type(dtype, np.float16) if dtype.kind in "biu" else dtype
 
 
 def _sample(row: Row, array: Any) -> Any:
@@ -80,9 +86,10 @@ def measure(row: Row, peers: Collection[str], rounds: int) -> dict[str, Any]:
     A peer that cannot run, or that is wrong, is noted and left out. If we are wrong, this raises.
     """
     inputs = arrays.make_inputs(row)
-    epsilon = float(np.finfo(np.result_type(row.inputs[0].dtype, np.float16)).eps)
+    epsilon = float(ml_dtypes.finfo(_inexact(dtype_named(row.inputs[0].dtype))).eps)
     our_call, ours = _first_call(row.ours, inputs)
-    expected = row.reference(_sample(row, inputs[0]), *map(arrays.in_double, inputs[1:]))
+    sampled = [_sample(row, array) for array in inputs[: row.batched_inputs]]
+    expected = row.reference(*sampled, *map(arrays.in_double, inputs[row.batched_inputs :]))
     error = _check(_sample(row, ours), expected, _OUR_ERROR_IN_EPSILONS * epsilon)
     moved_bytes = sum(spec.nbytes for spec in row.inputs) + ours.nbytes
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
+from ferrum_numba.core.dtypes import dtype_named
 
 Call = Callable[[], Any]
 ArrayKind = Literal["numpy", "torch", "cupy", "jax", "tensor"]
@@ -23,7 +23,7 @@ class Input(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+        return math.prod(self.shape) * dtype_named(self.dtype).itemsize
 
 
 class Form(NamedTuple):
@@ -74,7 +74,7 @@ class Row:
     then asks for no less time than 1.15 times the floor.
 
     `reference` takes float64 or complex128 NumPy arrays. With `batched`, the items along the first
-    axis of the first input are independent, and the reference sees only a sample of them.
+    axis of the first `batched_inputs` are independent, and the reference sees a sample of them.
 
     `clock` is "events" for a GPU's time over a burst of calls, "graph" for a GPU's time with Python
     left out, and "wall" for whole calls. `streams_memory` is false where the copy floor means
@@ -93,6 +93,7 @@ class Row:
     clock: Literal["events", "graph", "wall"] = "events"
     threads: int = 1
     batched: bool = True
+    batched_inputs: int = 1
     streams_memory: bool = True
     explainable: bool = True
 

@@ -32,6 +32,7 @@ def check(session):
     [
         "../README.md",
         "arrays.md",
+        "blas.md",
         "fft.md",
         "fuse.md",
         "kernels.md",
