@@ -154,9 +154,12 @@ def test_mistakes(gpu):
         fn.autotune(SIGNAL)
 
 
-def test_the_command_with_real_times(gpu, store, capsys):
-    cli.main(["tune", "fft", "--shape", "3x32", "--dtype", "complex64"])
-    assert "fft complex64 3x32: " in capsys.readouterr().out
+@pytest.mark.parametrize(
+    ("family", "shape", "dtype"), [("fft", "3x32", "complex64"), ("gemm", "40x32x64", "bfloat16")]
+)
+def test_the_command_with_real_times(gpu, store, capsys, family, shape, dtype):
+    cli.main(["tune", family, "--shape", shape, "--dtype", dtype])
+    assert f"{family} {dtype} {shape}: " in capsys.readouterr().out
     assert list(store.glob("*.tuning"))
 
 
