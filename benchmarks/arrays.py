@@ -32,6 +32,8 @@ def _gpu_noise(spec: Input) -> Any:
     dtype = getattr(torch, spec.dtype)
     if spec.dtype.startswith("int"):
         return (_gpu_noise(spec._replace(dtype="float64")) * _spread(spec)).to(dtype)
+    if spec.dtype.startswith("float8"):
+        return _gpu_noise(spec._replace(dtype="float32")).to(dtype)
     return torch.randn(spec.shape, dtype=dtype, device="cuda")
 
 

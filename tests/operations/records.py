@@ -77,7 +77,9 @@ class Sample:
         return Sample(*arguments, **options)
 
     def __repr__(self):
-        options = [f"{name}={value}" for name, value in self.options.items()]
+        options = [
+            f"{name}={getattr(value, '__name__', value)}" for name, value in self.options.items()
+        ]
         return ",".join([*map(str, self.arguments), *options]).replace(" ", "")
 
 
