@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import functools
 from collections import namedtuple
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
-from ferrum_numba.backends.cpu.program import Call, Kernel
+import numpy as np
+
+from ferrum_numba.backends.cpu.program import Call, Counter, Kernel, Linear
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.jit import simd
 from ferrum_numba.jit.control import minimum, where
-from ferrum_numba.jit.values import Value
+from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.tensor.elementwise.numbers import fetch
+
+EVERYWHERE = 1 << 60  # the end of a Band that has none
+_LONGEST_KNOWN = 16 << 10  # a longer stride is likely to change with the size of the problem
 
 
 class Span(NamedTuple):
@@ -40,16 +46,15 @@ class Place(NamedTuple):
 
 
 class Band(NamedTuple):
-    """The columns wanted in row `i` are those from `start + slope * i` to `stop + slope * i`."""
+    """The columns wanted in row `i` are those from `start + i` to `stop + i`."""
 
     start: Any
     stop: Any
-    slope: Any
 
     def columns(self, first_row: Value, last_row: Value, count: Value) -> tuple[Value, Value]:
         """The range, within `count`, that these rows want."""
-        start = at_least(self.start + self.slope * first_row, 0)
-        return start, minimum(self.stop + self.slope * last_row, count)
+        start = at_least(self.start + first_row, 0)
+        return start, minimum(self.stop + last_row, count)
 
 
 def at_least(value: Value, least: Any) -> Value:
@@ -80,8 +85,34 @@ class BlockKernel(Kernel):
         words = iter(given)
         self.run(*(kind(*islice(words, len(kind._fields))) for kind in self.records))
 
-    def on(self, *records: Any) -> Call:
-        return self(*(word for record in records for word in record))
+
+@dataclass(frozen=True)
+class Specialised(Kernel):
+    """A kernel with some arguments compiled in, so that its short loops are unrolled."""
+
+    kernel: Kernel
+    known: tuple[int | None, ...]
+
+    @property
+    def Arguments(self) -> Any:
+        return self.kernel.Arguments
+
+    def emit(self, given: Any) -> None:
+        pairs = zip(given, self.known, strict=True)
+        self.kernel.emit([x if known is None else constant(known, np.int64) for x, known in pairs])
+
+
+def specialised(call: Call) -> Call:
+    """On all that is the same in every call, but for the first Span, which counts the items."""
+
+    def known(word: Linear | int) -> int | None:
+        linear = Linear() + word
+        is_fixed = all(isinstance(term, Counter) and term.count == 1 for term in linear.factors)
+        is_short = abs(linear.constant) <= _LONGEST_KNOWN or abs(linear.constant) == EVERYWHERE
+        return linear.constant if is_fixed and is_short else None
+
+    words = None, None, *map(known, call.arguments[2:])
+    return Call(Specialised(call.kernel, words), call.arguments)
 
 
 def lanes_apart(address: Value, step: Value, lanes: int, left: Value) -> tuple[Value, Value]:

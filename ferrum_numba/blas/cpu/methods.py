@@ -5,26 +5,29 @@ Nothing here depends on the number of threads, and the order of every sum is set
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.kernels import vector_bytes
-from ferrum_numba.blas.cpu.multiplying import Dots, Tiles
+from ferrum_numba.blas.cpu.multiplying import Ahead, Dots, Tiles
 from ferrum_numba.blas.product import Matrix, Product
 from ferrum_numba.core.dtypes import DType
-from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.jit.loader import host_cpu
 from ferrum_numba.jit.simd import has_mask_registers
 
 _FIRST_LEVEL_BYTES = 16 << 10  # half of the smallest first-level cache
+_UNPACKED_BYTES = 192 << 10  # up to which packing `b` was measured not to pay
+_UNCACHED_BYTES = 12 << 20  # prefetching costs a tenth on operands that are in a cache
 _DEPTH_BYTES = 2048  # of a row of `a`, so that a tile's rows stay in the first level
-_ROWS_OF_A_BLOCK = 48
+_TILES_DOWN = 12  # in a block
 _FEW_ROWS = 16  # for which packing `b` would cost as much as multiplying
-_STREAMS = 16  # rows of `b` that the hardware can prefetch at once
-_STREAMED_BYTES = 16 << 10
-_DOT_BYTES = 16 << 10
-_FEW_SUMS = 64 * 64  # too few to share among threads, so that the depth is shared instead
+_STREAMS = 8  # rows that the hardware prefetches well at once; 16 halve the speed from memory
+_PAGE = 4096
+_TINY_SIDE = 32
+_MANY_ITEMS, _MANY_ROWS = 256, 8192
+_FEW_SUMS = 2048  # too few to share among threads, so that the depth is shared instead
 _MOST_PARTS = 64
-_PART_WORK = 1 << 18
+_PART_WORK = 1 << 18  # multiplications
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,14 @@ class Method:
     columns: int
     depth: int
     parts: int
+    ahead: Ahead
+
+    @property
+    def is_unrolled(self) -> bool:
+        """For many tiny matrices or short rows, whose loops cost more than their arithmetic."""
+        product = self.product
+        is_many = product.batch[0] >= _MANY_ITEMS and product.m <= _TINY_SIDE
+        return max(product.n, product.k) <= _TINY_SIDE and (is_many or product.m >= _MANY_ROWS)
 
 
 def ceil_div(count: int, divisor: int) -> int:
@@ -61,9 +72,13 @@ def even_block(size: int, most: int, multiple: int = 1) -> int:
     return round_up(ceil_div(size, ceil_div(size, max(most, multiple))), multiple)
 
 
+def power_of_two(least: int) -> int:
+    return 1 << max(least - 1, 0).bit_length()
+
+
 def lanes_for(count: int, dtype: DType) -> int:
     """A whole vector's, or fewer if those hold `count`."""
-    wanted = max(16 // dtype.itemsize, 1 << max(count - 1, 0).bit_length())
+    wanted = max(16 // dtype.itemsize, power_of_two(count))
     return min(vector_bytes() // dtype.itemsize, wanted)
 
 
@@ -79,10 +94,6 @@ def is_stored_as(x: Matrix, accumulator: DType) -> bool:
 def _second_level_bytes() -> int:
     """Half of the least that processors with such vectors usually have."""
     return 512 << 10 if vector_bytes() == 64 else 192 << 10
-
-
-def _is_dense(x: Matrix, columns: int) -> bool:
-    return x.has_dense_rows or columns <= 1
 
 
 def _runs_across(x: Matrix, rows: int, columns: int) -> bool:
@@ -102,81 +113,99 @@ def _items(product: Product) -> int:
     return even_block(product.batch[0], _FIRST_LEVEL_BYTES // each)
 
 
-def _dots(product: Product) -> Method:
-    m, n, k, accumulator = product.m, product.n, product.k, product.accumulator
-    real, reals = real_dtype(accumulator), reals_in(accumulator)
-    columns = min(4 if _registers() > 16 else 2, 1 << (n * reals - 1).bit_length())
-    rows = min(8 if columns == 1 else 4, 1 << (m - 1).bit_length())
-    lanes = lanes_for(k * reals, real)
-    chains = max(1, 4 // (rows * columns)) if k * reals >= 8 * lanes else 1
-    packs_a = not (is_stored_as(product.a, accumulator) and _is_dense(product.a, k))
-    b = product.b.transposed
-    packs_b = reals > 1 or not (is_stored_as(b, accumulator) and _is_dense(b, k))
-    depth_bytes = _DOT_BYTES // (4 if packs_a or n * reals > 1 else 1)
-    depth = even_block(k, depth_bytes // accumulator.itemsize, lanes * chains)
-    block_bytes = _FIRST_LEVEL_BYTES if packs_a else 4 * _FIRST_LEVEL_BYTES
-    return Method(
-        "dot products", product, Dots(real, lanes, rows, columns, chains),
-        "rows" if packs_a else "", packs_b, _items(product),
-        even_block(m, block_bytes // (depth * accumulator.itemsize), rows), n, depth,
-        _parts(product, depth),
-    )  # fmt: skip
+def _signs(product: Product) -> tuple[int, ...]:
+    return tuple(-1 if x.conjugate else 1 for x in (product.a, product.b))
 
 
 def _registers() -> int:
     return 16 if host_cpu()[1].isdisjoint({"avx512f", "neon"}) else 32
 
 
-def _tile(m: int, n: int, real: DType) -> Tiles:
-    lanes = lanes_for(n, real)
-    vectors = min(_registers() // 8, ceil_div(n, lanes))
-    rows = 1 << (m - 1).bit_length()
-    if m > 4:
-        heights = (6, 8) if 9 * vectors + 1 < _registers() else (6,)
-        rows = min(heights, key=lambda rows: (round_up(min(m, 96), rows), -rows))
-    return Tiles(real, lanes, rows, vectors, has_mask_registers())
+def _is_ready(x: Matrix, columns: int, accumulator: DType) -> bool:
+    return is_stored_as(x, accumulator) and (x.has_dense_rows or columns <= 1)
+
+
+def _is_uncached(product: Product) -> bool:
+    m, n, k, a, b = product.m, product.n, product.k, product.a, product.b
+    return product.count * k * (m * a.dtype.itemsize + n * b.dtype.itemsize) > _UNCACHED_BYTES
+
+
+def _dots(product: Product) -> Method:
+    m, n, k, accumulator = product.m, product.n, product.k, product.accumulator
+    itemsize, reals, lanes = accumulator.itemsize, reals_in(accumulator), lanes_for(k, accumulator)
+    is_long = k * itemsize >= _PAGE
+    columns = min(_registers() // 8 // reals, power_of_two(n))
+    rows = min(_STREAMS if is_long and columns * reals == 1 else 4, power_of_two(m))
+    chains = max(1, 4 // (rows * columns)) if k >= 8 * lanes else 1
+    packs_a = not _is_ready(product.a, k, accumulator)
+    packs_b = not _is_ready(product.b.transposed, k, accumulator)
+    depth = even_block(k, (_PAGE if packs_a or n > 1 else 4 * _PAGE) // itemsize, lanes * chains)
+    row_bytes = power_of_two(depth * itemsize)
+    block = round_up(ceil_div(_FIRST_LEVEL_BYTES * (1 if packs_a else 4), row_bytes), rows)
+    prefetches = _is_uncached(product) and not packs_a and m > 1 and k * itemsize >= CACHE_LINE
+    ahead = _PAGE // 4 if is_long else _PAGE
+    return Method(
+        "dot products", product,
+        Dots(accumulator, _signs(product), prefetches, lanes, rows, columns, chains),
+        "rows" if packs_a else "", packs_b, _items(product), block, n, depth,
+        _parts(product, depth), Ahead(ahead, ahead),
+    )  # fmt: skip
+
+
+def _tile(product: Product) -> Tiles:
+    """As wide as pays, and as tall as the registers allow, with its rows spread evenly."""
+    m, accumulator, reals = product.m, product.accumulator, reals_in(product.accumulator)
+    lanes = lanes_for(product.n, accumulator)
+    vectors = min(_registers() // 8, ceil_div(product.n, lanes))
+    tallest = min(8, (_registers() - 2) // vectors - 1) // reals
+    rows = even_block(m, tallest)
+    return Tiles(accumulator, _signs(product), False, lanes, rows, vectors, has_mask_registers())
+
+
+def _packing_of_a(product: Product, tile: Tiles) -> str:
+    a, is_ready = product.a, is_stored_as(product.a, product.accumulator)
+    if _runs_across(a, product.m, product.k):
+        return "" if is_ready else "rows"
+    is_spread_out = product.k * abs(a.across) > _UNPACKED_BYTES and product.n > tile.width
+    return "" if is_ready and not is_spread_out else "panels"
 
 
 def _tiles(product: Product) -> Method:
-    m, n, k, accumulator = product.m, product.n, product.k, product.accumulator
-    a, b, itemsize = product.a, product.b, accumulator.itemsize
-    reals = reals_in(accumulator)
-    tile = _tile(m, n * reals, real_dtype(accumulator))
-    width = tile.width // reals
-    is_small = k * max(abs(b.down), n * itemsize) <= 2 * _FIRST_LEVEL_BYTES
-    is_streamed = m <= _FEW_ROWS and not is_small and _runs_across(b, k, n)
-    b_is_ready = reals == 1 and is_stored_as(b, accumulator) and _is_dense(b, n)
-    packs_b = not (b_is_ready and (is_small or is_streamed))
+    m, n, k, b = product.m, product.n, product.k, product.b
+    itemsize, tile = product.accumulator.itemsize, _tile(product)
+    row_bytes = max(abs(b.down), n * itemsize)
+    is_small = k * row_bytes <= _UNPACKED_BYTES
+    few_rows = _FEW_ROWS * (4 if _is_uncached(product) else 1)
+    is_streamed = m <= few_rows and not is_small and _runs_across(b, k, n)
+    packs_a = _packing_of_a(product, tile)
+    packs_b = not (_is_ready(b, n, product.accumulator) and (is_small or is_streamed))
 
-    if is_streamed and n > width:
-        depth = _STREAMS
-        columns = even_block(n, _STREAMED_BYTES // itemsize // (4 if packs_b else 1), width)
-    else:
-        depth = even_block(k, _DEPTH_BYTES // itemsize)
-        columns = even_block(n, _second_level_bytes() // (max(depth, 32) * itemsize * reals), width)
-
-    packs_a, is_spread_out = "", k * abs(a.across) > 2 * _FIRST_LEVEL_BYTES and n > width
-    if _runs_across(a, m, k):
-        if not is_stored_as(a, accumulator) or (reals > 1 and not _is_dense(a, k)):
-            packs_a = "rows"
-    elif not is_stored_as(a, accumulator) or reals > 1 or is_spread_out:
-        packs_a = "panels"
-    name = "packed tiles" if packs_b else "small tiles" if is_small else "streamed tiles"
-    rows = even_block(m, _ROWS_OF_A_BLOCK, tile.rows)
+    if is_streamed:
+        depth = max(_STREAMS * (2 if m > 8 else 1), min(256, _FIRST_LEVEL_BYTES // row_bytes))
+        most_columns = _FIRST_LEVEL_BYTES // itemsize // (4 if packs_b or m > _FEW_ROWS else 1)
+        ahead = Ahead(0, depth * b.down)
+    else:  # `a` is packed again for each block of columns, so those are wider if it is
+        depth = even_block(k, _DEPTH_BYTES // itemsize // (2 if packs_a else 1))
+        most_columns = _second_level_bytes() // (max(depth, 32) * itemsize)
+        ahead = Ahead(product.a.batch[0], b.batch[0])
+    has_large_items = is_small and min(ahead) > _PAGE
+    has_more = k > depth if is_streamed else has_large_items
+    prefetches = _is_uncached(product) and not packs_b and has_more
+    tiles_down = max(_TILES_DOWN, _FIRST_LEVEL_BYTES // ((n + k) * itemsize * tile.rows))
     return Method(
-        name, product, tile, packs_a, packs_b, _items(product), rows, columns, depth,
-        _parts(product, depth),
+        "packed tiles" if packs_b else "small tiles" if is_small else "streamed tiles",
+        product, replace(tile, prefetches=prefetches), packs_a, packs_b, _items(product),
+        tiles_down * tile.rows, even_block(n, most_columns, tile.width), depth,
+        _parts(product, depth), ahead,
     )  # fmt: skip
 
 
 def choose(product: Product) -> Method:
     tall = product if product.n <= product.m else product.transposed
-    reals = reals_in(product.accumulator)
-    lanes = vector_bytes() // real_dtype(product.accumulator).itemsize
-    columns, depth = tall.n * reals, tall.k * reals
+    lanes = vector_bytes() // product.accumulator.itemsize
     if _runs_across(tall.a, tall.m, tall.k):
-        if tall.n == 1 or (columns <= 2 * lanes and depth >= 16 * columns):
+        if tall.n == 1 or (tall.n <= 2 * lanes and tall.k >= 16 * tall.n):
             return _dots(tall)
-    elif tall.n == 1 or (2 * columns <= lanes < tall.m and depth >= 32):
+    elif tall.n == 1 or (2 * tall.n <= lanes < tall.m and tall.k >= 32):
         return _tiles(tall.transposed)
     return _tiles(product)

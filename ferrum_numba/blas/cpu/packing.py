@@ -2,29 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ferrum_numba.blas.cpu.blocks import BlockKernel, Place, Span, read
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.jit import simd
-from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import loop, minimum
-from ferrum_numba.jit.memory import store
-from ferrum_numba.jit.values import Value, constant
+from ferrum_numba.jit.memory import encode_element, store
+from ferrum_numba.jit.native import prefetch
+from ferrum_numba.jit.values import Value
+from ferrum_numba.tensor.elementwise.numbers import cast
 
-# What a row of numbers becomes: one or two rows, each of one or two interleaved, signed parts.
-Recipe = tuple[tuple[int, ...], ...]
-REAL, IMAGINARY = 1, 2
-AS_REAL: Recipe = ((REAL,),)
-AS_PAIRS: Recipe = ((REAL, IMAGINARY),)
-AS_TWO_ROWS: Recipe = ((REAL,), (IMAGINARY,))
-
-
-def as_rotations(conjugate_a: bool, conjugate_b: bool) -> Recipe:
-    """`b` as 2 x 2 real matrices, which make a complex product of a real one on pairs."""
-    sign_a, sign_b = (-1 if conjugate else 1 for conjugate in (conjugate_a, conjugate_b))
-    return (REAL, sign_b * IMAGINARY), (-sign_a * sign_b * IMAGINARY, sign_a * REAL)
+_ROWS_AHEAD = 12
 
 
 class Panels(NamedTuple):
@@ -47,7 +38,6 @@ class Pack(BlockKernel):
 
     source: DType
     target: DType
-    recipe: Recipe
     order: str
     lanes: int
 
@@ -74,6 +64,7 @@ class Pack(BlockKernel):
                 for within in loop(0, minimum(columns - first, target.width), self.lanes):
                     column = first + within
                     address = source.address + row * source.down + column * source.across
+                    prefetch(address + _ROWS_AHEAD * source.down)
                     number = read(address, step, self.source, self.lanes, columns - column)
                     self._write(target, panel, row, within, self._parts(number))
 
@@ -95,18 +86,12 @@ class Pack(BlockKernel):
                     for i, parts in enumerate(zip(*squares, strict=True)):
                         self._write(target, panel, row + i, within, parts)
 
-    def _parts(self, number: Any) -> tuple[Value, ...]:
-        if isinstance(number, Complex):
-            return number.real.astype(self.target), number.imag.astype(self.target)
-        real = number.astype(self.target)
-        return (real,) if self.recipe == AS_REAL else (real, constant(0, self.target, real.lanes))
+    def _parts(self, number: Any) -> list[Value]:
+        return encode_element(cast(number, self.target), self.target)
 
     def _write(
-        self, target: Panels, panel: Value, row: Value, column: Value, parts: tuple[Value, ...]
+        self, target: Panels, panel: Value, row: Value, column: Value, parts: Sequence[Value]
     ) -> None:
-        for i, picks in enumerate(self.recipe):
-            signed = [parts[pick - 1] if pick > 0 else -parts[-pick - 1] for pick in picks]
-            address = target.address + panel * target.panel
-            address += (row * len(self.recipe) + i) * target.row
-            address += column * (len(picks) * self.target.itemsize)
-            store(address, simd.interleave(*signed) if len(signed) > 1 else signed[0])
+        address = target.address + panel * target.panel + row * target.row
+        vector = simd.interleave(*parts) if len(parts) > 1 else parts[0]
+        store(address + column * self.target.itemsize, vector)

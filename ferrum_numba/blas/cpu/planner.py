@@ -10,24 +10,27 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.pool import thread_count
 from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Linear, Loop, Slot, Stage
-from ferrum_numba.blas.cpu import packing
-from ferrum_numba.blas.cpu.blocks import Band, Place, Span
+from ferrum_numba.blas.cpu.blocks import EVERYWHERE, Band, BlockKernel, Place, Span, specialised
 from ferrum_numba.blas.cpu.methods import (
     Method,
     ceil_div,
     choose,
+    even_block,
     is_stored_as,
     lanes_for,
+    power_of_two,
     reals_in,
     round_up,
 )
 from ferrum_numba.blas.cpu.multiplying import Dots, Pitches, Progress
-from ferrum_numba.blas.cpu.packing import Pack, Panels, Recipe
+from ferrum_numba.blas.cpu.packing import Pack, Panels
 from ferrum_numba.blas.cpu.writing import Operand, Parts, Write
 from ferrum_numba.blas.problem import Gemm
 from ferrum_numba.blas.product import Matrix, Product
@@ -38,8 +41,6 @@ _CYCLES_PER_THREAD = 150_000  # outlasts waking one
 _CLAIMS_PER_THREAD = 4
 _LEAST_SHARED_ROWS = 128  # each share packs `b` again
 _MOST_SUMS_BYTES = 4 << 20
-_PANEL_LANES = 8  # hold a tile's column of `a`
-_EVERYWHERE = 1 << 60
 
 Body = tuple[Call | Loop, ...]
 
@@ -56,8 +57,8 @@ class _Axis:
         self.within = Linear.of(self.turns) * block
         self.start = Linear.of(self.shares) * self.share + self.within
 
-    def span(self, scale: int = 1) -> Span:
-        return Span((self.size - self.start) * scale, self.block * scale)
+    def span(self) -> Span:
+        return Span(self.size - self.start, self.block)
 
     def repeat(self, *body: Call | Loop) -> Body:
         return (Loop(self.turns, body),) if self.turns.count > 1 else body
@@ -84,16 +85,21 @@ def _order(x: Matrix, columns: int) -> str:
     return "dense" if x.has_dense_rows or columns == 1 else "scattered" if x.across else "same"
 
 
+def _band(rows: _Axis, columns: _Axis, triangle: str) -> Band:
+    diagonal = rows.start + columns.start * -1
+    start = diagonal if triangle == "upper" else -EVERYWHERE
+    return Band(start, diagonal + 1 if triangle == "lower" else EVERYWHERE)
+
+
 class _Blocks:
     """One product's axes, and the calls for a block of it."""
 
     def __init__(self, method: Method) -> None:
         self.method, self.product = method, (product := method.product)
-        self.real, self.reals = real_dtype(product.accumulator), reals_in(product.accumulator)
         self.threads = _threads(product)
         self.items = _Axis(product.batch[0], method.items)
         self.outer = [Counter(size) for size in product.batch[1:]]
-        self.columns = _Axis(product.n, method.columns)
+        self.columns = _Axis(product.n, self._column_block())
         self.depth = _Axis(product.k, method.depth, method.parts)
         self.is_split = self.depth.shares.count > 1
         self.is_direct = (
@@ -102,6 +108,16 @@ class _Blocks:
             and _order(product.out, product.n) == "dense"
         )
         self.rows = _Axis(product.m, method.rows, self._row_shares())
+
+    def _column_block(self) -> int:
+        """Narrower, where that gives threads more to claim and nothing more to pack."""
+        method, product = self.method, self.product
+        if self.threads == 1 or method.packs_a or isinstance(method.kernel, Dots):
+            return method.columns
+        wanted = ceil_div(_CLAIMS_PER_THREAD * self.threads, product.count * method.parts)
+        if not method.packs_b:  # whose rows are best read in long runs, and `a`'s are free to share
+            wanted = ceil_div(self.threads, product.count * method.parts * product.m)
+        return even_block(product.n, min(method.columns, product.n // wanted), method.kernel.width)
 
     def _row_shares(self) -> int:
         method, product = self.method, self.product
@@ -114,7 +130,7 @@ class _Blocks:
                 affordable = max(product.m // _LEAST_SHARED_ROWS, ceil_div(self.threads, others))
                 shares = min(shares, affordable)
         if not self.is_direct and self.depth.turns.count > 1:
-            sums_bytes = product.m * method.columns * product.accumulator.itemsize
+            sums_bytes = product.m * self.columns.block * product.accumulator.itemsize
             shares = max(shares, ceil_div(sums_bytes, _MOST_SUMS_BYTES))
         return shares
 
@@ -129,80 +145,75 @@ class _Blocks:
         return Place(address, x.batch[0], x.down, x.across)
 
     def _pack(
-        self, x: Matrix, rows: _Axis, columns: _Axis, recipe: Recipe, width: int, most_lanes: int
+        self, x: Matrix, rows: _Axis, columns: _Axis, width: int, lanes: int
     ) -> tuple[Panels, Body]:
+        dtypes = x.dtype, (accumulator := self.product.accumulator)
+        if is_stored_as(x, accumulator) and accumulator.itemsize <= 8:  # only bits are moved
+            dtypes = (np.dtype(f"i{accumulator.itemsize}"),) * 2
+        lanes = max(lanes, 2)
         height, across = min(rows.block, rows.size), min(columns.block, columns.size)
         order = "across" if _order(x, across) == "dense" else "scattered"
-        lanes = min(most_lanes, lanes_for(across, self.real)) if most_lanes else _PANEL_LANES
         if order != "across" and height > 1 and x.transposed.has_dense_rows:
             order, lanes = "down", min(lanes, 8)
             height = round_up(height, lanes)
-        row = round_up(width, lanes) * len(recipe[0]) * self.real.itemsize
+        row = round_up(width, lanes) * accumulator.itemsize
         row += CACHE_LINE * (row % 1024 == 0)  # spreads the rows over the cache's sets
-        panel = height * len(recipe) * row
-        if across > width:  # `Tiles` takes the distance between panels for each real column
-            panel = round_up(panel + 1, width * self.reals * self.real.itemsize)
+        panel = height * row
+        if across > width:  # so does this, and `Tiles` needs a whole number of bytes a column
+            panel = round_up(panel + 1, width * accumulator.itemsize)
         item = panel * ceil_div(across, width)
         items = self.items.span() if x.batch[0] else Span(1, 1)
         address = Buffer().holding(item * items.whole)
         target = Panels(address, item if x.batch[0] else 0, panel, row, width)
-        kernel = Pack(x.dtype, self.real, recipe, order, lanes)
-        call = kernel.on(items, rows.span(), columns.span(), self._place(x, rows, columns), target)
-        return target, (call,)
+        spans = items, rows.span(), columns.span()
+        kernel = Pack(*dtypes, order, lanes)
+        return target, (self._call(kernel, *spans, self._place(x, rows, columns), target),)
+
+    def _along_depth(self, x: Matrix, rows: _Axis) -> tuple[Place, Body]:
+        accumulator, depth = self.product.accumulator, self.depth
+        packed, calls = self._pack(x, rows, depth, depth.block, lanes_for(depth.size, accumulator))
+        return Place(packed.address, packed.item, packed.row, accumulator.itemsize), calls
 
     def _a(self) -> tuple[Place, int, Body]:
-        """As real numbers: where it is, the bytes from one tile's rows to the next, the packing."""
-        a, size, tile_rows = self.product.a, self.real.itemsize, self.method.kernel.rows
+        """Where it is, the bytes from one tile's rows to the next's, and any packing."""
+        a, height, size = self.product.a, self.method.kernel.rows, self.product.accumulator.itemsize
         if self.method.packs_a == "panels":
-            recipe = packing.AS_TWO_ROWS if self.reals > 1 else packing.AS_REAL
-            packed, calls = self._pack(a.transposed, self.depth, self.rows, recipe, tile_rows, 0)
+            lanes = power_of_two(height)
+            packed, calls = self._pack(a.transposed, self.depth, self.rows, height, lanes)
             return Place(packed.address, packed.item, size, packed.row), packed.panel, calls
+        place, calls = self._place(a, self.rows, self.depth), ()
         if self.method.packs_a == "rows":
-            recipe = packing.AS_PAIRS if self.reals > 1 else packing.AS_REAL
-            packed, calls = self._pack(a, self.rows, self.depth, recipe, self.depth.block, 64)
-            place = Place(packed.address, packed.item, packed.row, size)
-        else:
-            place, calls = self._place(a, self.rows, self.depth), ()
-            place = place._replace(across=size) if self.reals > 1 else place
-        return place, tile_rows * place.down, calls
+            place, calls = self._along_depth(a, self.rows)
+        return place, height * place.down, calls
 
     def _b(self) -> tuple[Place, int, Body]:
-        """The same, with the bytes from a tile's first column to the next's, for each column."""
-        a, b, kernel, size = self.product.a, self.product.b, self.method.kernel, self.real.itemsize
+        """The same, with the bytes from one tile's columns to the next's, for each column."""
+        b, kernel, size = self.product.b, self.method.kernel, self.product.accumulator.itemsize
         if not self.method.packs_b:
             return self._place(b, self.depth, self.columns), size, ()
-        recipe = packing.AS_REAL
-        if self.reals > 1:
-            recipe = packing.as_rotations(a.conjugate, b.conjugate)
         if isinstance(kernel, Dots):
-            turned, width = tuple(zip(*recipe, strict=True)), self.depth.block
-            packed, calls = self._pack(b.transposed, self.columns, self.depth, turned, width, 64)
-            return Place(packed.address, packed.item, size, packed.row), 0, calls
-        width, lanes = kernel.width // self.reals, max(2, kernel.lanes // self.reals)
-        packed, calls = self._pack(b, self.depth, self.columns, recipe, width, lanes)
+            place, calls = self._along_depth(b.transposed, self.columns)
+            return place.transposed, 0, calls
+        packed, calls = self._pack(b, self.depth, self.columns, kernel.width, kernel.lanes)
         place = Place(packed.address, packed.item, packed.row, size)
         return place, packed.panel // kernel.width, calls
 
-    def _band(self, rows: _Axis, columns: _Axis, triangle: str, scale: int = 1) -> Band:
-        diagonal = (rows.start + columns.start * -1) * scale
-        start = diagonal if triangle == "upper" else -_EVERYWHERE
-        return Band(start, diagonal + scale if triangle == "lower" else _EVERYWHERE, scale)
+    def _call(self, kernel: BlockKernel, *records: Any) -> Call:
+        call = kernel(*(word for record in records for word in record))
+        return specialised(call) if self.method.is_unrolled else call
 
     def _multiply(self, a: Place, b: Place, pitches: Pitches, sums: Place) -> Body:
-        kernel, reals = self.method.kernel, self.reals
-        sums = sums._replace(across=self.real.itemsize)
+        kernel, n, done = self.method.kernel, self.product.n, self.columns.start
 
-        def call(kernel: Any, start: int, stop: int, *others: Any) -> Call:
-            done = self.columns.start * reals
-            columns = Span(stop - done, self.columns.block * reals)
-            spans = self.items.span(), self.rows.span(), columns, self.depth.span(reals)
-            return kernel.on(*spans, a, b, sums, Progress(self.depth.within, start - done), *others)
+        def call(kernel: BlockKernel, start: int, stop: int, *others: Any) -> Call:
+            columns = Span(stop - done, self.columns.block)
+            spans = self.items.span(), self.rows.span(), columns, self.depth.span()
+            progress = Progress(self.depth.within, start - done)
+            return self._call(kernel, *spans, a, b, sums, progress, self.method.ahead, *others)
 
-        n = self.product.n * reals
         if isinstance(kernel, Dots):
             return (call(kernel, 0, n),)
-        band = self._band(self.rows, self.columns, self.product.triangle, reals)
-        rest = n % kernel.width
+        band, rest = _band(self.rows, self.columns, self.product.triangle), n % kernel.width
         masked = kernel.masked or rest % kernel.lanes > 0
         edge = replace(kernel, vectors=ceil_div(rest, kernel.lanes), masked=masked)
         if not rest or edge == kernel:
@@ -214,17 +225,16 @@ class _Blocks:
         product = self.product
         if product.n == 1 < product.m:  # a column is written as a row
             product, rows, columns, sums = product.transposed, columns, rows, sums.transposed
-        widest = max(real_dtype(product.finish.dtype), self.real, key=lambda x: x.itemsize)
+        widest = max(real_dtype(x).itemsize for x in (product.finish.dtype, product.accumulator))
         out, *terms = (
             Operand(x.dtype, _order(x, product.n)) for x in (product.out, *product.terms.values())
         )
         named = tuple(zip(product.terms, terms, strict=True))
-        kernel = Write(
-            product.finish, product.accumulator, out, named, vector_bytes() // widest.itemsize
-        )
+        kernel = Write(product.finish, product.accumulator, out, named, vector_bytes() // widest)
         places = [self._place(x, rows, columns) for x in (product.out, *product.terms.values())]
         spans = self.items.span(), rows.span(), columns.span()
-        return kernel.on(*spans, self._band(rows, columns, product.triangle), parts, sums, *places)
+        band = _band(rows, columns, product.triangle)
+        return self._call(kernel, *spans, band, parts, sums, *places)
 
     def _sums_buffer(self, rows: int, columns: int, copies: int, shared: bool = False) -> Place:
         itemsize = self.product.accumulator.itemsize
