@@ -68,9 +68,10 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     return _everywhere(same)
 
 
-def ptp(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Any:
+def ptp(x: Any, /, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
     """The maximum minus the minimum."""
-    return xp.subtract(xp.max(x, axis, keepdims=keepdims), xp.min(x, axis, keepdims=keepdims))
+    most, least = (find(x, axis, keepdims=keepdims) for find in (xp.max, xp.min))
+    return xp.subtract(most, least, out=out)
 
 
 def unravel_index(indices: Any, shape: Axes) -> tuple[Any, ...]:

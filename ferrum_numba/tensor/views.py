@@ -171,6 +171,7 @@ def rot90(x: Any, /, k: int = 1, axes: Sequence[int] = (0, 1)) -> Any:
     if len(axes) != 2:
         raise ValueError(f"axes must name two axes, got {axes}")
     first, second = normalize_axis_tuple(axes, x.ndim, "axes")
+    k = operator.index(k)
     flipped = flip(x, [[], [second], [first, second], [first]][k % 4])
     return swapaxes(flipped, first, second) if k % 2 else flipped
 

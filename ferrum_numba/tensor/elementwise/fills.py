@@ -17,6 +17,7 @@ from ferrum_numba.core.dtypes import DType, as_dtype
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.promotion import computed_as, kind_of_dtype, real_dtype
 from ferrum_numba.tensor.creation import asarray, empty
+from ferrum_numba.tensor.data_types import result_type
 from ferrum_numba.tensor.elementwise.formulas import (
     Replayed,
     check_dtype,
@@ -66,7 +67,10 @@ def _on_host(number: Any) -> Any:
         return number.item()
     if isinstance(number, int | float | complex):
         return number
-    return asarray(number, device="cpu").numpy().item()
+    array = asarray(number, device="cpu").numpy()
+    if array.ndim:
+        raise TypeError(f"start, stop and step must be numbers, got shape {array.shape}")
+    return array.item()
 
 
 def full(
@@ -151,11 +155,12 @@ def linspace(
     """`num` evenly spaced numbers between two numbers, computed in float64 and rounded once."""
     if operator.index(num) < 0:
         raise ValueError(f"num must not be negative, got {num}")
+    dtype = result_type(start, stop, 1.0) if dtype is None else dtype
     start, stop = _on_host(start), _on_host(stop)
     number: Any = complex if isinstance(start + stop, complex) else float
     start, stop, steps = number(start), number(stop), int(num) - bool(endpoint)
     step = (stop - start) / max(steps, 1)
-    result = empty(num, dtype=number if dtype is None else dtype, device=device)
+    result = empty(num, dtype=dtype, device=device)
     operation = _WHOLE_LINSPACE if result.dtype.kind in "iu" else _LINSPACE
     _generate(operation, result, start, step, stop, np.int64(steps or -1))
     return (result, step if steps > 0 else math.nan) if retstep else result

@@ -94,15 +94,32 @@ def where(condition: Any, x1: Any = None, x2: Any = None, /, *, out: Any = None)
     return call(_WHERE, (), condition, out, x1, x2)
 
 
-def _clipping(meaning: Meaning, **bounds: str) -> Any:
+def _clipped(x: Any, *bounds_and_limits: Any) -> Any:
+    *bounds, limits = bounds_and_limits
+    for bound, limit in zip(bounds, limits, strict=True):
+        x = x if limit is None else meaning_of(limit)(x, bound)
+    return x
+
+
+class _Clip(Row):
+    def check(self, *arguments: Any) -> Mapped:
+        """A Python integer beyond that end of the dtype limits nothing."""
+        dtype, limits = self.dtype_for(arguments), []
+        for name, bound in zip(self.inputs[1:], arguments[1:], strict=True):
+            idle = dtype.kind in "iu" and weak_kind(bound) == "i" and not bound.fits(dtype)
+            limits.append(None if idle else "maximum" if name == "min" else "minimum")
+        return super().check(*arguments, tuple(limits))
+
+
+def _clipping(**bounds: str) -> Any:
     beyond = "", *bounds.values()
-    return Row("clip", meaning, ("x", *bounds), kinds="bif", beyond=beyond).operation()
+    return _Clip("clip", _clipped, ("x", *bounds), kinds="bif", beyond=beyond).operation()
 
 
-_CLIP = _clipping(meaning_of("clip"), min="-", max="+")
-_CLIP_BELOW = _clipping(meaning_of("maximum"), min="-")
-_CLIP_ABOVE = _clipping(meaning_of("minimum"), max="+")
-_CLIP_NOTHING = _clipping(meaning_of("positive"))
+_CLIP = _clipping(min="-", max="+")
+_CLIP_BELOW = _clipping(min="-")
+_CLIP_ABOVE = _clipping(max="+")
+_CLIP_NOTHING = _clipping()
 
 
 @traced_as("clip")
@@ -242,10 +259,18 @@ def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) ->
     dtype = getattr(dst, "dtype", None)
     if not isinstance(dtype, np.dtype) or not dtype.isnative:
         dtype = _layout_of(dst).dtype
+    if getattr(src, "ndim", 0) > getattr(dst, "ndim", 0):
+        src = _without_leading_ones(src, len(_layout_of(dst).shape))
     if where is True:
         call(CAST, (dtype, casting), src, dst)
     else:
         call(_MASKED_COPY, (casting,), where, dst, src, dst)
+
+
+def _without_leading_ones(src: Any, ndim: int) -> Any:
+    shape = _layout_of(src).shape
+    extra = len(shape) - ndim
+    return xp.reshape(src, shape[extra:]) if shape[:extra] == (1,) * extra else src
 
 
 def _check_masked_copy(where: Layout, src: Layout, dst: Layout, casting: str) -> Mapped:

@@ -69,6 +69,11 @@ class Row:
     conditions: int = 0
     beyond: tuple[str, ...] = ("", "", "")
 
+    @property
+    def compares(self) -> bool:
+        """Whether every operand may be any integer."""
+        return all(self.beyond)
+
     def operation(self) -> Operation:
         return mapping(self.check, *self.inputs)
 
@@ -112,7 +117,7 @@ def _typed(
     wanted = [*[_BOOL] * row.conditions, *[dtype] * len(promoted)]
     _check_integers(row, operands, dtype)
     types: dict[int, Any] = dict(enumerate(wanted))
-    if any(row.beyond) and (dtype.kind in "iu" or all(x.dtype.kind in "iu" for x in operands)):
+    if row.compares and (dtype.kind in "iu" or all(x.dtype.kind in "iu" for x in operands)):
         # Integers are compared as they are, which is exact even where no dtype holds them both.
         wanted, types = [operand.dtype for operand in operands], integer_types(operands)
     real = real_dtype(dtype) if kind_of_dtype(dtype) in "fc" else _FLOAT64
