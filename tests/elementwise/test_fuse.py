@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ferrum_numba as fn
-from ferrum_numba.tensor.elementwise import fusion
+from ferrum_numba.jit.tracing.traces import Traces
 from tests.comparing import noise, on, on_host
 
 GAIN = 2.0
@@ -150,7 +150,7 @@ def test_a_changed_capture_is_never_stale(way, monkeypatch):
 def test_an_unchanged_function_is_not_traced_again(way, monkeypatch):
     fused, x = fn.fuse(captured_in_every_way()[way][0]), np.ones(3)
     first = fused(x)
-    monkeypatch.setattr(fusion._Traces, "_trace", None)
+    monkeypatch.setattr(Traces, "_trace", None)
     np.testing.assert_array_equal(fused(x), first)
 
 

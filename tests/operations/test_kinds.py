@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import ferrum_numba as fn
+from ferrum_numba.tensor.windows import strided
 from tests.comparing import on_host
 from tests.operations.calls import is_array, leaves, takes_out, usual_calls, write_into
 from tests.operations.layouts import poison
@@ -90,6 +91,16 @@ def check_kind(call, result, like):
                 assert getattr(ours, "device", None) == getattr(like, "device", None)
 
 
+def check_views(call, result, arrays, inputs):
+    """A view with no negative stride, which every library can express, is at the same offset."""
+    for ours, model in zip(leaves(result), leaves(call.reference(*inputs)), strict=True):
+        for array, values in zip(arrays, inputs, strict=True):
+            is_view = is_array(model) and np.may_share_memory(model, values)
+            if is_view and min((0, *model.strides)) == 0:
+                offset = strided(ours)._pointer - strided(array)._pointer
+                assert offset == model.ctypes.data - values.ctypes.data
+
+
 @pytest.mark.parametrize("call", usual_calls())
 def test_kind(call, kind):
     def read(array, like):
@@ -107,6 +118,8 @@ def test_kind(call, kind):
         result = call(*arrays)
         check_kind(call, result, arrays[0])
         call.check(result, inputs, read)
+        if kind.mutable and not call.writes and not call.operation.returns:
+            check_views(call, result, arrays, inputs)
     if takes_out(call):
         outs = [kind.make(poison(like)) for like in call.expected]
         if kind.mutable:

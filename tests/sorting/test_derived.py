@@ -5,8 +5,6 @@ import pytest
 
 import ferrum_numba as fn
 from tests.comparing import noise, on, on_host
-from tests.operations.layouts import BROADCASTS, LAYOUTS, Placed
-from tests.operations.test_kinds import kind  # noqa: F401  (a fixture)
 from tests.sorting.rows import REALS, assert_same_bits, awkward, comparable, right_order
 
 METHODS = (
@@ -64,20 +62,6 @@ def test_searchsorted_in_a_list_or_in_nothing(device):
         result = fn.searchsorted(edges, on(device, values))
         assert type(result) is type(on(device, values))
         assert_equal(result, np.searchsorted(edges, values))
-
-
-@pytest.mark.parametrize(
-    ("options", "exception", "message"),
-    [
-        ({"side": "up"}, ValueError, "side must be"),
-        ({"sorter": [0, 1]}, ValueError, "sorter must have the shape"),
-        ({"sorter": [0, 1, 3]}, ValueError, "sorter: .*out of bounds"),
-        ({"sorter": [0.0, 1.0, 2.0]}, TypeError, "sorter must hold integers"),
-    ],
-)
-def test_searchsorted_refuses(options, exception, message, device):
-    with pytest.raises(exception, match=message):
-        fn.searchsorted(on(device, np.ones(3, np.float32)), 1, **options)
 
 
 @pytest.mark.parametrize("function", [fn.searchsorted, fn.isin])
@@ -179,77 +163,3 @@ def test_median_of_extremes_and_of_nothing(device):
 def test_median_of_complex_numbers():
     x = noise((3, 10), "complex64")
     assert_near(fn.median(x, 1), np.median(x, 1))
-
-
-def test_out(device):
-    x, out = noise((3, 10), "float32"), on(device, np.zeros(3, np.float32))
-    assert fn.median(on(device, x), 1, out) is out
-    assert_near(out, np.median(x, 1))
-    with pytest.raises(ValueError, match="out has shape"):
-        fn.quantile(on(device, x), 0.5, out=out)
-
-
-@pytest.mark.parametrize(
-    ("call", "exception", "message"),
-    [
-        (lambda x: fn.quantile(x, 1.5), ValueError, "q must be from 0 to 1,"),
-        (lambda x: fn.percentile(x, [5, np.nan]), ValueError, "q must be from 0 to 100"),
-        (lambda x: fn.quantile(x, 0.5, method="mean"), ValueError, "method must be one of"),
-        (lambda x: fn.quantile(x * 1j, 0.5), TypeError, "x must be real"),
-        (lambda x: fn.quantile(x[:0], 0.5), IndexError, "no element"),
-        (lambda x: fn.top_k(x, 4), ValueError, "k is 4; it must be from 0 to 3"),
-        (lambda x: fn.top_k(x, -1), ValueError, "k is -1"),
-        (lambda x: fn.top_k(x, 1.0), TypeError, "k must be an integer"),
-        (lambda x: fn.top_k(x * 1j, 1), TypeError, "x has dtype complex64"),
-        (lambda x: fn.searchsorted(x[None], x), ValueError, "x1 must have one axis"),
-        (lambda x: fn.isin(x, {1, 2}), TypeError, "dtype"),
-    ],
-)
-def test_mistake(call, exception, message):
-    with pytest.raises(exception, match=message):
-        call(np.ones(3, np.float32))
-
-
-def each_function(xp, x, line):
-    q = np.array([0.25, 0.5], np.float32)
-    return (
-        *xp.unique_all(x),
-        xp.searchsorted(xp.sort(line), x),
-        xp.searchsorted(line, 0.1, sorter=xp.argsort(line)),
-        xp.isin(x, line),
-        xp.isin(x, [*range(50), -3 + 1e-9]),
-        xp.quantile(x, q, 1),
-        xp.percentile(x, 50, 1, method="lower"),
-    )
-
-
-def check_each_function(arrays, values, read=on_host, narrows=False):
-    results = (*each_function(fn, *arrays), *fn.top_k(arrays[0], 2))
-    order = right_order(values[0], descending=True)[:, :2]
-    expected = (*each_function(np, *values), np.take_along_axis(values[0], order, 1), order)
-    for result, wanted in zip(results, expected, strict=True):
-        assert type(result) is type(arrays[0])
-        widened = np.int64 if narrows and wanted.dtype == np.int64 else None
-        assert_near(np.asarray(read(result), widened), wanted)
-
-
-def small_integers():
-    return [noise(shape, "int8").astype(np.float32) for shape in [(2, 50), (100,)]]
-
-
-def test_kinds(kind):  # noqa: F811
-    values = small_integers()
-    check_each_function([kind.make(each) for each in values], values, kind.read, kind.narrows)
-
-
-@pytest.mark.parametrize("layout", ["reversed", "misaligned", "broadcast"])
-def test_layouts(layout, device):
-    placed = [Placed(x, device, (LAYOUTS | BROADCASTS)[layout]) for x in small_integers()]
-    check_each_function([each.array for each in placed], [each.values for each in placed])
-    for each in placed:
-        each.assert_unchanged()
-
-
-def test_offloaded(gpu):
-    with fn.offload(gpu):
-        check_each_function(small_integers(), small_integers())

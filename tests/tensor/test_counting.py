@@ -7,7 +7,6 @@ import pytest
 
 import ferrum_numba as fn
 from tests.comparing import noise, on, on_host
-from tests.operations.layouts import BROADCASTS, LAYOUTS, Placed
 from tests.tensor.test_reductions import whole_numbers
 from tests.tensor.test_scans import dtypes
 
@@ -37,24 +36,6 @@ def test_nonzero_of_each_dtype(dtype, device):
     if x.dtype.kind not in "biu":
         x[0, 0, :3] = np.nan, -0.0, 1j if x.dtype.kind == "c" else 1e-7
     check_nonzero(x, on(device, x))
-
-
-def test_nonzero_of_a_scalar(device):
-    x = on(device, np.array(True))
-    assert_same([fn.argwhere(x), fn.flatnonzero(x)], [np.argwhere(True), np.flatnonzero(True)])
-    with pytest.raises(ValueError, match="0-d"):
-        fn.nonzero(x)
-
-
-@pytest.mark.parametrize("layout", ["transposed", "reversed", "gaps", "odd-address", "broadcast"])
-def test_layout_changes_nothing(layout, device):
-    x = Placed(whole_numbers((30, 20)), device, (LAYOUTS | BROADCASTS)[layout])
-    weights = whole_numbers((30, 20)) ** 2
-    check_nonzero(x.values, x.array)
-    assert_same(
-        fn.histogram(x.array, 7, weights=on(device, weights)),
-        np.histogram(x.values, 7, weights=weights),
-    )
 
 
 def around(edges, dtype):
@@ -122,15 +103,6 @@ def test_density(device):
         np.testing.assert_allclose(on_host(result), expected, 1e-15, strict=True)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int16"])
-def test_weights_keep_their_dtype(dtype, device):
-    x, weights = noise(9000, "float32"), whole_numbers(9000, dtype)
-    assert_same(
-        fn.histogram(on(device, x), 20, (-2, 2), weights=on(device, weights)),
-        np.histogram(x, 20, (-2, 2), weights=weights),
-    )
-
-
 @pytest.mark.parametrize("bins", [5, 3000])
 def test_each_bins_sum_is_accurate_at_its_own_scale(bins, device):
     x = np.random.default_rng(0).integers(bins, size=9000)
@@ -162,38 +134,6 @@ def test_weights_that_are_not_finite_spoil_only_their_bins(device):
 )
 def test_bincount(x, minlength, device):
     assert_same([fn.bincount(on(device, x), None, minlength)], [np.bincount(x, None, minlength)])
-
-
-@pytest.mark.parametrize(
-    ("name", "x", "options", "exception", "message"),
-    [
-        ("histogram", [1.0], {"bins": 0}, ValueError, "positive"),
-        ("histogram", [1.0], {"bins": 2.5}, TypeError, "bins must be an integer"),
-        ("histogram", [1.0], {"bins": "auto"}, TypeError, "estimators"),
-        ("histogram", [1.0], {"bins": [2, 1]}, ValueError, "monotonically"),
-        ("histogram", [1.0], {"bins": [0, np.nan]}, ValueError, "no NaN"),
-        ("histogram", [1.0], {"range": (2, 1)}, ValueError, "larger than min"),
-        ("histogram", [np.nan], {}, ValueError, "not finite"),
-        ("histogram", [1.0], {"weights": [1, 2]}, ValueError, "weights has shape"),
-        ("bincount", [-1], {}, ValueError, "x holds -1"),
-        ("bincount", [[1]], {}, ValueError, "one axis"),
-        ("bincount", [0.5], {}, TypeError, "needs integers"),
-        ("bincount", [1], {"minlength": -1}, ValueError, "minlength"),
-        ("bincount", [2**40], {}, MemoryError, "bins"),
-    ],
-)
-def test_mistake(name, x, options, exception, message, device):
-    with pytest.raises(exception, match=message):
-        getattr(fn, name)(on(device, np.array(x)), **options)
-
-
-@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_results_have_the_kind_of_the_data(place):
-    torch = pytest.importorskip("torch")
-    x = torch.tensor([0, 2, 2], device=place)
-    results = [*fn.nonzero(x), fn.bincount(x), *fn.histogram(x, 2)]
-    assert all(result.device == x.device for result in results)
-    assert [result.tolist() for result in results] == [[1, 2], [1, 0, 2], [1, 2], [0, 1, 2]]
 
 
 def test_a_histogram_with_a_range_can_be_captured(gpu):

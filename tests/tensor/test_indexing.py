@@ -12,7 +12,6 @@ from tests.comparing import noise
 from tests.interpreter.faults import Trap
 from tests.operations.layouts import LAYOUTS, Placed, any_layout
 from tests.tensor.checking import assert_same, cases, check, counting
-from tests.tensor.test_views import LIBRARIES, library
 
 CPU = fn.devices()[-1]
 X = counting(4, 5, 6)
@@ -254,30 +253,6 @@ def test_a_bad_index_in_a_graph_stops_the_kernel(gpu, interpreted):
         graph(x, index).numpy()
 
 
-def put_along(xp, x, index, axis):
-    xp.put_along_axis(x, index, -x[:3, :3], axis)
-    return x
-
-
-@cases(
-    lambda xp, x, i: xp.take(x, i),
-    lambda xp, x, i: xp.take(x, i[0], axis=-1),
-    lambda xp, x, i: xp.take(x, i * 5, axis=0, mode="wrap"),
-    lambda xp, x, i: xp.take(x, i * 5, axis=0, mode="clip"),
-    lambda xp, x, i: xp.take(x, i * 5, axis=0),
-    lambda xp, x, i: xp.take_along_axis(x[:3], i, axis=1),
-    lambda xp, x, i: xp.take_along_axis(x[:, :1], i, axis=0),
-    lambda xp, x, i: xp.take_along_axis(x, i, axis=1),
-    lambda xp, x, i: xp.take_along_axis(x, i[0], axis=1),
-    lambda xp, x, i: put_along(xp, x[:3], i, 1),
-    lambda xp, x, i: x[xp.ix_(i[0], i[1])],
-    lambda xp, x, i: xp.unravel_index(i + 2, (2, 3)),
-    lambda xp, x, i: xp.unravel_index(i, (2, 3)),
-)
-def test_functions(expression, device):
-    check(expression, device, counting(4, 6), np.array([[3, 0, 3], [-1, 1, 2], [0, -2, 0]]))
-
-
 @pytest.mark.parametrize("dtype", ["complex64", "float16", "int8", "bool"])
 def test_scatter_add(dtype, device):
     """4096 ones would stop at 2048 in float16."""
@@ -287,30 +262,9 @@ def test_scatter_add(dtype, device):
     assert_same(x, (np.array([4096, 4096, 0]) * values[0].item()).astype(dtype))
 
 
-def test_scatter_add_refuses_what_it_would_truncate():
-    with pytest.raises(TypeError, match="float64 sums, which an array of int64 cannot hold"):
-        fn.scatter_add(np.zeros(2, np.int64), [0], 0.5)
+def test_scatter_add_refuses_a_list():
     with pytest.raises(TypeError, match="x must be an array"):
         fn.scatter_add([0.0], [0], 0.5)
-
-
-def test_scatter_add_in_the_other_byte_order():
-    x = np.ones(3, ">f4")
-    fn.scatter_add(x, [0, 0], 2)
-    assert x.tolist() == [5, 1, 1]
-
-
-@pytest.mark.parametrize("name", LIBRARIES)
-def test_other_libraries_arrays(name):
-    make, _ = library(name)
-    x, index, expected = make(counting(4, 6)), np.array([3, 0, 3]), counting(4, 6)
-    fn.scatter_add(x, make(index), make(counting(3, 6)))
-    np.add.at(expected, index, counting(3, 6))
-    taken = fn.take(x, make(index), axis=0)
-    assert type(taken) is type(x)
-    np.testing.assert_array_equal(fn.asnumpy(taken), expected[index])
-    with pytest.raises(IndexError, match="index 4 is out of bounds"):
-        fn.take(x, make(index + 1), axis=0)
 
 
 @pytest.mark.gpu

@@ -70,6 +70,11 @@ def _spoiled(values):
     return values
 
 
+def _huge(dtype):
+    """Integers that a detour through floats would round."""
+    return Array(X, dtype, lambda values: values + 2**62)
+
+
 def _blend(a, b):
     return a * 2 + b, a if a > b else b
 
@@ -99,7 +104,17 @@ RECORDS = [
     like_numpy(
         "clip",
         _REALS,
-        [Sample(X, ROW, (5, 1)), Sample(X, -1, 1), Sample(X, min=Array(ROW)), Sample(X, None, 0)],
+        [
+            Sample(X, ROW, (5, 1)),
+            Sample(X, -1, 1),
+            Sample(X, min=Array(ROW)),
+            Sample(X, None, 0),
+            Sample(X),
+            Sample(_huge("uint64"), -1, 2**70),
+            Sample(_huge("uint64"), -1, 2**62 + 99),
+            Sample(_huge("int64"), -(2**70), 2**63),
+            Sample(_huge("uint64"), Array(ROW, "int64"), 2**62),
+        ],
         [
             Mistake(Sample(X, (4,), 1), **_UNEQUAL),
             Mistake(Sample(X, 0, 1, a_min=0), ValueError, "each bound once", only_ours=True),
@@ -138,6 +153,7 @@ RECORDS = [
         [
             Sample(TARGET, ROW, where=MASK),
             Sample(TARGET, Array(ROW, "int16")),
+            Sample(TARGET, (1, 1, *ROW)),
             Sample(TARGET, 7, where=MASK),
             Sample(TARGET, Array(X, "float64"), "unsafe"),
         ],
