@@ -83,8 +83,9 @@ def test_tiles(sm_90, dtype, sizes, layout, method):
 @pytest.mark.parametrize(
     ("dtype", "sizes", "layout", "method", "described"),
     [
-        ("bfloat16", (264, 136, 200), "nt", hopper(128, 128, 2), "bf16, 128 x 128 tiles"),
-        ("float16", (136, 200, 600), "tn", hopper(64, 64), "f16, 64 x 64 tiles"),
+        ("bfloat16", (264, 136, 200), "nt", hopper(128, 128, (2, 1)), "bf16, 128 x 128 tiles"),
+        ("float16", (136, 200, 600), "tn", hopper(64, 64, (2, 2)), "f16, 64 x 64 tiles"),
+        ("float16", (9, 200, 144), "nn", hopper(128, 32, swapped=True), "f16, 128 x 32 tiles"),
         ("float16", (65, 67, 131), "tt", hopper(64, 64), "f16, 64 x 64 tiles, a and b packed"),
         ("bfloat16", (16, 64, 640), "nn", hopper(64, 64, split=True), "bf16, 64 x 64 tiles, k in"),
         ("int8", (70, 80, 144), "nn", hopper(64, 64), "s8, 64 x 64 tiles, b packed"),
@@ -103,6 +104,15 @@ def test_broadcast_batches_of_padded_matrices(sm_90, method):
         check(sm_90, "bfloat16", 20, 24, 72, "tn", ((2, 1), (3,)), padding=8)
 
 
+def test_hopper_takes_overlapping_rows_and_interleaved_batches(sm_90):
+    signal, b = whole((1000,), "float16", 0), whole((64, 3, 24), "float16", 1)
+    x, y = (fn.asarray(each, device=sm_90) for each in (signal, b))
+    frames = fn.sliding_window_view(x, 64)[::16]
+    with only(lambda method: hopper(64, 64)(method) and not any(method.packs)):
+        result = frames @ y.swapaxes(0, 1)
+    np.testing.assert_array_equal(result.numpy(), in_double(frames.numpy()) @ b.swapaxes(0, 1))
+
+
 @pytest.mark.parametrize(
     ("n", "method"),
     [(72, hopper(64, 64)), (71, hopper(64, 64)), (72, hopper(64, 64, split=True))],
@@ -119,7 +129,9 @@ def test_terms_and_epilogue_in_place(sm_90, n, method):
 
 
 @pytest.mark.parametrize("triangle", ["lower", "upper"])
-@pytest.mark.parametrize("method", [hopper(64, 128, 2), tiled("f16", 32)], ids=["hopper", "tiled"])
+@pytest.mark.parametrize(
+    "method", [hopper(64, 128, (2, 1)), tiled("f16", 32)], ids=["hopper", "tiled"]
+)
 def test_a_triangle_leaves_the_rest_alone(sm_90, method, triangle):
     a = whole((264, 16), "float16", 0)
     x, out = fn.asarray(a, device=sm_90), fn.full((264, 264), 500, "float16", device=sm_90)

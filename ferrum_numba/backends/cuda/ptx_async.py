@@ -12,7 +12,7 @@ import numpy as np
 from ferrum_numba.backends.cuda.ptx import _emit
 from ferrum_numba.jit.assembly import inline_ptx
 from ferrum_numba.jit.control import Condition
-from ferrum_numba.jit.values import Value, constant
+from ferrum_numba.jit.values import Value
 
 _I32, _I64 = np.dtype(np.int32), np.dtype(np.int64)
 
@@ -86,15 +86,19 @@ def _corner(first: int, count: int) -> str:
 
 
 def load_box(
-    target: Value, tensor: Value, corner: Sequence[Value], barrier: Value, blocks: int = 1
+    target: Value,
+    tensor: Value,
+    corner: Sequence[Value],
+    barrier: Value,
+    blocks: Value | None = None,
 ) -> None:
-    """`cp.async.bulk.tensor`: start to copy a box, to each of the cluster's first `blocks`."""
+    """`cp.async.bulk.tensor`: start to copy a box, here or to a mask of the cluster's `blocks`."""
     rank = len(corner)
     opcode = f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes"
     operands, inputs = f"[$0], [$1, {_corner(3, rank)}], [$2]", [target, tensor, barrier, *corner]
-    if blocks > 1:
+    if blocks is not None:
         opcode, operands = f"{opcode}.multicast::cluster", f"{operands}, ${len(inputs)}"
-        inputs.append(constant(2**blocks - 1, np.int16))
+        inputs.append(blocks.astype(np.int16))
     inline_ptx(f"{opcode} {operands};", [], *inputs)
 
 

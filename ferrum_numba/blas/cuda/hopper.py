@@ -26,6 +26,7 @@ from ferrum_numba.core.promotion import is_half
 
 GROUP_THREADS, GROUP_ROWS, WARP_ROWS = 128, 64, 16
 SWIZZLE_BYTES = 1024  # the period of the pattern, to which tiles are aligned
+PANEL = 64  # lines of an operand that is not deep, which form a square of their own
 CHUNK = 32  # columns of sums that a warp passes through shared memory at a time
 CHUNK_PITCH = 4 * (CHUNK + 8)
 BOX_BYTES = WARP_ROWS * STEP_BYTES  # of results, that a warp stores in bulk; it has two boxes
@@ -36,11 +37,20 @@ _MOST_SUMS = 192  # in a thread's registers
 
 @dataclass(frozen=True)
 class HopperTile:
-    """The blocks of a `cluster` have tiles one above another, and share the copies of `b`."""
+    """A cluster has `down` x `across` tiles, whose blocks share out the copies that they share."""
 
     m: int
     n: int
-    cluster: int = 1
+    down: int = 1
+    across: int = 1
+
+    @property
+    def cluster(self) -> int:
+        return self.down * self.across
+
+    def clusters(self, limits: Limits) -> int:
+        """That run at once. SMs come in groups, which are not all multiples of four."""
+        return max(1, limits.sm_count * (10 if self.cluster > 2 else 11) // 11 // self.cluster)
 
     @property
     def groups(self) -> int:
@@ -132,8 +142,10 @@ def _sums(tile: HopperTile, form: Form) -> int:
     return (totals + _promotes(form)) * tile.n // 2
 
 
-def fits(tile: HopperTile, form: Form, limits: Limits) -> bool:
+def fits(tile: HopperTile, form: Form, b_is_deep: bool, limits: Limits) -> bool:
     """In registers and shared memory. Scales are for blocks of one size."""
+    if tile.n % PANEL and not b_is_deep:
+        return False
     if form.planes == 2:
         return tile.m == tile.n == LINES
     stage_bytes = (tile.m + tile.n) * STEP_BYTES * form.planes
@@ -161,6 +173,13 @@ def can_read(x: Matrix, lines: int, depth: int, form: Form) -> bool:
     return can_map(x, lines) if is_deep(x) else is_half(x.dtype) and can_map(x.transposed, depth)
 
 
+def stores_boxes(product: Product, tile: HopperTile, form: Form) -> bool:
+    out, columns = product.out, STEP_BYTES // 2
+    plain = form.planes == 1 and not product.triangle and product.finish.dtype.itemsize == 4
+    whole = tile.n % columns == 0 and product.n * out.dtype.itemsize % WIDEST_ACCESS == 0
+    return plain and whole and is_half(out.dtype) and can_map(out, product.m)
+
+
 def _map(x: Matrix, shape: tuple[int, int], batch: tuple[int, ...], box_rows: int) -> TensorMap:
     size = x.dtype.itemsize
     sizes = [count if step else 1 for count, step in zip(batch, x.batch, strict=True)]
@@ -170,11 +189,13 @@ def _map(x: Matrix, shape: tuple[int, int], batch: tuple[int, ...], box_rows: in
     return TensorMap(Buffer(x.slot, x.offset), size, (*shape[::-1], *sizes), strides, box)
 
 
-def _operand_map(x: Matrix, lines: int, product: Product, form: Form, box_lines: int) -> TensorMap:
+def _operand_map(
+    x: Matrix, lines: int, product: Product, form: Form, tile_lines: int, sharers: int
+) -> TensorMap:
     if not is_deep(x):
-        return _map(x.transposed, (product.k, lines), product.batch, form.depth)
+        return _map(x.transposed, (product.k, lines), product.batch, form.depth // sharers)
     depth = product.k if form.planes == 1 else x.down // x.dtype.itemsize
-    return _map(x, (lines, depth), product.batch, box_lines)
+    return _map(x, (lines, depth), product.batch, tile_lines // sharers)
 
 
 def launch(
@@ -190,30 +211,25 @@ def launch(
     a, b = product.a, product.b.transposed
     rescue, rescue_buffers, rescue_constants = Rescue.of(original if planes == 3 else None)
     ending = Ending.of(product)
-    plain = (
-        parts == 1 and planes == 1 and not product.triangle and product.finish.dtype.itemsize == 4
-    )
-    stores_boxes = plain and is_half(out.dtype) and ending.out.run > 1 and can_map(out, product.m)
     kernel = HopperKernel(
-        tile, forms, (is_deep(a), is_deep(b)), ending, stores_boxes, rescue, verdict is not None,
-        limits.shared_per_block,
+        tile, forms, (is_deep(a), is_deep(b)), ending, stores_boxes(product, tile, forms[0]),
+        rescue, verdict is not None, limits.shared_per_block,
     )  # fmt: skip
+    b_lines = product.n * tile.n // kernel.columns
     maps = [
-        _operand_map(a, product.m, product, forms[0], tile.m),
-        _operand_map(
-            b, product.n * tile.n // kernel.columns, product, forms[1], tile.n // tile.cluster
-        ),
+        _operand_map(a, product.m, product, forms[0], tile.m, tile.across),
+        _operand_map(b, b_lines, product, forms[1], tile.n, tile.down),
     ]
-    if stores_boxes:
+    if kernel.stores_boxes:
         maps.append(_map(out, (product.m, product.n), product.batch, WARP_ROWS))
-    grid = Grid.of(product, tile.m * tile.cluster, kernel.columns, forms[0].depth, parts)
+    grid = Grid.of(product, tile.m * tile.down, kernel.columns * tile.across, forms[0].depth, parts)
     moves = tuple(tuple(int(step != 0) for step in x.batch) for x in (a, b))
     scales = tuple(map(Steps.of, packed.scales))
     constants = Constants(grid, moves, Targets.of(product), scales, rescue_constants)
     buffers = [] if verdict is None else [verdict]
     buffers += [buffer for x in packed.scales for buffer in buffers_of(x)]
     # A triangle's tiles are uneven, so the GPU's own scheduler shares them out.
-    clusters = grid.tiles if product.triangle else min(grid.tiles, limits.sm_count // tile.cluster)
+    clusters = grid.tiles if product.triangle else min(grid.tiles, tile.clusters(limits))
     return Launch(
         kernel, clusters * tile.cluster, (*buffers, *rescue_buffers, *ending_buffers(product)),
         constants, as_tuple=True, tensor_maps=tuple(maps),

@@ -15,6 +15,7 @@ from ferrum_numba.blas.cuda.hopper import (
     GROUP_ROWS,
     GROUP_THREADS,
     MOST_STAGES,
+    PANEL,
     SWIZZLE_BYTES,
     Constants,
     HopperKernel,
@@ -34,7 +35,6 @@ _PRODUCER_REGISTERS, _CONSUMER_REGISTERS = 40, 232
 _SLICE_BYTES = 32  # of depth, for one `wgmma`
 _SLICES = range(STEP_BYTES // _SLICE_BYTES)
 _CHAIN_STEPS = 8
-_PANEL = 64  # lines of an operand that is not deep, which form a square of their own
 
 Sums = tuple[Value, ...]
 
@@ -96,13 +96,17 @@ class _Block:
         self.verdict, buffers = buffers[0], buffers[spec.guarded :]
         self.scales, buffers = buffers[:2], buffers[len(given.scales) :]
         self.originals, self.ending = buffers[:2], buffers[2 if spec.rescue else 0 :]
-        self.rank = ptx.block_index() & spec.tile.cluster - 1
+        rank, down = ptx.block_index() & spec.tile.cluster - 1, spec.tile.down
+        self.row, self.column = rank & down - 1, rank >> down.bit_length() - 1
         self.zero = zero(real_dtype(spec.ending.accumulator))
 
-    def writer(self, place: Place, rank: Any) -> Writer:
-        tile = self.spec.tile
-        top = (place.row.view(np.int32) * tile.cluster + rank) * tile.m
-        left = place.column.view(np.int32) * self.spec.columns
+    def own(self, place: Place) -> tuple[Value, Value]:
+        """This block's row and column among the tiles. A place is a whole cluster's."""
+        row, column, tile = place.row.view(np.int32), place.column.view(np.int32), self.spec.tile
+        return row * tile.down + self.row, column * tile.across + self.column
+
+    def writer(self, place: Place, row: Value, column: Value) -> Writer:
+        top, left = row * self.spec.tile.m, column * self.spec.columns
         return Writer(self.spec.ending, self.ending, self.given.targets, place.item, top, left)
 
     def each_tile(self, work: Callable[[Place, Value, Value], None]) -> None:
@@ -112,37 +116,47 @@ class _Block:
         if spec.guarded:
             raised = ptx.load_global(self.verdict, 0, np.int32)[0] != 0
             tiles = where(raised if spec.planes == 3 else ~raised, tiles, 0)
-        shift, depth = spec.tile.cluster.bit_length() - 1, spec.forms[0].depth
-        for tile in loop(
-            ptx.block_index() >> shift, tiles, ptx.grid_blocks() >> shift, rolled=True
-        ):
-            place = locate(self.given.grid, tile)
+        tile, depth = spec.tile, spec.forms[0].depth
+        first, step = (x // tile.cluster for x in (ptx.block_index(), ptx.grid_blocks()))
+        for number in loop(first, tiles, step, rolled=True):
+            place = locate(self.given.grid, number)
             ends = place.start, place.start + place.depth + (depth - 1)
             steps = [(end >> depth.bit_length() - 1).astype(np.int32) for end in ends]
-            wanted = self.writer(place, 0).wants_any(spec.tile.m * spec.tile.cluster, spec.columns)
+            corner = self.writer(place, place.row * tile.down, place.column * tile.across)
+            wanted = corner.wants_any(tile.m * tile.down, spec.columns * tile.across)
             when(wanted, partial(work, place, *steps))
 
+    def copy_share(self, i: int, place: Place, step: Value, target: Value, full: Value) -> None:
+        """This block's rows of each box of an operand, to each block that has the same lines."""
+        spec, tile, deep = self.spec, self.spec.tile, self.spec.deep[i]
+        if i == 0:
+            lines, sharers, turn = tile.m, tile.across, self.column
+            blocks = sum(1 << j * tile.down for j in range(sharers)) << self.row
+        else:
+            lines, sharers, turn = tile.n, tile.down, self.row
+            blocks = 2**sharers - 1 << self.column * tile.down
+        depth, line = spec.forms[0].depth, self.own(place)[i] * lines
+        skipped = turn * ((lines if deep else depth) // sharers)
+        moves = zip(place.item, self.given.moves[i], strict=False)
+        item = [at.view(np.int32) * move.astype(np.int32) for at, move in moves]
+        panels = range(0, lines, lines if deep else PANEL)
+        for plane, panel in itertools.product(range(spec.planes), panels):
+            k = (step * spec.planes + plane) * depth
+            corner = (k, line + skipped) if deep else (line + panel, k + skipped)
+            at, tensor = (
+                target + (skipped + plane * lines + panel) * STEP_BYTES,
+                ptx_async.tensor_map(i),
+            )
+            ptx_async.load_box(at, tensor, [*corner, *item], full, blocks if sharers > 1 else None)
+
     def produce(self, place: Place, first: Value, last: Value) -> None:
-        spec, tile = self.spec, self.spec.tile
-        share, depth = tile.n // tile.cluster, spec.forms[0].depth
-        top = self.writer(place, self.rank).top.astype(np.int32)
-        left = place.column.view(np.int32) * tile.n + self.rank * share
-        b_start = (spec.planes * tile.m + self.rank * share) * STEP_BYTES
-        operands = (top, tile.m, 0, tile.m, 1), (left, share, b_start, tile.n, tile.cluster)
+        spec = self.spec
         for step in loop(first, last, rolled=True):
             stage, address = self.ring.take(to_fill=True)
             full = self.ring.full(stage)
             ptx_async.arrive_expecting(full, spec.stage_bytes)
-            for i, (line, lines, start, plane_lines, blocks) in enumerate(operands):
-                moves = zip(place.item, self.given.moves[i], strict=False)
-                item = [at.view(np.int32) * move.astype(np.int32) for at, move in moves]
-                for plane in range(spec.planes):
-                    k = (step * spec.planes + plane) * depth
-                    for panel in range(0, lines, lines if spec.deep[i] else _PANEL):
-                        corner = (k, line) if spec.deep[i] else (line + panel, k)
-                        target = address + start + (plane * plane_lines + panel) * STEP_BYTES
-                        tensor = ptx_async.tensor_map(i)
-                        ptx_async.load_box(target, tensor, [*corner, *item], full, blocks)
+            self.copy_share(0, place, step, address, full)
+            self.copy_share(1, place, step, address + spec.planes * spec.tile.m * STEP_BYTES, full)
 
     def start_products(
         self, sums: Sums, address: Value, row: Value, slices: range, keep: bool
@@ -151,7 +165,7 @@ class _Block:
         spec, tile = self.spec, self.spec.tile
         starts = address + row * STEP_BYTES, address + spec.planes * tile.m * STEP_BYTES
         a, b = (
-            ptx_matrix.matrix_descriptor(start, 16 if deep else _PANEL * STEP_BYTES, SWIZZLE_BYTES)
+            ptx_matrix.matrix_descriptor(start, 16 if deep else PANEL * STEP_BYTES, SWIZZLE_BYTES)
             for start, deep in zip(starts, spec.deep, strict=True)
         )
         a_slice, b_slice = (_SLICE_BYTES if deep else 16 * STEP_BYTES for deep in spec.deep)
@@ -187,9 +201,9 @@ class _Block:
 
     def scale_of(self, place: Place, step: Value) -> Value:
         """Of the product of two blocks that were scaled into two planes."""
-        band = place.row.view(np.int32) * self.spec.tile.cluster + self.rank
-        present = self.writer(place, self.rank).rows > 0
-        blocks = zip(self.scales, self.given.scales, (band, place.column), strict=True)
+        writer = self.writer(place, *self.own(place))
+        present = (writer.rows > 0) & (writer.columns > 0)
+        blocks = zip(self.scales, self.given.scales, self.own(place), strict=True)
         addresses = (address_of(x, steps, place.item, at, step) for x, steps, at in blocks)
         a, b = (ptx.load_global(at, 0, np.float32, 1, present)[0] for at in addresses)
         return a * b
@@ -233,7 +247,7 @@ class _Block:
             sums = self.sum_in_registers(rows, place, first, last)
         else:
             sums = self.sum_in_tensor_cores(rows, first, last)
-        writer = self.writer(place, self.rank)
+        writer = self.writer(place, *self.own(place))
         memory = self.ring.warps_memory + warp * spec.warp_bytes
         top = rows[0] + (warp & 3) * 16
         if spec.stores_boxes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from ferrum_numba.blas.cuda.operands import is_deep
 from ferrum_numba.blas.cuda.packing import Form
 from ferrum_numba.blas.cuda.routes import ceil_div
 from ferrum_numba.blas.cuda.tiled import Tile
-from ferrum_numba.blas.product import Product
+from ferrum_numba.blas.product import Matrix, Product
 from ferrum_numba.core.layout import WIDEST_ACCESS
 
 _KINDS = {
@@ -28,6 +29,7 @@ _FLOAT8 = {"e4m3", "e5m2"}
 LEAST_FOR_PLANES = {3: (2**20, 64), 2: (2**21, 256)}
 _MOST_DEPTH_FOR_A_RESULT = 2**-8  # in one part: 4096 for the fewest results
 _LEAST_WIDE_DEPTH = 32
+_NARROW = 32
 _WAVES = 0.5, 1, 2, 3, 4  # of blocks, that a split of k aims for
 
 # For each way to multiply: m, n, bytes of depth, the warps along each, and the stages.
@@ -87,12 +89,10 @@ _TILES = {
 _MOST_SUM_BYTES = {"fma": 256, "split": 128}  # for a thread
 
 _HOPPER_TILES = tuple(
-    HopperTile(*sizes)
-    for sizes in (
-        (128, 256, 2), (128, 256), (256, 128, 2), (128, 128, 2), (128, 128), (128, 64), (64, 256),
-        (64, 128), (64, 64),
-        (64, 128, 2), (64, 256, 2),
-    )
+    HopperTile(*sizes, *cluster)
+    for sizes in ((128, 256), (128, 192), (256, 128), (128, 128), (128, 64), (128, 32),
+                  (64, 256), (64, 192), (64, 128), (64, 64), (64, 32))
+    for cluster in ((1, 1), (2, 1), (1, 2), (2, 2))
 )  # fmt: skip
 
 
@@ -100,13 +100,15 @@ _HOPPER_TILES = tuple(
 class Method:
     """`forms` are what the tile multiplies, and `packs` says which operands are copied into them.
 
-    With two planes, a check on the device falls back on three.
+    With two planes, a check on the device falls back on three. A `swapped` method is for
+    `product.transposed`, so that a few rows become the columns of a narrow tile.
     """
 
     tile: Tile | HopperTile
     forms: tuple[Form, Form] | None = None
     packs: tuple[bool, bool] = (False, False)
     parts: int = 1
+    swapped: bool = False
 
     @property
     def step(self) -> int:
@@ -123,14 +125,20 @@ class Method:
     def sizes(self, product: Product) -> tuple[int, int, int]:
         """The product's m, n and k as the tile sees them: tensor cores take only reals."""
         reals = 2 if self.forms and product.accumulator.kind == "c" else 1
-        return product.m, product.n * reals, product.k * reals
+        m, n = (product.n, product.m) if self.swapped else (product.m, product.n)
+        return m, n * reals, product.k * reals
+
+
+def _is_hopper(limits: Limits) -> bool:
+    """Later cards lack `wgmma`, even when they are capped at its architecture."""
+    return limits.architecture == limits.capability == 90
 
 
 def _tensor_core_kinds(product: Product, limits: Limits) -> tuple[str, str] | None:
     a, b = (_KINDS.get(x.dtype.name, "") for x in (product.a, product.b))
     sums, architecture = product.accumulator.name, limits.architecture
     if sums == "float32" and {a, b} <= _FLOAT8:
-        return (a, b) if architecture == 90 else ("f16", "f16")
+        return (a, b) if _is_hopper(limits) else ("f16", "f16")
     if sums == "float32" and {a, b} - _FLOAT8 in ({"f16"}, {"bf16"}):
         kind = b if a in _FLOAT8 else a
         return (kind, kind) if architecture >= 80 or kind == "f16" else None
@@ -161,17 +169,25 @@ def _tiles(kind: str, itemsize: int, limits: Limits) -> Iterator[Tile]:
             yield tile
 
 
+def _packings(x: Matrix, is_readable: bool, quick_pitch: int) -> tuple[bool, ...]:
+    """Whether to pack an operand. It may pay unless rows start on multiples of `quick_pitch`."""
+    if not is_readable:
+        return (True,)
+    rows = x if is_deep(x) else x.transposed
+    is_quick = rows.row_alignment == WIDEST_ACCESS and rows.down % quick_pitch == 0
+    return (False,) if is_quick and rows.has_dense_rows else (False, True)
+
+
 def _on_tiles(product: Product, kind: str, limits: Limits) -> Iterator[Method]:
     form = Form("f16" if kind in _FLOAT8 else kind)
-    operands = product.a, product.b.transposed
-    must = [
-        x.dtype != form.dtype
-        or product.accumulator.kind == "c"
-        or (kind == "s8" and not is_deep(x))
+    operands, is_real = (product.a, product.b.transposed), product.accumulator.kind != "c"
+    a, b = (
+        _packings(
+            x, x.dtype == form.dtype and is_real and (kind != "s8" or is_deep(x)), WIDEST_ACCESS
+        )
         for x in operands
-    ]
-    slow = [(x if is_deep(x) else x.transposed).row_alignment < WIDEST_ACCESS for x in operands]
-    for packs in sorted({(must[0], must[1]), (must[0] or slow[0], must[1] or slow[1])}):
+    )
+    for packs in itertools.product(a, b):
         for tile in _tiles(form.kind, form.dtype.itemsize, limits):
             yield Method(tile, (form, form), packs)
 
@@ -184,12 +200,18 @@ def _on_hopper(product: Product, kinds: tuple[str, str], limits: Limits) -> Iter
     operands = (product.a, product.m), (product.b.transposed, product.n)
     for forms in choices:
         a, b = (
-            product.accumulator.kind == "c" or not hopper.can_read(x, lines, product.k, form)
+            _packings(
+                x,
+                product.accumulator.kind != "c" and hopper.can_read(x, lines, product.k, form),
+                32,
+            )
             for (x, lines), form in zip(operands, forms, strict=True)
         )
-        for tile in _HOPPER_TILES:
-            if hopper.fits(tile, forms[0], limits):
-                yield Method(tile, forms, (a, b))
+        for tile, packs in itertools.product(_HOPPER_TILES, itertools.product(a, b)):
+            b_is_deep = packs[1] or is_deep(operands[1][0])
+            fills = product.m > tile.m * (tile.down - 1) and product.n > tile.n * (tile.across - 1)
+            if fills and hopper.fits(tile, forms[0], b_is_deep, limits):
+                yield Method(tile, forms, packs)
 
 
 def _unsplit(product: Product, limits: Limits) -> Iterator[Method]:
@@ -204,8 +226,11 @@ def _unsplit(product: Product, limits: Limits) -> Iterator[Method]:
         if not _may_split(product, 3):
             return
     yield from _on_tiles(product, kinds[0], limits)
-    if limits.architecture == 90 and kinds[0] != "f64" and hopper.can_index(product):
+    if _is_hopper(limits) and kinds[0] != "f64" and hopper.can_index(product):
         yield from _on_hopper(product, kinds, limits)
+        if product.m <= _NARROW < product.n and product.accumulator.kind != "c":
+            others = _on_hopper(product.transposed, kinds[::-1], limits)
+            yield from (replace(way, swapped=True) for way in others if way.tile.n == _NARROW)
 
 
 def _least_parts(method: Method, product: Product) -> int:

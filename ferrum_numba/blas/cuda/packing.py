@@ -81,11 +81,12 @@ class PackKernel:
     """Its buffers are the verdict's, then each source, its target and its scales.
 
     A `guarded` kernel with two planes raises the verdict if they are not enough. One with three
-    runs only if the verdict has been raised.
+    runs only if the verdict has been raised. It `overlaps` the next launch.
     """
 
     sources: tuple[Source, ...]
     guarded: bool
+    overlaps: bool
     follows: bool
 
     @property
@@ -154,7 +155,10 @@ def pack(
     blocks = sum(job.blocks for job in jobs)
     if verdict is not None:  # few, so that a launch with nothing to do is short
         blocks = min(blocks, BLOCKS_PER_SM * limits.sm_count)
-    kernel = PackKernel(tuple(sources), verdict is not None, limits.architecture >= 90)
+    # Starting beside a kernel that fills shared memory leaves little L1, which narrow reads need.
+    overlaps = limits.architecture >= 90
+    needs_cache = blocks > limits.sm_count and any(x.access.run == 1 for x in sources)
+    kernel = PackKernel(tuple(sources), verdict is not None, overlaps, overlaps and not needs_cache)
     launch = Launch(kernel, blocks, (verdict or buffers[0], *buffers), tuple(jobs), as_tuple=True)
     packed = replace(product, k=product.k * parts, a=operands[0], b=operands[1].transposed)
     return Packed(packed, (launch,), tuple(all_scales))

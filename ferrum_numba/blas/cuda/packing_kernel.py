@@ -165,7 +165,7 @@ class _Thread:
 def build(spec: PackKernel) -> Any:
     @unrolled
     def pack_blocks(buffers: tuple[Value, ...], jobs: Sequence[Job]) -> None:
-        follow_earlier_launches(spec.follows)
+        follow_earlier_launches(spec.overlaps)
         first, verdict, wanted = ptx.block_index(), buffers[0], Variable(constant(True, bool))
         if spec.guarded and spec.sources[0].form.planes == 3:
             wanted.set(ptx.load_global(verdict, 0, np.int32)[0] != 0)

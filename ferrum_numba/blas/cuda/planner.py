@@ -35,7 +35,11 @@ def _describe(method: Method) -> str:
             f" x {planes}" if (planes := method.forms[0].planes) > 1 else ""
         )
     engine = "wgmma " if isinstance(tile, HopperTile) else "mma " if method.forms else ""
-    packed = " and ".join(name for name, packs in zip("ab", method.packs, strict=True) if packs)
+    packed = " and ".join(
+        name
+        for name, packs in zip("ba" if method.swapped else "ab", method.packs, strict=True)
+        if packs
+    )
     notes = [f"{packed} packed"] * bool(packed) + [f"k in {method.parts} parts"] * (
         method.parts > 1
     )
@@ -61,7 +65,9 @@ def _in_two_planes_or_three(
 
 def route_by(method: Method, product: Product, limits: Limits) -> Route:
     scratch, tile, forms = Scratch(product.scratch_slot), method.tile, method.forms
-    product, summing = in_parts(product, method.parts, scratch, limits)
+    product, summing = in_parts(
+        product.transposed if method.swapped else product, method.parts, scratch, limits
+    )
     if forms and forms[0].planes == 2:
         launches = _in_two_planes_or_three(product, method, scratch, limits)
     else:

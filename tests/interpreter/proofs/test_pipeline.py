@@ -30,7 +30,7 @@ def produce(tiles, planted):
         ptx_async.arrive_expecting(full, STAGE + wrong)
         ptx_async.load_box(stage, ptx_async.tensor_map(0), corner_of(64 * step, 128 * rank), full)
         half, corner = stage + A_BYTES + rank * (B_BYTES // 2), corner_of(64 * step, 8 * rank)
-        ptx_async.load_box(half, ptx_async.tensor_map(1), corner, full, blocks=2)
+        ptx_async.load_box(half, ptx_async.tensor_map(1), corner, full, constant(0b11, np.int16))
 
 
 def consume(tiles, out, planted):
