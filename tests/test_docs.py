@@ -33,6 +33,7 @@ def check(session):
         "../README.md",
         "arrays.md",
         "blas.md",
+        "blas-levels.md",
         "fft.md",
         "fuse.md",
         "kernels.md",

@@ -200,13 +200,13 @@ class _WindowKind(Kind):
             base.kind.prepare_output(base.original)
 
 
-def writable(x: Any) -> Strided:
+def writable(x: Any, name: str = "x") -> Strided:
     """`strided`, for a caller's array that is about to be updated in place."""
     if not hasattr(x, "shape") or isinstance(x, np.generic):
-        raise TypeError(f"x must be an array, since it is written to; got {type(x).__name__}")
+        raise TypeError(f"{name} must be an array, since it is written to; got {type(x).__name__}")
     target = strided(x)
     if not target._writable or is_immutable(x):
-        raise ValueError("x is read-only; pass a writable array")
+        raise ValueError(f"{name} is read-only; pass a writable array")
     return target
 
 

@@ -47,7 +47,7 @@ def read(address: Value, stride: Value | None, dtype: DType, lanes: int, count: 
     return decode_element(simd.deinterleave(stored) if parts > 1 else [stored], dtype)
 
 
-def write(address: Value, stride: Value, dtype: DType, number: Any, count: Value) -> None:
+def write(address: Value, stride: Value | int, dtype: DType, number: Any, count: Value) -> None:
     parts = encode_element(number, dtype)
     stored, lanes = simd.interleave(*parts) if len(parts) > 1 else parts[0], parts[0].lanes
 

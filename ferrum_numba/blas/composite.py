@@ -1,0 +1,160 @@
+"""Operations made of other operations, written once for every back end.
+
+A composite's steps are ordinary calls on views. They run once, on placeholders, when the plan is
+made; the plan then runs theirs in turn on raw addresses. Every step needs an `out`, and nothing
+guards it against overlapping an input, so a step may update one block of a matrix from another.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ferrum_numba.core import dispatch, registry
+from ferrum_numba.core.device import Device
+from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.kinds import KINDS, Allocator, Kind
+from ferrum_numba.core.layout import Layout, alignment_of
+from ferrum_numba.core.plans import Operation, Plan, Runner, Task
+from ferrum_numba.core.scalars import Scalar, ScalarKind
+from ferrum_numba.tensor.strided import Shape, Strided
+
+_BOUNDARY = 256  # of the arrays within scratch
+_SLOT_SPAN = 1 << 60  # keeps the made-up addresses of different operands apart
+
+
+@dataclass(frozen=True)
+class Composite:
+    """`steps(*inputs, out)` gets Placeholders. Working in place, the first input is `out`."""
+
+    shape: Shape
+    dtype: DType
+    steps: Callable[..., None]
+    batch_axes: tuple[int, ...] = ()
+
+
+def composite(
+    check: Callable[..., Composite], inputs: tuple[str, ...], in_place: bool, updates: bool = False
+) -> Operation:
+    return Operation("composite", check, inputs, in_place=in_place, scalars=True, updates=updates)
+
+
+class _Source(NamedTuple):
+    recording: _Recording
+    slot: int
+    layout: Layout
+
+
+class Placeholder(Strided):
+    """A view of one of the runner's pointers. `_pointer` is its offset."""
+
+    __slots__ = ()
+    _storage: _Source
+
+    def __init__(self, source: _Source, offset: int = 0) -> None:
+        self._storage, self._pointer, self._writable = source, offset, True
+        self.device, layout = source.recording.device, source.layout
+        self.shape, self.strides, self.dtype = layout.shape, layout.strides, layout.dtype
+
+    @property
+    def _layout(self) -> Layout:
+        whole = self._storage.layout
+        if isinstance(whole, Scalar):
+            return whole
+        alignment = alignment_of(whole.alignment, self._pointer)
+        return Layout(self.shape, self.strides, self.dtype, alignment)
+
+    def temporary(self, shape: Shape, dtype: DType) -> Placeholder:
+        """An uninitialised contiguous array in the call's scratch."""
+        return self._storage.recording.reserve(Layout.contiguous(shape, dtype))
+
+
+class _PlaceholderKind(Kind):
+    def describe(self, array: Any) -> tuple[Any, int, Hashable]:
+        address = array._storage.slot * _SLOT_SPAN + array._pointer
+        return array, address, (array._layout, array.device)
+
+    def interpret(self, key: Any) -> tuple[Layout, Device]:
+        return key
+
+    def allocator(self, layout: Layout, device: Device) -> Allocator:
+        raise TypeError("a step of a composite needs an out")
+
+
+KINDS[Placeholder] = _PlaceholderKind()
+
+
+class _Step(NamedTuple):
+    """Each of its pointers is a slot's plus an offset. A constant is an offset from zero."""
+
+    plan: Plan
+    places: list[tuple[int, int]]
+
+
+class _Recording:
+    """The slots are the task's inputs and its result, then the scratch; slot -1 holds zero."""
+
+    def __init__(self, task: Task[Composite]) -> None:
+        self.device, self.scratch_slot, self.reserved = task.device, len(task.inputs) + 1, 0
+        self.steps: list[_Step] = []
+        self._plans: dict[Hashable, Plan] = {}
+
+    def reserve(self, layout: Layout) -> Placeholder:
+        offset = self.reserved
+        self.reserved += layout.nbytes + -layout.nbytes % _BOUNDARY
+        return Placeholder(_Source(self, self.scratch_slot, layout), offset)
+
+    def __call__(
+        self, operation: Operation, options: dispatch.Options, arrays: Sequence[Any], out: Any
+    ) -> Any:
+        inputs = dispatch.describe_inputs(operation, arrays)
+        outputs = dispatch.describe_outputs(out)
+        key = operation, options, dispatch.signature(inputs, outputs)
+        if key not in self._plans:
+            task = dispatch.make_task(operation, options, inputs, outputs)
+            _, self._plans[key] = dispatch.plan_task(operation, task)
+        places = [
+            (-1, pointer) if isinstance(kind, ScalarKind) else (x._storage.slot, x._pointer)
+            for kind, x, pointer, _ in (*inputs, *outputs)
+        ]
+        self.steps.append(_Step(self._plans[key], places))
+        return out
+
+
+def _load(steps: Sequence[_Step]) -> Runner:
+    distinct = {id(plan): plan for plan, _ in steps}
+    loaded = {key: plan.load() for key, plan in distinct.items()}
+    calls = [(loaded[id(plan)].run, places) for plan, places in steps]
+
+    def run(stream: int, *pointers: int) -> None:
+        pointers += (0,)
+        for step, places in calls:
+            step(stream, *[pointers[slot] + offset for slot, offset in places])
+
+    return Runner(run, sum(runner.table_bytes for runner in loaded.values()))
+
+
+def plan(task: Task[Composite]) -> Plan:
+    recording = _Recording(task)
+    layouts = *task.inputs, task.result
+    operands = [Placeholder(_Source(recording, *each)) for each in enumerate(layouts)]
+    if task.in_place:
+        operands[0] = operands[-1]
+    token = dispatch.interceptor.set(recording)
+    try:
+        task.problem.steps(*operands)
+    finally:
+        dispatch.interceptor.reset(token)
+    steps, after_temporaries = recording.steps, (recording.scratch_slot, recording.reserved)
+    for step in steps:
+        step.places.extend([after_temporaries] * bool(step.plan.scratch_bytes))
+    return Plan(
+        ", ".join(dict.fromkeys(step.plan.algorithm for step in steps)),
+        tuple(launch for step in steps for launch in step.plan.launches),
+        recording.reserved + max(step.plan.scratch_bytes for step in steps),
+        lambda: _load(steps),
+    )
+
+
+registry.implement(composite(Composite, (), False), cpu=plan, cuda=plan)

@@ -1,0 +1,73 @@
+"""The steps of the symmetric and Hermitian routines."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ferrum_numba.blas import pointwise
+from ferrum_numba.blas.routines import Flags, add_product, combine
+from ferrum_numba.blas.signatures import transposition, truth
+from ferrum_numba.blas.triangular import sweep
+from ferrum_numba.blas.triangular.problem import Triangle, as_left_side
+from ferrum_numba.core.layout import Layout
+from ferrum_numba.tensor.elementwise.functions import copyto
+from ferrum_numba.tensor.views import diagonal, matrix_transpose
+
+
+def _in_full(a: Any, lower: bool, hermitian: bool) -> Any:
+    beyond_diagonal = *[0] * (a.ndim - 2), *((-1, 1) if lower else (1, -1))
+    name, full = "hermitian" if hermitian else "symmetric", a.temporary(a.shape, a.dtype)
+    return pointwise.apply(name, a, matrix_transpose(a), out=full, indices=(beyond_diagonal,))
+
+
+def multiply(flags: Flags, a: Any, b: Any, c: Any, alpha: Any, beta: Any, out: Any) -> None:
+    """A few columns each sweep the triangle. For more, mirroring it costs little beside a GEMM."""
+    if alpha == 0:
+        return combine(None, c, 0, beta, out)
+    hermitian = flags.conjugate and a.dtype.kind == "c"
+    triangle = Triangle(flags.lower, mirror="hermitian" if hermitian else "symmetric")
+    triangle, a, b, c, out = as_left_side(flags.right, triangle, a, b, c, out)
+    if sweep.suits(a, out):
+        return sweep.multiply(triangle, a, b, c, alpha, beta, out)
+    add_product(_in_full(a, triangle.lower, hermitian), b, c, alpha, beta, out)
+
+
+def update_flags(lower: Any, trans: Any, c: Any, out: Any, conjugate: bool = False) -> Flags:
+    """`out` may be `c` without being the same object, which only the plan can tell."""
+    sharing = "no" if c is None or out is None else "yes" if out is c else "maybe"
+    return Flags(truth("lower", lower), transposition(trans), False, False, conjugate, sharing)
+
+
+def check_update(flags: Flags, operands: dict[str, Layout]) -> None:
+    complex_names = [name for name, x in operands.items() if x.dtype.kind == "c"]
+    wrong, right = "TC" if flags.conjugate else "CT"
+    if flags.trans == wrong and {"a", "b"} & {*complex_names}:
+        raise ValueError(f"trans is {wrong!r}; for complex operands it must be 'N' or {right!r}")
+    for name in ("alpha", "beta"):
+        if flags.conjugate and name in complex_names:
+            raise TypeError(f"{name} is complex; for a Hermitian result it must be real")
+
+
+def _add_to_triangle(flags: Flags, a: Any, b: Any, *others: Any) -> None:
+    if flags.trans == "N":
+        b, conjugate = matrix_transpose(b), (False, flags.conjugate)
+    else:
+        a, conjugate = matrix_transpose(a), (flags.conjugate, False)
+    add_product(a, b, *others, conjugate=conjugate, triangle="lower" if flags.lower else "upper")
+
+
+def _start(flags: Flags, a: Any, b: Any, c: Any, alpha: Any, beta: Any, out: Any) -> None:
+    if c is not out and flags.out_is_c != "yes":
+        copyto(out, 0, "unsafe")
+    _add_to_triangle(flags, a, b, c, alpha, beta, out)
+
+
+def update(flags: Flags, a: Any, c: Any, alpha: Any, beta: Any, out: Any) -> None:
+    _start(flags, a, a, c, alpha, beta, out)
+    if flags.conjugate and out.dtype.kind == "c":
+        copyto(diagonal(out, 0, -2, -1)._complex_part(1), 0)
+
+
+def update_by_pair(flags: Flags, a: Any, b: Any, c: Any, alpha: Any, beta: Any, out: Any) -> None:
+    _start(flags, a, b, c, alpha, beta, out)
+    _add_to_triangle(flags, b, a, out, alpha, 1, out)

@@ -1,0 +1,1 @@
+"""Triangular matrices: recursion down to blocks that one kernel solves or multiplies by."""

@@ -1,0 +1,185 @@
+"""Planning the two kernels on a GPU. Both see a lower triangle: an upper one is read backwards."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ferrum_numba.backends.cuda.device import Device
+from ferrum_numba.backends.cuda.division import Divisor
+from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
+from ferrum_numba.backends.cuda.limits import WARP, Limits
+from ferrum_numba.blas.cuda.operands import Access, Steps
+from ferrum_numba.blas.cuda.routes import ceil_div
+from ferrum_numba.blas.product import Matrix
+from ferrum_numba.blas.triangular.problem import (
+    OnTriangle,
+    Sweep,
+    matrices_of,
+    runs_down,
+    sweep_tile,
+)
+from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.plans import Plan, Task
+from ferrum_numba.tensor.reductions.cuda import power_of_two_from
+
+_THREADS = 256
+_LEAST_LANES = 4
+
+
+class BlockConstants(NamedTuple):
+    """`sizes` splits a crew's number into its share of the columns and its item."""
+
+    n: Any
+    columns: Any
+    crews: Any
+    sizes: tuple[Divisor, ...]
+    steps: tuple[Steps, ...]
+    run_down: tuple[Any, ...]
+    unit_diagonal: Any
+    sign: Any
+
+
+@dataclass(frozen=True)
+class BlockKernel:
+    """A team of `lanes` threads takes `columns` columns, and a thread one row of each panel.
+
+    A crew shares one triangle: the whole block if it has several `panels`, and else one team.
+    """
+
+    solves: bool
+    accesses: tuple[Access, ...]
+    lanes: int
+    panels: int
+    columns: int
+    wide: bool  # whether counting the crews takes 64 bits
+    follows: bool
+
+    @property
+    def dtype(self) -> DType:
+        return self.accesses[-1].dtype
+
+    @property
+    def threads(self) -> int:
+        return _THREADS if self.panels > 1 else _THREADS * 4 // self.dtype.itemsize
+
+    @property
+    def crew(self) -> int:
+        return self.threads if self.panels > 1 else self.lanes
+
+    @property
+    def shapes(self) -> tuple[tuple[int, int], tuple[int, int]]:
+        """Of what a crew has in shared memory: a panel's columns of `a`, and its rows of `b`."""
+        width = self.crew // self.lanes * self.columns
+        return (self.panels * self.lanes, self.lanes), (self.lanes, width)
+
+    @property
+    def resources(self) -> Resources:
+        each = sum(rows * (columns | 1) for rows, columns in self.shapes) * self.dtype.itemsize
+        return Resources(self.threads, self.threads // self.crew * each, follows=self.follows)
+
+    def build(self) -> Any:
+        from ferrum_numba.blas.triangular.cuda_block import build
+
+        return build(self)
+
+
+def _backwards(x: Matrix, rows: int, columns: int) -> Matrix:
+    """So many rows and columns in reverse order. A count of 1 leaves that axis alone."""
+    offset = x.offset + (rows - 1) * x.down + (columns - 1) * x.across
+    down, across = -x.down if rows > 1 else x.down, -x.across if columns > 1 else x.across
+    return replace(x, down=down, across=across, offset=offset)
+
+
+def _limits(task: Task[OnTriangle]) -> Limits:
+    assert isinstance(task.device, Device)
+    return task.device.limits
+
+
+def _with_columns(kernel: BlockKernel, columns: int, items: int, limits: Limits) -> BlockKernel:
+    """As many as keep most SMs at work: a team's steps follow each other, however few it has."""
+    teams = kernel.crew // kernel.lanes
+    for count in (8, 4, 2)[kernel.dtype.itemsize > 4 :]:
+        threads = items * ceil_div(columns, teams * count) * kernel.crew
+        if columns > teams * count // 2 and threads > limits.sm_count * _THREADS // 2:
+            return replace(kernel, columns=count)
+    return kernel
+
+
+def plan_block(task: Task[OnTriangle]) -> Plan:
+    (batch, matrices), limits = matrices_of(task), _limits(task)
+    (n, columns), triangle, items = task.result.shape[-2:], task.problem.triangle, math.prod(batch)
+    if not triangle.lower:
+        matrices = [_backwards(x, n, 1 if x.slot else n) for x in matrices]
+    size = max(power_of_two_from(n), _LEAST_LANES)
+    kernel = BlockKernel(
+        task.problem.solves, tuple(map(Access.of, matrices)), min(size, WARP), ceil_div(size, WARP),
+        1, items * columns >= 2**31 - _THREADS, limits.architecture >= 90,
+    )  # fmt: skip
+    kernel = _with_columns(kernel, columns, items, limits)
+    shares = ceil_div(columns, kernel.shapes[1][1])
+    constants = BlockConstants(
+        np.int32(n), columns, shares * items, tuple(map(Divisor.of, (shares, *batch))),
+        tuple(map(Steps.of, matrices)), tuple(np.int32(runs_down(x)) for x in matrices),
+        np.int32(triangle.unit_diagonal), np.int32(-1 if triangle.conjugate else 1),
+    )  # fmt: skip
+    blocks = ceil_div(shares * items * kernel.crew, kernel.threads)
+    launch = Launch(kernel, blocks, tuple(Buffer(x.slot, x.offset) for x in matrices), constants)
+    name = "substitution" if kernel.solves else "triangular product"
+    return gpu_plan(task.device, name, [launch])
+
+
+class SweepConstants(NamedTuple):
+    n: Any
+    tiles: Any
+    sizes: tuple[Divisor, ...]
+    steps: tuple[Steps, ...]
+    signs: tuple[Any, Any]
+    unit_diagonal: Any
+    real_diagonal: Any
+
+
+@dataclass(frozen=True)
+class SweepKernel:
+    accesses: tuple[Access, ...]
+    follows: bool
+
+    @property
+    def dtype(self) -> DType:
+        return self.accesses[-1].dtype
+
+    @property
+    def tile(self) -> int:
+        return sweep_tile(self.dtype)
+
+    @property
+    def resources(self) -> Resources:
+        shared = self.tile * (self.tile + 3) * self.dtype.itemsize
+        return Resources(2 * self.tile, shared, follows=self.follows)
+
+    def build(self) -> Any:
+        from ferrum_numba.blas.triangular.cuda_sweep import build
+
+        return build(self)
+
+
+def plan_sweep(task: Task[OnTriangle]) -> Plan:
+    batch, (a, *vectors) = matrices_of(task)
+    n, triangle = task.result.shape[-1], task.problem.triangle
+    a, lower, *signs = Sweep.of(a, triangle)
+    matrices = [a, *vectors]
+    if not lower:
+        matrices = [_backwards(x, 1 if x.slot else n, n) for x in matrices]
+    kernel = SweepKernel(tuple(map(Access.of, matrices)), _limits(task).architecture >= 90)
+    tiles = ceil_div(n, kernel.tile)
+    sizes = tiles + 1, ceil_div(tiles, 2), *batch
+    constants = SweepConstants(
+        n, np.int32(tiles), tuple(map(Divisor.of, sizes)), tuple(map(Steps.of, matrices)),
+        (np.int32(signs[0]), np.int32(signs[1])),
+        np.int32(triangle.unit_diagonal), np.int32(triangle.mirror == "hermitian"),
+    )  # fmt: skip
+    buffers = tuple(Buffer(x.slot, x.offset) for x in matrices)
+    return gpu_plan(task.device, "sweep", [Launch(kernel, math.prod(sizes), buffers, constants)])

@@ -1,0 +1,113 @@
+"""The two operations on a triangle that have kernels of their own, as their planners see them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ferrum_numba.blas.product import Matrix
+from ferrum_numba.core import registry
+from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.layout import Dimension, Layout, merge_dimensions
+from ferrum_numba.core.plans import Operation, Task
+from ferrum_numba.tensor.shapes import broadcast_strides
+from ferrum_numba.tensor.views import matrix_transpose
+
+
+class Triangle(NamedTuple):
+    """How a square array is read. `mirror` is "symmetric" or "hermitian" if the rest is not 0."""
+
+    lower: bool
+    unit_diagonal: bool = False
+    conjugate: bool = False
+    mirror: str = ""
+
+    @property
+    def transposed(self) -> Triangle:
+        return self._replace(lower=not self.lower)
+
+
+def as_left_side(right: bool, triangle: Triangle, *matrices: Any) -> tuple[Any, ...]:
+    """A product or a system with the triangle on the right is the transpose of one on the left."""
+    if not right:
+        return triangle, *matrices
+    return triangle.transposed, *(x if x is None else matrix_transpose(x) for x in matrices)
+
+
+@dataclass(frozen=True)
+class OnTriangle:
+    shape: tuple[int, ...]
+    dtype: DType
+    triangle: Triangle
+    solves: bool = False
+    batch_axes: tuple[int, ...] = ()
+
+
+def _check(a: Layout, b: Layout, problem: OnTriangle) -> OnTriangle:
+    return problem
+
+
+# Solves by, or multiplies by, a triangle of at most `block_size` rows. `b` has the result's dtype.
+BLOCK = Operation("triangular block", _check, ("a", "b"), in_place=True)
+# The product of a triangle and one contiguous row `x`, as `sweep.parts` rows that add up to it.
+SWEEP = Operation("triangular sweep", _check, ("a", "x"))
+
+registry.implement(
+    BLOCK, cpu=f"{__package__}.cpu_block:plan", cuda=f"{__package__}.cuda:plan_block"
+)
+registry.implement(
+    SWEEP, cpu=f"{__package__}.cpu_sweep:plan", cuda=f"{__package__}.cuda:plan_sweep"
+)
+
+
+def block_size(dtype: DType, device_type: str, columns: int) -> int:
+    """A GPU's registers bound it. On the CPU the columns in hand must stay in the first cache."""
+    if device_type == "cuda":
+        return 1024 // dtype.itemsize
+    return 256 if columns == 1 else 96
+
+
+def sweep_tile(dtype: DType) -> int:
+    """The side of the squares that a GPU's blocks take."""
+    return 64 if dtype.itemsize <= 8 else 32
+
+
+def matrices_of(task: Task[OnTriangle]) -> tuple[Sequence[int], list[Matrix]]:
+    """The sizes of the batch, innermost first and at least one, and the inputs and the result."""
+    layouts, batch = (*task.inputs, task.result), task.result.shape[:-2]
+    steps = [broadcast_strides(x.shape[:-2], x.strides[:-2], batch) for x in layouts]
+    axes = merge_dimensions(reversed([*map(Dimension, batch, zip(*steps, strict=True))]))
+    axes = axes or (Dimension(1, (0,) * len(layouts)),)
+    matrices = []
+    for slot, x in enumerate(layouts):
+        down, across = (x.strides[axis] * (x.shape[axis] > 1) for axis in (-2, -1))
+        strides = tuple(axis.strides[slot] for axis in axes)
+        matrices.append(Matrix(slot, x.dtype, down, across, strides, x.alignment))
+    return [axis.size for axis in axes], matrices
+
+
+def runs_down(x: Matrix) -> bool:
+    """Whether neighbours in memory are in one column."""
+    return bool(x.down) and not 0 < abs(x.across) <= abs(x.down)
+
+
+class Sweep(NamedTuple):
+    """Each stored a[i, j] off the diagonal adds to `rows` y[i] and `columns` y[j].
+
+    Those two are the sign that its imaginary part takes, or 0 if it adds nothing.
+    """
+
+    a: Matrix
+    lower: bool
+    rows: int
+    columns: int
+
+    @staticmethod
+    def of(a: Matrix, triangle: Triangle) -> Sweep:
+        """With rows that run along memory."""
+        rows = -1 if triangle.conjugate else 1
+        columns = {"": 0, "symmetric": rows, "hermitian": -rows}[triangle.mirror]
+        if runs_down(a):
+            return Sweep(a.transposed, not triangle.lower, columns, rows)
+        return Sweep(a, triangle.lower, rows, columns)
