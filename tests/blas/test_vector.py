@@ -17,10 +17,10 @@ CASES = [
     case((70, 1, 100), (70, 100, 1), "int16", "transposed", "transposed", routine=True),
     *(
         case((m, 256), (256, 260), "float32", "contiguous", x)
-        for m in (2, 4, 7)
+        for m in (2, 4)
         for x in ("contiguous", "columns")
     ),
-    *(case((259, 256), (256, n)) for n in (3, 8)),
+    *(case((259, 256), (256, n)) for n in (2, 3)),
     *(
         case((68, 144), (144,), x, layout)
         for x in ("bool", "uint8", "bfloat16", "int64", "float64", "complex128")

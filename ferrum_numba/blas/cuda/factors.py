@@ -23,7 +23,6 @@ def load_factors(
     access: Access,
     accumulator: DType,
     address: Value,
-    offset: int = 0,
     valid: Condition = True,
     load: Callable[..., list[Value]] = ptx.load_global,
 ) -> list[Any]:
@@ -31,9 +30,9 @@ def load_factors(
     dtype, run, alignment = access.dtype, access.run, access.alignment
     if kind := _HALVES.get(dtype.name):
         part = _WORD if run > 1 else _HALF_WORD
-        words = load_parts(address, offset, part, max(1, run // 2), alignment, valid, load)
+        words = load_parts(address, 0, part, max(1, run // 2), alignment, valid, load)
         numbers = [x for word in words for x in ptx_matrix.unpack_halves(kind, word.astype(_WORD))]
     else:
-        numbers = load_elements(address, offset, dtype, run, alignment, valid, load)
+        numbers = load_elements(address, 0, dtype, run, alignment, valid, load)
     factors = [converted(x, accumulator) for x in numbers[:run]]
     return [x.conjugate() for x in factors] if access.conjugate else factors

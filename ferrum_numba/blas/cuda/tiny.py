@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 import operator
@@ -23,7 +22,7 @@ from ferrum_numba.blas.cuda.operands import (
     ending_buffers,
 )
 from ferrum_numba.blas.cuda.routes import Route, ceil_div, rounded_up
-from ferrum_numba.blas.cuda.tiny_boxes import COLUMN, ITEM, ROW, Box, Crew, Side, best_padded
+from ferrum_numba.blas.cuda.tiny_boxes import COLUMN, ITEM, ROW, Box, Crew, Side, least_conflicting
 from ferrum_numba.blas.product import Matrix, Product
 from ferrum_numba.core.layout import WIDEST_ACCESS, alignment_of
 
@@ -31,6 +30,8 @@ LARGEST = 32
 _LEAST_ITEMS = 256  # fewer are one wave of any kernel, and not worth compiling one for their size
 _LEAST_ROWS = 256  # of a tall matrix that is taken row by row, and 64 times as many in all
 _THREADS = 128
+_SWIZZLES = True
+_TOGETHER = 4
 _THREADS_PER_SM = 640
 _MOST_SUM_BYTES = 128  # in a thread's registers
 _LEAST_BYTES, _MOST_BYTES = 64, 256  # that a thread loads: enough in flight, and room for 28 warps
@@ -90,10 +91,14 @@ class TinyKernel:
 
 
 def _row_by_row(product: Product) -> Product:
-    """The rows of a tall `a` as a batch that shares `b`."""
-    rows = product.with_each(lambda x: replace(x, down=0, batch=(x.down, *x.batch)))
+    """The rows of a tall `a` as a batch that shares `b`. A few together save loads of a large `b`."""
+    together = product.a.has_dense_rows and product.n * product.k >= 256
+    m = math.gcd(product.m, _TOGETHER) if together else 1
+    rows = product.with_each(
+        lambda x: replace(x, down=x.down * (m > 1), batch=(m * x.down, *x.batch))
+    )
     b = replace(product.b, batch=(0, *product.b.batch))
-    return replace(rows, m=1, batch=(product.m, *product.batch), b=b)
+    return replace(rows, m=m, batch=(product.m // m, *product.batch), b=b)
 
 
 def _as_batch(product: Product) -> Product | None:
@@ -131,7 +136,8 @@ def _crew(product: Product, inner: tuple[int, ...]) -> Crew:
     patches = ((i, j) for i in range(1, m + 1) for j in range(1, min(n, most // i) + 1))
     rows, columns = min((tuple(map(Side.of, (m, n), each, widest)) for each in patches), key=cost)
     threads = rows.threads * columns.threads
-    rounds = 1 << (max(1, min(_LEAST_BYTES * threads // sum(nbytes), 8)).bit_length() - 1)
+    held = max(sum(nbytes), m * n * product.accumulator.itemsize)
+    rounds = 1 << (max(1, min(_LEAST_BYTES * threads // held, 8)).bit_length() - 1)
     # So that every block's first item is aligned, and its results are whole runs.
     multiple = WIDEST_ACCESS // alignment_of(*(x * rounds for x in nbytes))
     by_item = any(0 < abs(x.batch[0]) < max(abs(x.down), abs(x.across)) for x in operands)
@@ -192,7 +198,6 @@ def _as_one_row(product: Product, box: Box, inner: tuple[int, ...]) -> Product |
     return replace(row, m=1, n=math.prod(inner) * product.m * product.n)
 
 
-@functools.lru_cache(maxsize=64)
 def _padded(crew: Crew, a: Box, b: Box, sums: Box) -> tuple[Crew, Box, Box, Box]:
     """With the fewest bank conflicts, and runs of lines that the boxes can give."""
     sides = [
@@ -207,10 +212,19 @@ def _padded(crew: Crew, a: Box, b: Box, sums: Box) -> tuple[Crew, Box, Box, Box]
         def run(x: Box) -> int:
             return x.widest(ROW, side.run) * x.widest(COLUMN, box.shape[COLUMN])
 
-        return best_padded(box, (item, start, 0), run, side.each * box.shape[COLUMN], side.run)
+        # Asynchronous copies of 16 bytes into padded rows are up to 40% slower.
+        boxes = (
+            box.swizzles()
+            if box.run * box.itemsize == WIDEST_ACCESS and _SWIZZLES
+            else box.paddings()
+        )
+        boxes = (x for x in boxes if run(x) >= side.run)
+        return least_conflicting(boxes, (item, start, 0), run, side.each * box.shape[COLUMN])
 
     each = crew.rows.each * crew.columns.each
-    sums = best_padded(sums, (item, *starts), lambda x: x.widest(COLUMN, crew.columns.run), each)
+    sums = least_conflicting(
+        sums.paddings(), (item, *starts), lambda x: x.widest(COLUMN, crew.columns.run), each
+    )
     return crew, operand(a, sides[0], starts[0]), operand(b, sides[1], starts[1]), sums
 
 

@@ -6,7 +6,7 @@ The formulas here take staged values in a kernel, and NumPy arrays in the planne
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -25,7 +25,8 @@ class Box:
     """Items, rows and columns. `order` is that of the axes in global memory, innermost first.
 
     It moves to or from there in runs of so many elements in that order, which padding never splits.
-    `pitches` are in bytes, and zero along an axis of one element.
+    `pitches` are in bytes, and zero along an axis of one element. With a `swizzle`, the pieces of
+    each 128 bytes are permuted by the three bits of their offset that start at that one.
     """
 
     itemsize: int
@@ -33,6 +34,7 @@ class Box:
     order: tuple[int, ...]
     run: int
     pitches: tuple[int, ...] = ()
+    swizzle: int = 0
 
     @property
     def size(self) -> int:
@@ -40,8 +42,8 @@ class Box:
 
     @property
     def nbytes(self) -> int:
-        last = self.offset([size - 1 for size in self.shape])
-        return rounded_up(last + self.itemsize, WIDEST_ACCESS)
+        last = sum((size - 1) * pitch for size, pitch in zip(self.shape, self.pitches, strict=True))
+        return rounded_up(last + self.itemsize, _ALL_BANKS_BYTES)
 
     def padded(self, *gaps: int) -> Box:
         """With so many bytes after each run of the innermost axis, and of the next."""
@@ -59,6 +61,9 @@ class Box:
         ]
         return (self.padded(first, second) for first in gaps[0][:3] for second in gaps[1])
 
+    def swizzles(self) -> Iterator[Box]:
+        return (replace(self.padded(), swizzle=bit) for bit in (0, 7, 8, 9, 10))
+
     def place(self, position: Any) -> list[Any]:
         """The item, row and column of the element that has this number in memory's order."""
         place: list[Any] = [0] * 3
@@ -69,7 +74,8 @@ class Box:
         return place
 
     def offset(self, place: Sequence[Any]) -> Any:
-        return sum(x * pitch for x, pitch in zip(place, self.pitches, strict=True) if pitch)
+        at = sum(x * pitch for x, pitch in zip(place, self.pitches, strict=True) if pitch)
+        return at ^ (at >> self.swizzle - 4 & 0x70) if self.swizzle else at
 
     def widest(self, axis: int, *counts: int) -> int:
         """The elements along an axis that one access can take, if that must divide the counts."""
@@ -140,21 +146,18 @@ def wavefronts(offsets: Any, nbytes: int) -> int:
     return int(depths.reshape(-1, slots).max(axis=1).sum())
 
 
-def best_padded(
-    box: Box, place: Sequence[Any], run: Callable[[Box], int], accesses: int, least_run: int = 1
+def least_conflicting(
+    boxes: Iterable[Box], place: Sequence[Any], run: Callable[[Box], int], accesses: int
 ) -> Box:
     """For a block whose threads each access so many elements, in runs like those at `place`."""
-    zeros = np.zeros_like(place[ITEM])
-    moved = box.place(np.arange(len(zeros)) * box.run % box.size)
-    moves = box.size / len(zeros) / box.run
+    threads = np.arange(len(place[ITEM]))
 
-    def cost(padded: Box) -> float:
-        each = run(padded)
-        used = wavefronts(padded.offset(place) + zeros, each * box.itemsize) * accesses / each
-        used += (
-            wavefronts(padded.offset(moved) + zeros, min(WIDEST_ACCESS, box.run * box.itemsize))
-            * moves
-        )
-        return used * padded.nbytes
+    def cost(box: Box) -> float:
+        def passes(at: Sequence[Any], count: int) -> float:
+            nbytes = min(WIDEST_ACCESS, count * box.itemsize)
+            return wavefronts(box.offset(at) + 0 * threads, nbytes) / count
 
-    return min((x for x in box.paddings() if run(x) >= least_run), key=cost)
+        moving = passes(box.place(threads * box.run % box.size), box.run) * box.size / len(threads)
+        return (passes(place, run(box)) * accesses + moving) * box.nbytes
+
+    return min(boxes, key=cost)

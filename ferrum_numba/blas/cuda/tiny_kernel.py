@@ -114,8 +114,8 @@ class _Block:
         load = partial(load_factors, access, self.spec.ending.accumulator, load=ptx.load_shared)
         lines: list[list[Any]] = []
         for start, _ in self.starts[which]:
-            first = self.homes[which] + box.offset((item, start, k))
-            held = [x for i in range(0, depth, run) for x in load(first, i * box.pitches[COLUMN])]
+            offsets = [box.offset((item, start, k + i)) for i in range(0, depth, run)]
+            held = [x for offset in offsets for x in load(self.homes[which] + offset)]
             lines += [held[line :: side.run] for line in range(side.run)]
         return lines
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.launch import Launch, Resources
-from ferrum_numba.backends.cuda.limits import Limits
+from ferrum_numba.backends.cuda.limits import WARP, Limits
 from ferrum_numba.blas.cuda.operands import (
     Access,
     Ending,
@@ -21,15 +21,16 @@ from ferrum_numba.blas.cuda.routes import Route, Scratch, ceil_div, rounded_up
 from ferrum_numba.blas.product import Matrix, Product
 
 THREADS = 256
-_MOST_VECTORS = {1: 4, 2: 4, 4: 8, 8: 4, 16: 2}  # by the matrix's itemsize; past it, tiles win
+_BLOCKS_PER_SM = 2  # with their loads, twice what it takes to keep the memory busy
+_MOST_VECTORS = 4  # past this, tiles are quicker
 _LEAST_FOR_SEVERAL = 1 << 16  # elements; fewer are not worth a kernel for each number of vectors
 _MOST_SUM_BYTES = 128  # a thread's, all of which the block's reduction puts in shared memory
-_LINE_BYTES = 128  # neighbouring threads read at least a cache line
+_DEEP_BYTES, _ACROSS_BYTES = 128, 512  # that neighbouring threads read side by side, at least
+_SECTOR_BYTES, _SHORT = 32, 4096  # so many, if that lets one block take a whole k this short
 _LOADS = 8  # in flight for each thread, or twice as many if they are narrow
-_DEEP_LINES = 4
-_BLOCKS_PER_SM = 2
-_THREADS_PER_SM = 512  # with their loads, twice what it takes to keep the memory busy
-_SPLIT_BELOW = 4  # times too few threads
+_LINES = 4  # that share the loads of the vectors
+_NARROW = 2
+_WAVES = 8  # of blocks; with fewer but more than one, the last leaves the memory idle
 _LEAST_TURNS = 4  # of a thread's loop, which take about as long as a second launch
 _LONGEST_PART = 1 << 30
 
@@ -65,12 +66,11 @@ class VectorKernel:
     depth: int
     steps: int
     ending: Ending
-    blocks_per_sm: int
     follows: bool
 
     @property
     def resources(self) -> Resources:
-        return Resources(THREADS, blocks_per_sm=self.blocks_per_sm, follows=self.follows)
+        return Resources(THREADS, blocks_per_sm=_BLOCKS_PER_SM, follows=self.follows)
 
     def build(self) -> Any:
         from ferrum_numba.blas.cuda.vector_kernel import build
@@ -105,29 +105,38 @@ def _is_deep(matrix: Matrix, k: int) -> bool:
 def _patch(product: Product, width: int, deep: bool) -> _Patch:
     vectors, matrix = product.a, product.b.transposed
     most = max(1, _MOST_SUM_BYTES // (width * product.accumulator.itemsize))
+    lines = min(_LINES, most) if product.n > 2 else 1
     if not deep:
-        wide = Access.widest(product.b, product.n)
-        access = Access.of(product.b, min(wide.run, most))
-        return _Patch(Access.of(vectors), access, access.run, 1, width)
+        access = Access.of(product.b, min(Access.widest(product.b, product.n).run, most))
+        lines = access.run if access.run > 1 or matrix.dtype.itemsize > _NARROW else lines
+        return _Patch(Access.of(vectors), access, lines, 1, width)
     # With several vectors that are not dense, neighbours must have neighbouring k.
     in_runs = vectors.has_dense_rows or width == 1
     access = Access.widest(matrix, product.k) if in_runs else Access.of(matrix)
     run = min(access.run, Access.widest(vectors, product.k).run)
-    lines = min(_DEEP_LINES, most) if product.n > 2 else 1
     return _Patch(Access.of(vectors, run), access, lines, access.run, width)
 
 
 def _shares(slots: int, k: int, patch: _Patch, deep: bool, limits: Limits) -> tuple[int, int]:
     """The threads that share a slot, and the parts of k."""
-    side_by_side = max(1, _LINE_BYTES // (patch.matrix.run * patch.matrix.dtype.itemsize))
-    positions, wanted = k // patch.depth, limits.sm_count * _THREADS_PER_SM
-    group = min(side_by_side, _power_above(positions)) if deep else 1
-    most = THREADS if deep else THREADS // min(side_by_side, _power_above(slots))
+    wave, positions = limits.sm_count * _BLOCKS_PER_SM * THREADS, k // patch.depth
+    itemsize = patch.matrix.dtype.itemsize
+    if deep:
+        group = min(_DEEP_BYTES // (patch.depth * itemsize), _power_above(positions))
+        most, wanted = THREADS, wave * _WAVES
+    else:
+        nbytes = patch.lines * itemsize
+        is_small = slots * k * nbytes <= limits.l2_bytes // 4  # so that a launch counts for more
+        least = _SECTOR_BYTES if is_small and k <= _SHORT else _ACROSS_BYTES
+        side_by_side = min(WARP, ceil_div(least, nbytes), _power_above(slots))
+        group, most, wanted = 1, THREADS // side_by_side, wave
     while group < most and 2 * slots * group <= wanted and group * patch.steps < positions:
         group *= 2
-    turns, parts = positions // (group * patch.steps), 1
-    if slots * group * _SPLIT_BELOW < wanted and turns > _LEAST_TURNS:
-        parts = min(wanted // (slots * group), turns // 2)
+    turns, waves, parts = positions // (group * patch.steps), slots * group / wave, 1
+    if waves < 0.45 and turns > _LEAST_TURNS:  # some SMs would have no block
+        parts = min(int(1 / waves), turns // 2)
+    elif waves < _WAVES / 2 and turns > _LEAST_TURNS * (2 if waves > 1 else 16):
+        parts = min(int(_WAVES / waves), turns // _LEAST_TURNS)
     return group, max(parts, ceil_div(k, _LONGEST_PART))
 
 
@@ -137,12 +146,7 @@ def launches(product: Product, limits: Limits) -> Route | None:
         product = product.transposed
     vectors, matrix, k = product.a, product.b.transposed, product.k
     worth_it = product.m == 1 or product.n * k * product.count >= _LEAST_FOR_SEVERAL
-    if (
-        product.m > _MOST_VECTORS[matrix.dtype.itemsize]
-        or product.triangle
-        or not k
-        or not worth_it
-    ):
+    if product.m > _MOST_VECTORS or product.triangle or not k or not worth_it:
         return None
     width, deep = _power_above(product.m), _is_deep(matrix, k)
     patch = _patch(product, width, deep)
@@ -156,7 +160,7 @@ def launches(product: Product, limits: Limits) -> Route | None:
     partial, finishing = in_parts(product, parts, scratch, limits)
     kernel = VectorKernel(
         patch.vectors, patch.matrix, width, patch.lines, patch.depth, patch.steps,
-        Ending.of(partial, Access.of(partial.out)), _BLOCKS_PER_SM, limits.architecture >= 90,
+        Ending.of(partial, Access.of(partial.out)), limits.architecture >= 90,
     )  # fmt: skip
     constants = Constants(
         slots, tuple(map(Divisor.of, (each, *product.batch, parts))), group.bit_length() - 1,

@@ -51,7 +51,7 @@ class _Thread:
         stride = access.dtype.itemsize if access.run > 1 < depth else step
         offsets = [(k + i).astype(np.int64) * stride for i in range(0, depth, access.run)]
         addresses = [first + offset for first in firsts for offset in offsets]
-        return [x for at in addresses for x in load_factors(access, dtype, at, 0, valid)]
+        return [x for at in addresses for x in load_factors(access, dtype, at, valid)]
 
     def sums(self) -> tuple[Any, ...]:
         """For each vector, one for each line. A turn's own sum is taken first, for accuracy."""
