@@ -84,11 +84,11 @@ def test_tiles(sm_90, dtype, sizes, layout, method):
     ("dtype", "sizes", "layout", "method", "described"),
     [
         ("bfloat16", (264, 136, 200), "nt", hopper(128, 128, (2, 1)), "bf16, 128 x 128 tiles"),
-        ("float16", (136, 200, 600), "tn", hopper(64, 64, (2, 2)), "f16, 64 x 64 tiles"),
+        ("float16", (136, 200, 600), "tn", hopper(64, 128, (2, 2)), "f16, 64 x 128 tiles"),
         ("float16", (9, 200, 144), "nn", hopper(128, 32, swapped=True), "f16, 128 x 32 tiles"),
         ("float16", (65, 67, 131), "tt", hopper(64, 64), "f16, 64 x 64 tiles, a and b packed"),
         ("bfloat16", (16, 64, 640), "nn", hopper(64, 64, split=True), "bf16, 64 x 64 tiles, k in"),
-        ("int8", (70, 80, 144), "nn", hopper(64, 64), "s8, 64 x 64 tiles, b packed"),
+        ("int8", (70, 80, 160), "nn", hopper(64, 64), "s8, 64 x 64 tiles, b packed"),
         ("float8_e4m3fn", (70, 80, 272), "nt", hopper(64, 64), "e4m3, 64 x 64 tiles"),
         ("complex64", (70, 35, 290), "tn", hopper(64, 64, planes=3), "bf16 x 3, 64 x 64 tiles"),
     ],
@@ -130,7 +130,7 @@ def test_terms_and_epilogue_in_place(sm_90, n, method):
 
 @pytest.mark.parametrize("triangle", ["lower", "upper"])
 @pytest.mark.parametrize(
-    "method", [hopper(64, 128, (2, 1)), tiled("f16", 32)], ids=["hopper", "tiled"]
+    "method", [hopper(64, 128, (2, 2)), tiled("f16", 32)], ids=["hopper", "tiled"]
 )
 def test_a_triangle_leaves_the_rest_alone(sm_90, method, triangle):
     a = whole((264, 16), "float16", 0)

@@ -86,9 +86,9 @@ class SharedMemory:
         ):
             if (wrong := wrong & remote).any():
                 raise Race(f"{batch.name(lanes[wrong.argmax()])} touches another block {when}")
-        yield from self.locate(batch, addresses % (1 << RANK_SHIFT), lanes, nbytes, action, blocks)
         visitors = batch.ordering.own_column[lanes[remote] // WARP]
-        self.visits[blocks[remote], visitors] = batch.ordering.time
+        self.visits[blocks[remote], visitors] = batch.ordering.tick()
+        yield from self.locate(batch, addresses % (1 << RANK_SHIFT), lanes, nbytes, action, blocks)
 
     def note_exits(self, batch):
         self.exited = ~batch.alive.reshape(batch.blocks, -1).any(1)

@@ -1,36 +1,205 @@
-"""Estimating a method's time."""
+"""Estimating a method's time from counts of its work."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from ferrum_numba.backends.cuda.limits import Limits
+from ferrum_numba.backends.cuda.limits import REGISTERS_PER_SM, Limits
+from ferrum_numba.blas.cuda import hopper, tiled
+from ferrum_numba.blas.cuda.hopper import HopperTile
 from ferrum_numba.blas.cuda.methods import Method
+from ferrum_numba.blas.cuda.operands import Access, is_deep
 from ferrum_numba.blas.cuda.routes import ceil_div
 from ferrum_numba.blas.cuda.tiled import Tile
-from ferrum_numba.blas.product import Product
+from ferrum_numba.blas.product import Matrix, Product
+from ferrum_numba.core.layout import WIDEST_ACCESS
 
-_RATES = {"fma": 110.0, "split": 200, "tf32": 600, "f64": 120, "wide": 115, "s8": 2400}
+# Microseconds for each count, fitted to an H100. Counts are totals within a group. The groups
+# overlap in time, but for "serial", so the largest of them all but decides.
+WEIGHTS: dict[str, dict[str, float]] = {
+    "serial": {
+        "tiled": 1.3, "tiled in turn": 2.0, "hopper": 1.6, "cluster": 0.2, "fill": 0.0029, "box sums": 1.4e-05, "run sums": 3.7e-05,
+        "single sums": 0.0001, "pack": 1.1, "packed bytes": 2.9e-07, "narrow reads": 3.2e-07,
+        "two planes": 5.2, "parts": 1.2, "part bytes": 3.7e-07, "single parts": 1.4e-06,
+        "tiled runs": 6.6e-05, "tiled singles": 0.00011,
+    },
+    "tensor cores": {
+        "words": 3.8e-07, "split": 1.6e-06, "wide": 1.2e-06, "f64": 6.6e-07, "fma": 1.5e-6,
+        "wgmma": 1.8e-05, "lone wgmma": 1e-6, "promotions": 1.5e-05, "wgmma rows": 0.00045,
+    },
+    "issue": {
+        "copies": 0.00017, "narrow copies": 1e-4, "loads": 7.5e-05, "fragments": 2.9e-06, "conversions": 3.1e-06,
+        "rows": 0.00059, "odd rows": 0.0003, "outside rows": 0.00058, "ragged panels": 0.05, "hopper steps": 0.0031,
+    },
+    "latency": {
+        "rounds": 0.1, "copy steps": 0.019, "load steps": 0.26, "thread accesses": 0.0011,
+        "warp work": 2e-05, "warp words": 2.4e-06, "stage steps": 0.86,
+    },
+    "cache": {"tile bytes": 9.9e-08, "box bytes": 1e-7, "odd box bytes": 1e-7},
+    "memory": {"cached bytes": 3e-07, "uncached bytes": 3.4e-7},
+}  # fmt: skip
+SHARPNESS = 4
+_MATHS = {"f16": "words", "bf16": "words", "s8": "words", "tf32": "words"}
+
+Counts = dict[str, float]
+
+
+def _pitch(x: Matrix) -> int:
+    """What the starts of its rows in memory are multiples of, up to a sector."""
+    rows = x if is_deep(x) else x.transposed
+    if not rows.has_dense_rows:
+        return 1
+    return 32 if rows.row_alignment == WIDEST_ACCESS and rows.down % 32 == 0 else rows.row_alignment
+
+
+class Estimate:
+    """For one product, whose facts are found once for all of its methods."""
+
+    def __init__(self, product: Product, limits: Limits) -> None:
+        self.product, self.limits, self.count = product, limits, product.count
+        operands = product.a, product.b.transposed
+        self.pitches = [_pitch(x) for x in operands]
+        self.b_is_deep = is_deep(operands[1])
+        self.writes_runs = Access.widest(product.out, product.n).run > 1 and not product.triangle
+        self.elements = [
+            lines * product.k * (self.count if any(x.batch) else 1)
+            for x, lines in zip(operands, (product.m, product.n), strict=True)
+        ]
+        self.bytes = [n * x.dtype.itemsize for n, x in zip(self.elements, operands, strict=True)]
+        self.results = product.m * product.n * self.count
+
+    def _pitches(self, method: Method) -> list[int]:
+        own = self.pitches[::-1] if method.swapped else self.pitches
+        return [32 if packs else pitch for pitch, packs in zip(own, method.packs, strict=True)]
+
+    def _tiled(self, method: Method, tile: Tile, steps: int) -> Counts:
+        (m, n, _), limits, dtype = method.sizes(self.product), self.limits, self.product.accumulator
+        size = method.forms[0].dtype.itemsize if method.forms else dtype.itemsize
+        blocks = ceil_div(m, tile.m) * ceil_div(n, tile.n) * self.count * method.parts
+        each, (rows, columns, depth) = ceil_div(blocks, limits.sm_count), tile.of_a_warp
+        stage, threads = (tile.m + tile.n) * tile.k * size, tile.threads
+        sum_words = 2 if tile.math in ("wide", "f64", "split") else max(1, size // 4)
+        registers = min(255, 64 + rows * columns * sum_words // 24)
+        resident = min(
+            limits.shared_per_sm // (stage * tile.stages), REGISTERS_PER_SM // (registers * threads)
+        )
+        rounds, work = max(1.0, each / max(1, resident)), each * steps
+        counts = dict.fromkeys(("copies", "narrow copies", "loads"), 0.0)
+        for lines, pitch in zip((tile.m, tile.n), self._pitches(method), strict=True):
+            width = WIDEST_ACCESS if pitch >= WIDEST_ACCESS else max(size, min(4, pitch))
+            name = (
+                "copies" if width == WIDEST_ACCESS else "narrow copies" if width >= 4 else "loads"
+            )
+            counts[name] += work * lines * tile.k * size / width
+        read, math = (rows + columns) * depth * threads / 32, _MATHS.get(tile.math, tile.math)
+        sums = "tiled runs" if self.writes_runs else "tiled singles"
+        return counts | {
+            "tiled" if tiled.is_brief(tile, steps * tile.k) else "tiled in turn": 1,
+            "fill": stage * tile.stages / 1024,
+            sums: each * tile.m * tile.n * tile.warps[2] ** 0.5,
+            math: work * tile.m * tile.n * tile.k * size,
+            "fragments": work * read * size,
+            "conversions": work * read * (tile.math in ("wide", "split")),
+            "rounds": rounds,
+            "load steps" if counts["loads"] else "copy steps": rounds * steps,
+            "thread accesses": rounds * sum(counts.values()) / each / threads,
+            "warp words" if math == "words" else "warp work": rounds
+            * steps
+            * rows
+            * columns
+            * depth,
+            "tile bytes": blocks * steps * stage,
+        }
+
+    def _hopper(self, method: Method, tile: HopperTile, steps: int) -> Counts:
+        assert method.forms is not None
+        (m, n, _), form, pitches = (
+            method.sizes(self.product),
+            method.forms[0],
+            self._pitches(method),
+        )
+        grid = ceil_div(m, tile.m * tile.down), ceil_div(n, tile.n * tile.across)
+        clusters = grid[0] * grid[1] * self.count * method.parts
+        each, area = ceil_div(clusters, tile.clusters(self.limits)), tile.m * tile.n
+        work, products = each * steps, form.planes * (form.planes + 1) // 2
+        shares = tile.m * form.planes / tile.across, tile.n * form.planes / tile.down
+        odd = sum(share for share, pitch in zip(shares, pitches, strict=True) if pitch < 32)
+        rows = (tile.m + tile.n) * form.planes
+        outside = min(tile.m, -m % (tile.m * tile.down)) + min(tile.n, -n % (tile.n * tile.across))
+        sums = "run sums" if self.writes_runs and not method.swapped else "single sums"
+        if (
+            sums == "run sums"
+            and method.parts == 1
+            and hopper.stores_boxes(self.product, tile, form)
+        ):
+            sums = "box sums"
+        ragged = n % hopper.PANEL > 0 and not (self.b_is_deep or method.packs[1] or method.swapped)
+        everywhere = clusters * tile.cluster * steps * 128
+        return {
+            "hopper": 1,
+            "cluster": tile.cluster - 1,
+            sums: each * area / tile.groups * 2,
+            "wgmma": work * area * products,
+            "lone wgmma": work * area * products * (tile.groups == 1),
+            "promotions": work * area * (form.planes > 1 or form.kind[0] == "e") / tile.groups,
+            "wgmma rows": work * products * tile.m,
+            "rows": work * rows,
+            "odd rows": work * odd,
+            "outside rows": steps * outside * form.planes * max(1.0, each / min(grid)),
+            "ragged panels": steps * ragged * max(1.0, each / grid[1]),
+            "hopper steps": work,
+            "stage steps": work / min(hopper.MOST_STAGES, 1664 // rows),
+            "box bytes": everywhere * sum(shares),
+            "odd box bytes": everywhere * odd,
+        }
+
+    def counts(self, method: Method) -> Counts:
+        product, tile = self.product, method.tile
+        steps = ceil_div(ceil_div(method.sizes(product)[2], method.step), method.parts)
+        if isinstance(tile, Tile):
+            counts = self._tiled(method, tile, steps)
+        else:
+            counts = self._hopper(method, tile, steps)
+        nbytes = sum(self.bytes) + self.results * product.out.dtype.itemsize
+        counts["cached bytes" if nbytes < self.limits.l2_bytes // 2 else "uncached bytes"] = nbytes
+        if method.forms and any(method.packs):
+            packed = [i for i in range(2) if method.packs[i ^ method.swapped]]
+            form = method.forms[0]
+            written = form.planes * form.dtype.itemsize * (1 + (product.accumulator.kind == "c"))
+            counts["pack"], counts["two planes"] = 1, form.planes == 2
+            counts["packed bytes"] = sum(self.bytes[i] + self.elements[i] * written for i in packed)
+            counts["narrow reads"] = sum(self.elements[i] for i in packed if self.pitches[i] < 16)
+        if method.parts > 1:
+            counts["parts"], sums = 1, self.results * method.parts
+            counts["part bytes"] = sums * product.accumulator.itemsize
+            counts["single parts"] = sums * (not self.writes_runs)
+        return counts
+
+    def microseconds(self, method: Method) -> float:
+        return microseconds_of(self.counts(method))
+
+
+_GROUPS = {name: (i, x) for i, group in enumerate(WEIGHTS.values()) for name, x in group.items()}
+
+
+def microseconds_of(counts: Mapping[str, float]) -> float:
+    totals = [0.0] * len(WEIGHTS)
+    for name, count in counts.items():
+        group, weight = _GROUPS[name]
+        totals[group] += weight * count
+    return totals[0] + sum(total**SHARPNESS for total in totals[1:]) ** (1 / SHARPNESS)
 
 
 def microseconds(method: Method, product: Product, limits: Limits) -> float:
-    tile, (m, n, k) = method.tile, method.sizes(product)
-    blocks = ceil_div(m, tile.m) * ceil_div(n, tile.n) * product.count * method.parts
-    steps = ceil_div(ceil_div(k, method.step), method.parts)
-    if isinstance(tile, Tile):
-        rate, fixed = _RATES.get(tile.math, 1200), 2.0
-    else:
-        assert method.forms is not None
-        rate, fixed = 2000 * method.step / 64 / (1, 3, 6)[method.forms[0].planes - 1], 3.0
-    size = product.a.dtype.itemsize
-    cycles = method.step * (tile.m * tile.n / rate + (tile.m + tile.n) * size / 100)
-    busy = ceil_div(blocks, limits.sm_count) * (steps * cycles + tile.m * tile.n / 16) / 1700
-    packing = sum(
-        x * k * product.count for x, packs in zip((m, n), method.packs, strict=True) if packs
-    )
-    summing = (method.parts > 1) * (2 + m * n * product.count * method.parts * 8 / 3e6)
-    return fixed + busy + (packing > 0) * (2 + packing * 2.5 * size / 3e6) + summing
+    return Estimate(product, limits).microseconds(method)
 
 
 def microseconds_together(method: Method, products: Sequence[Product], limits: Limits) -> float:
-    return max(microseconds(method, p, limits) for p in products)
+    """In one launch: each has a share of the SMs, in proportion to its work."""
+    sizes = [each.m * each.n * each.count * max(1, each.k) for each in products]
+    shares = (max(1, round(limits.sm_count * size / sum(sizes))) for size in sizes)
+    return max(
+        microseconds(method, product, replace(limits, sm_count=share))
+        for product, share in zip(products, shares, strict=True)
+    )

@@ -60,13 +60,10 @@ class _Ring:
         ptx_async.init_mbarrier(self.full(thread), 1, own)
         ptx_async.init_mbarrier(self.empty(thread), 4 * tile.groups * tile.cluster, own)
         ptx_async.publish_mbarriers()
-        self.meet()
-
-    def meet(self) -> None:
         if self.spec.tile.cluster == 1:
             return ptx.barrier()
         ptx.warp_barrier()
-        ptx.cluster_arrive()
+        ptx.cluster_arrive(release=False)
         ptx.cluster_wait()
 
     def take(self, to_fill: bool) -> tuple[Value, Value]:
@@ -78,6 +75,11 @@ class _Ring:
         self.stage.set(where(wraps, 0, stage + 1))
         self.parity.set(parity ^ wraps.astype(np.int32))
         return stage, self.shared + stage * self.spec.stage_bytes
+
+    def outlast_cluster(self) -> None:
+        """Stay until the other blocks have released this one's stages for the last time."""
+        for _ in range(self.spec.stages if self.spec.tile.cluster > 1 else 0):
+            self.take(to_fill=True)
 
     def release(self, stage: Value, valid: Condition = True) -> None:
         """A warp tells each block that copies into this stage."""
@@ -274,10 +276,9 @@ class _Block:
             if spec.borrows_registers:
                 ptx_matrix.set_registers(_PRODUCER_REGISTERS, more=False)
             when(leads, partial(self.each_tile, self.produce))
+            when(leads, self.ring.outlast_cluster)
 
         branch(warp < 4 * spec.tile.groups, consumer, producer)
-        if spec.tile.cluster > 1:
-            self.ring.meet()  # no block leaves while another may still release its stages
 
 
 def build(spec: HopperKernel) -> Any:

@@ -25,21 +25,22 @@ THREADS, LINES, STEP_BYTES = 256, 128, 128  # a block takes one step of so many 
 PATCH_LINES = 4  # for each thread, with 16 bytes of each
 BLOCKS_PER_SM = 3
 
-DTYPES = {
+DTYPE_NAMES = {
     "f16": "float16", "bf16": "bfloat16", "tf32": "float32", "f64": "float64", "s8": "int8",
     "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2", "split": "float32", "wide": "float32",
 }  # fmt: skip
+_DTYPES = {kind: dtype_named(name) for kind, name in DTYPE_NAMES.items()}
 
 
 class Form(NamedTuple):
-    """Each element as `planes` of a kind in `DTYPES`. Two planes are scaled for each block."""
+    """Each element as `planes` of a kind in `DTYPE_NAMES`. Two planes are scaled for each block."""
 
     kind: str
     planes: int = 1
 
     @property
     def dtype(self) -> DType:
-        return dtype_named(DTYPES[self.kind])
+        return _DTYPES[self.kind]
 
     @property
     def depth(self) -> int:

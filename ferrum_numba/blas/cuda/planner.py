@@ -83,7 +83,7 @@ def route_by(method: Method, product: Product, limits: Limits) -> Route:
 
 
 def ranked(product: Product, limits: Limits) -> list[Method]:
-    return sorted(methods(product, limits), key=lambda way: cost.microseconds(way, product, limits))
+    return sorted(methods(product, limits), key=cost.Estimate(product, limits).microseconds)
 
 
 def _tuning_key(product: Product) -> str:

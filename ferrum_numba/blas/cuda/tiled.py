@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from ferrum_numba.blas.cuda.operands import (
     ending_buffers,
     is_deep,
 )
+from ferrum_numba.blas.cuda.routes import ceil_div, rounded_up
 from ferrum_numba.blas.product import Matrix, Product
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.promotion import real_dtype
@@ -30,6 +31,7 @@ from ferrum_numba.core.promotion import real_dtype
 # "wide" is float32 summed in float64, and the others are PTX's names for what tensor cores take.
 # These come as words of two or four.
 PACKED_MATHS = ("f16", "bf16", "s8")
+_BRIEF_WORK = 2**18  # products, which take an SM about a microsecond
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,11 @@ class Constants(NamedTuple):
 
 @dataclass(frozen=True)
 class TiledKernel:
-    """A launch computes `products` products, one after another in its grid."""
+    """A launch computes `products` products, one after another in its grid.
+
+    Blocks that start before the last launch has ended crowd onto the SMs that it left idle. That
+    costs more than it saves unless a block `is_brief`.
+    """
 
     tile: Tile
     a: Load
@@ -106,6 +112,7 @@ class TiledKernel:
     ending: Ending
     rescue: Rescue | None
     architecture: int
+    is_brief: bool = field(repr=False, compare=False)
     products: int = 1
 
     @property
@@ -133,7 +140,7 @@ class TiledKernel:
         tile = self.tile
         sums = tile.warps[2] * tile.m * self.sums_pitch
         shared = max(self.stages * (self.a.nbytes + self.b.nbytes), sums)
-        return Resources(tile.threads, shared, follows=self.architecture >= 90)
+        return Resources(tile.threads, shared, follows=self.architecture >= 90 and self.is_brief)
 
     def build(self) -> Any:
         from ferrum_numba.blas.cuda.tiled_kernel import build
@@ -165,6 +172,11 @@ def load_of(
     return Load(access, stored, deep, copies, lines, tile.k, _granule(tile, deep))
 
 
+def is_brief(tile: Tile, depth: int) -> bool:
+    work = tile.m * tile.n * rounded_up(depth, tile.k)
+    return work <= _BRIEF_WORK * (2 if tile.math in PACKED_MATHS else 1)
+
+
 def fits(tile: Tile, product: Product, limits: Limits) -> bool:
     """In shared memory."""
     sums = product.accumulator if tile.math == "fma" else real_dtype(product.accumulator)
@@ -182,7 +194,10 @@ def launch(product: Product, tile: Tile, parts: int, limits: Limits, original: P
     a_depth, b_depth = product.k * (product.a == original.a), product.k * (product.b == original.b)
     a_load = load_of(a, tile.m, (product.m, a_depth), tile, product.accumulator, limits)
     b_load = load_of(b, tile.n, (product.n, b_depth), tile, product.accumulator, limits)
-    kernel = TiledKernel(tile, a_load, b_load, Ending.of(product), rescue, limits.architecture)
+    brief = is_brief(tile, ceil_div(product.k, parts))
+    kernel = TiledKernel(
+        tile, a_load, b_load, Ending.of(product), rescue, limits.architecture, brief
+    )
     grid = Grid.of(product, tile.m, kernel.columns, tile.k, parts)
     constants = Constants(grid, Steps.of(a), Steps.of(b), Targets.of(product), rescue_constants)
     buffers = *buffers_of(a), *buffers_of(b), *rescue_buffers, *ending_buffers(product)

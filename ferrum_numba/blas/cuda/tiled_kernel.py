@@ -90,7 +90,7 @@ class _Block:
                 commit_copies()
             return started
 
-        follow_earlier_launches(spec.resources.follows)
+        follow_earlier_launches(spec.architecture >= 90)
         for complete in [each for _ in range(stages - 1) for each in start_tile()]:
             complete()
         for _ in loop(0, steps, rolled=True):
