@@ -62,8 +62,7 @@ class Executor:
     """`run(stage, team, *addresses)`.
 
     With `team` zero, the caller runs this stage and all that follow. Otherwise it is the address
-    of three zeros that several threads share, to number themselves, to claim this stage's items,
-    and to count those that are done.
+    of two zeros that several threads share, to number themselves and to claim this stage's items.
     """
 
     def build(self) -> Callable[..., None]:
@@ -100,7 +99,7 @@ class Executor:
                 work = scratch + header.work_offset + thread * header.work_bytes
                 set_word(variables, WORK, stack if header.work_offset < 0 else work)
                 counts = stage + HEADER_BYTES
-                item, claimed, done = 0, 0 if team else header.items, 0
+                item, claimed = 0, 0 if team else header.items
                 while True:
                     if team and item == claimed:
                         item = fetch_add(team + 8, header.items_per_claim)
@@ -124,11 +123,8 @@ class Executor:
                             set_word(variables, word(at, 3), 0)
                             at += 32
                     item += 1
-                    done += 1
                 if team or header.is_last:
                     fence()
-                    if team:
-                        fetch_add(team + 16, done)
                     return
                 stage += header.stage_bytes
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -13,9 +12,9 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from ferrum_numba.backends.cpu import executor
+from ferrum_numba.backends.cpu.crew import run_stages
 from ferrum_numba.backends.cpu.executor import CACHE_LINE, Executor, Header
 from ferrum_numba.backends.cpu.kernels import as_callable, load_kernel
-from ferrum_numba.backends.cpu.pool import run_parts
 from ferrum_numba.backends.cpu.program import Buffer, Call, Linear, Loop, Slot, Stage, Term
 from ferrum_numba.core.adapters import aligned_empty, numpy_address
 from ferrum_numba.core.plans import Plan, Runner, Table
@@ -82,9 +81,7 @@ class Program:
         self._words = np.array([word for words in encoded for word in words], np.int64)
         self.address = numpy_address(self._words)
         starts = accumulate((8 * len(words) for words in encoded), initial=self.address)
-        self._teams = [
-            (start, s.threads, s.items) for start, s in zip(starts, stages, strict=False)
-        ]
+        self._teams = [(start, s.threads) for start, s in zip(starts, stages, strict=False)]
         self._parallel = any(stage.threads > 1 for stage in stages)
         code = load_kernel(Executor())
         self.entry, self._execute = code.address, as_callable(code, 2 + executor.SLOTS)
@@ -108,16 +105,7 @@ class Program:
     def _run(self, stream: int, first: int, second: int, third: int = 0, fourth: int = 0) -> None:
         if not self._parallel:
             return self._execute(self.address, 0, first, second, third, fourth)
-        for stage, threads, items in self._teams:
-            self._run_together(stage, threads, items, first, second, third, fourth)
-
-    def _run_together(self, stage: int, threads: int, items: int, *addresses: int) -> None:
-        team = (ctypes.c_int64 * 3)()
-        run_parts(
-            lambda _: self._execute(stage, ctypes.addressof(team), *addresses),
-            threads,
-            finished=lambda: team[2] == items,
-        )
+        run_stages(self.entry, self._teams, (first, second, third, fourth))
 
     def _stage_words(self, stage: Stage, memory: _Memory, is_last: bool) -> list[int]:
         variables: dict[Term, int] = {

@@ -11,8 +11,6 @@ import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
-_POLLS = 300  # about as long as going to sleep and being woken takes
-
 
 @functools.cache
 def thread_count() -> int:
@@ -32,14 +30,13 @@ if hasattr(os, "register_at_fork"):  # a forked child has the pool but none of i
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def run_parts(
-    work: Callable[[int], None], parts: int, finished: Callable[[], bool] | None = None
-) -> None:
-    """Call `work(0)` to `work(parts - 1)` on several threads, this one among them.
+def start(work: Callable[[], None]) -> None:
+    """Queue work that nothing waits for."""
+    _pool().submit(work)
 
-    Parts that share out their work may say when it is all `finished`, after which none of them
-    touches the caller's memory. The caller then does not wait to be woken by the others.
-    """
+
+def run_parts(work: Callable[[int], None], parts: int) -> None:
+    """Call `work(0)` to `work(parts - 1)` on several threads, this one among them."""
     queued: dict[int, Future[None]] = {}
     try:
         for part in range(1, parts):
@@ -48,10 +45,6 @@ def run_parts(
             except RuntimeError:  # the pool refuses work while the interpreter exits
                 work(part)
         work(0)
-        if finished is not None and any(finished() for _ in range(_POLLS)):
-            for future in queued.values():
-                future.cancel()
-            queued.clear()
         for part, future in reversed(queued.items()):
             if future.cancel():  # the pool is busy with other callers
                 work(part)
