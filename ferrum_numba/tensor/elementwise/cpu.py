@@ -6,16 +6,12 @@ moved through a small buffer, a tile at a time, by a kernel that all formulas sh
 
 from __future__ import annotations
 
-import struct
-from dataclasses import replace
-from itertools import accumulate
-
 from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.pool import thread_count
 from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Linear, Slot, Stage
 from ferrum_numba.core.layout import Dimension
-from ferrum_numba.core.plans import Plan, Runner, Task
+from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.tensor.elementwise.cpu_kernels import Compute, Move, Place, Span
 from ferrum_numba.tensor.elementwise.walk import Mapped, Walk
 
@@ -24,13 +20,6 @@ _DIRECT_TILE = 1 << 15  # elements
 _BUFFERED_TILE = 1 << 10  # elements, which stay in the first-level cache
 _CROSSED_SIDE = 64
 _SHORT_ROW = 24  # shorter rows would leave most lanes idle, and are joined in a buffer
-_BYTES_DATA = bytes.__basicsize__ - 1  # CPython's PyBytes_AS_STRING
-
-
-def _words(walk: Walk) -> list[int]:
-    """The bytes that each of the runner's pointers takes when they are packed."""
-    ports = [port for port in walk.ports if port.role != "index"]
-    return [16 if port.role == "scalar" and port.dtype.itemsize > 8 else 8 for port in ports]
 
 
 class _Tiles:
@@ -57,13 +46,12 @@ class _Tiles:
         self.steps = (*self.sides, *[1] * len(others))
         pairs = zip(self.dimensions, self.steps, strict=True)
         self.counters = [Counter(-(-dimension.size // step)) for dimension, step in pairs]
-        self.word_offsets = list(accumulate(_words(walk), initial=0))
 
     def _mode(self, position: int) -> str:
         port, (first, second, *_) = self.walk.ports[position], self.dimensions
         step, pitch = first.strides[position], second.strides[position]
-        if port.role == "index":
-            return "index"
+        if port.role in ("index", "scalar"):
+            return port.role
         if self.joined and pitch != step * first.size:
             return "buffered"
         if (
@@ -74,18 +62,16 @@ class _Tiles:
             return "alternate"
         return "run" if step == port.dtype.itemsize else "buffered" if step else "same"
 
-    def word(self, slot: int) -> Linear:
-        """The address of a packed pointer. The one past the last is zero."""
-        return Linear.of(Slot(0)) + self.word_offsets[slot]
-
     def place(self, position: int) -> Place:
         port = self.walk.ports[position]
         strides = [dimension.strides[position] for dimension in self.dimensions]
+        first: Linear | int = 0 if port.role == "index" else Linear.of(Slot(port.slot))
         if port.role == "scalar":
-            return Place(self.word(-1), self.word(port.slot), 0, 0)
+            is_wide = port.dtype.itemsize > 8
+            return Place(first, Linear.of(Slot(port.slot, high=True)) if is_wide else 0, 0)
         factors = zip(self.counters, strides, self.steps, strict=True)
         offset = Linear(0, {counter: stride * step for counter, stride, step in factors})
-        return Place(self.word(port.slot), offset, *strides[:2])
+        return Place(offset + first, *strides[:2])
 
     def span(self, axis: int, scale: int = 1) -> Span:
         side = self.sides[axis]
@@ -96,7 +82,7 @@ class _Tiles:
         """An operand's buffer, and the call that fills or drains it."""
         itemsize, (width, height) = self.walk.ports[position].dtype.itemsize, self.sides
         pitch = width * itemsize + (0 if self.joined or height == 1 else CACHE_LINE)
-        buffer = Place(self.word(-1), Buffer().holding(pitch * height), itemsize, pitch)
+        buffer = Place(Buffer().holding(pitch * height), itemsize, pitch)
         array, spans = self.place(position), [self.span(0), self.span(1)]
         places = [array, buffer] if position < self.walk.inputs else [buffer, array]
         if self.joined or (height >= 8 and 0 < abs(array.pitch) < abs(array.step)):
@@ -126,30 +112,8 @@ def _stage(walk: Walk) -> Stage:
 
 
 def plan_walk(walk: Walk, name: str) -> Plan:
-    """A program has few slots, so its first is the address of all the pointers, packed."""
-    stage, sizes = _stage(walk), _words(walk)
-    program = cpu_plan(
-        f"buffered {name}" if len(stage.body) > 1 else name, [[stage]], scratch_slot=1
-    )
-    has_scratch = bool(program.scratch_bytes)
-    pack = struct.Struct(f"{len(sizes)}Q8x").pack
-
-    def pack_wide(*pointers: int) -> bytes:
-        return b"".join(
-            p.to_bytes(n, "little") for p, n in zip((*pointers, 0), (*sizes, 8), strict=True)
-        )
-
-    def load() -> Runner:
-        runner = program.load()
-        run_program, packed = runner.run, pack_wide if 16 in sizes else pack
-
-        def run(stream: int, *pointers: int) -> None:
-            words = packed(*pointers[:-1]) if has_scratch else packed(*pointers)
-            run_program(0, id(words) + _BYTES_DATA, pointers[-1])
-
-        return Runner(run, runner.table_bytes)
-
-    return replace(program, load=load)
+    stage, slots = _stage(walk), sum(port.role != "index" for port in walk.ports)
+    return cpu_plan(f"buffered {name}" if len(stage.body) > 1 else name, [[stage]], slots)
 
 
 def plan(task: Task[Mapped]) -> Plan:

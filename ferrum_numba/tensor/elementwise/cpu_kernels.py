@@ -35,10 +35,9 @@ class Span(NamedTuple):
 
 
 class Place(NamedTuple):
-    """A tile starts `offset` bytes from the address that is stored at `base`."""
+    """A tile's address and strides. A scalar's bits are in its first word or two."""
 
-    base: Any
-    offset: Any
+    start: Any
     step: Any
     pitch: Any
 
@@ -52,8 +51,8 @@ def _arguments(places: int) -> Any:
 
 def _unpack(given: Sequence[Value]) -> tuple[Value, Value, list[Value], list[Place]]:
     """The columns, the rows, where each place starts, and the places."""
-    places = [Place(*given[first : first + 4]) for first in range(4, len(given), 4)]
-    starts = [memory.load(place.base, np.int64) + place.offset for place in places]
+    places = [Place(*given[first : first + 3]) for first in range(4, len(given), 3)]
+    starts = [place.start for place in places]
     return minimum(*given[:2]), minimum(*given[2:4]), starts, places
 
 
@@ -90,7 +89,8 @@ def _load_alternate(address: Value, dtype: DType, lanes: int, left: Value) -> Va
 
 @dataclass(frozen=True)
 class Compute(Kernel):
-    """Along a row, each operand is a "run", "alternate" elements, the "same" one or an "index".
+    """Along a row, each operand is a "run", "alternate" elements, the "same" one or an "index",
+    unless it is a "scalar".
 
     The end of a row goes through the same vector code as the rest, so that an element's bits do
     not depend on where it lies.
@@ -107,7 +107,8 @@ class Compute(Kernel):
 
     @property
     def lanes(self) -> int:
-        varying = [d for d, mode in zip(self.dtypes, self.modes, strict=True) if mode != "same"]
+        pairs = zip(self.dtypes, self.modes, strict=True)
+        varying = [dtype for dtype, mode in pairs if mode not in ("same", "scalar")]
         widest = max(computed_as(real_dtype(d)).itemsize for d in (*varying, *self.computed))
         if self.formula.cost <= 2 and all(dtype.itemsize == widest for dtype in varying):
             return _STREAMING_BYTES // widest
@@ -117,11 +118,16 @@ class Compute(Kernel):
     def emit(self, given: Any) -> None:
         columns, rows, starts, places = _unpack(given)
         lanes, inputs = self.lanes, len(self.modes) - len(self.computed)
+        scalars = {
+            position: spread(memory.from_bits(places[position][: 1 + (d.itemsize > 8)], d), lanes)
+            for position, d in enumerate(self.dtypes)
+            if self.modes[position] == "scalar"
+        }
         for row in loop(0, rows):
             firsts = [
                 start + row * place.pitch for start, place in zip(starts, places, strict=True)
             ]
-            same = {
+            same = scalars | {
                 position: spread(simd.load_elements(firsts[position], dtype), lanes)
                 for position, dtype in enumerate(self.dtypes)
                 if self.modes[position] == "same"
