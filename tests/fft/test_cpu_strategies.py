@@ -1,10 +1,5 @@
 """Each way that the CPU computes a transform, at each vector width, and what it costs."""
 
-import os
-import platform
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,11 +8,9 @@ import scipy.fft
 import ferrum_numba as fn
 from ferrum_numba.backends.cpu import kernels
 from ferrum_numba.fft.cpu import costs, planner
-from ferrum_numba.jit.loader import host_cpu
+from tests.backends.processors import check_at_width, needs_mprotect
 from tests.comparing import noise, relative_error
 from tests.fft.cpu_strategies import STRATEGIES, check, stages_of
-
-needs_mprotect = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 
 
 @needs_mprotect
@@ -27,24 +20,9 @@ def test_right_and_within_the_arrays(name):
 
 
 @needs_mprotect
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
-@pytest.mark.parametrize(
-    ("name", "features", "width"),
-    [
-        ("haswell", "avx avx2 fma", 32),
-        ("generic", "", 16),
-    ],
-)
-def test_narrower_vector_units(name, features, width):
-    if not set(features.split()) <= host_cpu()[1] or kernels.vector_bytes() == width:
-        pytest.skip("this processor is no wider")
-    flags = ",".join(f"+{feature}" for feature in features.split())
-    printed = subprocess.check_output(
-        [sys.executable, "-m", "tests.fft.cpu_strategies"],
-        env=os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": flags},
-        cwd=Path(fn.__file__).parents[1],
-    )
-    assert int(printed) == width
+@pytest.mark.parametrize("width", [32, 16])
+def test_narrower_vector_units(width):
+    check_at_width("tests.fft.cpu_strategies", width)
 
 
 @pytest.mark.skipif(np.finfo(np.longdouble).nmant <= 52, reason="needs a wider long double")
