@@ -21,6 +21,9 @@ def _host_noise(spec: Input) -> Any:
     if array.dtype.kind == "i":
         array[...] = _host_noise(spec._replace(dtype="float64")) * _spread(spec)
         return array
+    if array.dtype == np.float16:  # which the generator cannot draw
+        array[...] = _host_noise(spec._replace(dtype="float32"))
+        return array
     parts = array.view(array.real.dtype)
     np.random.default_rng().standard_normal(dtype=parts.dtype, out=parts)
     return array

@@ -94,7 +94,6 @@ def test_the_thread_count_changes_no_bit(name, replan):
     ids=str,
 )
 def test_long_sums_of_one_sign_stay_accurate(a_shape, b_shape):
-    """One running float32 sum would be off by 2e-6 for the shortest, and by 1e-3 for the longest."""
     a, b = np.abs(noise(a_shape, "float32", 1)), np.abs(noise(b_shape, "float32", 2))
     assert relative_error(fn.matmul(a, b), in_double(a) @ in_double(b)) < 3e-7
 

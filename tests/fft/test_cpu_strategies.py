@@ -1,6 +1,5 @@
 """Each way that the CPU computes a transform, at each vector width, and what it costs."""
 
-
 import numpy as np
 import pytest
 import scipy.fft
