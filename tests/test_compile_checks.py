@@ -50,6 +50,7 @@ FAMILIES = {
     "tiny_matrices": (lambda x: x @ x, (1000, 3, 3), "f4"),
     "matrix_by_vectors": (lambda x: x @ x[0], (100, 1000), "f4"),
     "triangular_block": (lambda x: fn.blas.trsm(x, x), (64, 64), "f4"),
+    "triangular_chain": (lambda x: fn.blas.trsv(x, x[0]), (300, 300), "f4"),
     "triangular_sweep": (lambda x: fn.blas.symv(x, x[0]), (64, 64), "f4"),
     "search_sorted": (lambda x: fn.searchsorted(x, x), (1000,), "f4"),
 }

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ferrum_numba.core import dispatch, registry
@@ -86,14 +87,14 @@ KINDS[Placeholder] = _PlaceholderKind()
 
 
 class _Step(NamedTuple):
-    """Each of its pointers is a slot's plus an offset. A constant is an offset from zero."""
+    """Each of its pointers is a slot's plus an offset. A constant has slot -1."""
 
     plan: Plan
     places: list[tuple[int, int]]
 
 
 class _Recording:
-    """The slots are the task's inputs and its result, then the scratch; slot -1 holds zero."""
+    """The slots are the task's inputs and its result, and then the scratch."""
 
     def __init__(self, task: Task[Composite]) -> None:
         self.device, self.scratch_slot, self.reserved = task.device, len(task.inputs) + 1, 0
@@ -122,15 +123,20 @@ class _Recording:
         return out
 
 
+def _picker(places: Sequence[tuple[int, int]]) -> Callable[[tuple[int, ...]], Sequence[int]]:
+    if any(offset or slot < 0 for slot, offset in places):
+        return lambda pointers: [pointers[slot] + at if slot >= 0 else at for slot, at in places]
+    return itemgetter(*(slot for slot, _ in places))
+
+
 def _load(steps: Sequence[_Step]) -> Runner:
     distinct = {id(plan): plan for plan, _ in steps}
     loaded = {key: plan.load() for key, plan in distinct.items()}
-    calls = [(loaded[id(plan)].run, places) for plan, places in steps]
+    calls = [(loaded[id(plan)].run, _picker(places)) for plan, places in steps]
 
     def run(stream: int, *pointers: int) -> None:
-        pointers += (0,)
-        for step, places in calls:
-            step(stream, *[pointers[slot] + offset for slot, offset in places])
+        for step, pick in calls:
+            step(stream, *pick(pointers))
 
     return Runner(run, sum(runner.table_bytes for runner in loaded.values()))
 

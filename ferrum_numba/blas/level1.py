@@ -59,7 +59,7 @@ def _dot(flags: Flags, x: Any, y: Any, alpha: Any, beta: Any, out: Any) -> None:
     add_product(row, column(y), None, alpha, beta, total, conjugate=(flags.conjugate, False))
 
 
-_DOT = Routine(_dot, "xy", "", lambda flags: "n n ")
+_DOT = Routine(_dot, "xy", lambda flags: "n n ", adds=False)
 _PLAIN, _CONJUGATE = Flags(), Flags(conjugate=True)
 
 

@@ -35,13 +35,15 @@ def _syr(flags: Flags, x: Any, *others: Any) -> None:
 
 
 _GEMV = Routine(
-    _on_columns(_gemv), "axy", "y", lambda flags: "mn n m m" if flags.trans == "N" else "mn m n n"
+    _on_columns(_gemv), "axy", lambda flags: "mn n m m" if flags.trans == "N" else "mn m n n"
 )
-_GER = Routine(_ger, "xya", "a", lambda flags: "m n mn mn")
-_SYMV = Routine(_on_columns(symmetric.multiply), "axy", "y", lambda flags: "nn n n n")
-_SYR = Routine(_syr, "xa", "a", lambda flags: "n nn nn")
-_TRMV = Routine(_on_columns(recursion.multiply), "ax", "x", lambda flags: "nn n n")
-_TRSV = Routine(_on_columns(recursion.solve), "ax", "x", lambda flags: "nn n n", divides=True)
+_GER = Routine(_ger, "xya", lambda flags: "m n mn mn")
+_SYMV = Routine(_on_columns(symmetric.multiply), "axy", lambda flags: "nn n n n")
+_SYR = Routine(_syr, "xa", lambda flags: "n nn nn")
+_TRMV = Routine(_on_columns(recursion.multiply), "ax", lambda flags: "nn n n", adds=False)
+_TRSV = Routine(
+    _on_columns(recursion.solve), "ax", lambda flags: "nn n n", adds=False, divides=True
+)
 
 
 def gemv(

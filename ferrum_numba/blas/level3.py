@@ -18,20 +18,19 @@ def _factor(flags: Flags) -> str:
     return "nk " if flags.trans == "N" else "kn "
 
 
-_SYMM = Routine(symmetric.multiply, "abc", "c", lambda flags: _beside_square(flags) + " mn")
+_SYMM = Routine(symmetric.multiply, "abc", lambda flags: _beside_square(flags) + " mn")
 _SYRK = Routine(
     symmetric.update,
     "ac",
-    "c",
     lambda flags: _factor(flags) + "nn nn",
     check=symmetric.check_update,
 )
 _SYR2K = Routine(
-    symmetric.update_by_pair, "abc", "c", lambda flags: _factor(flags) * 2 + "nn nn",
+    symmetric.update_by_pair, "abc", lambda flags: _factor(flags) * 2 + "nn nn",
     check=symmetric.check_update,
 )  # fmt: skip
-_TRMM = Routine(recursion.multiply, "ab", "b", _beside_square)
-_TRSM = Routine(recursion.solve, "ab", "b", _beside_square, divides=True)
+_TRMM = Routine(recursion.multiply, "ab", _beside_square, adds=False)
+_TRSM = Routine(recursion.solve, "ab", _beside_square, adds=False, divides=True)
 
 
 def symm(

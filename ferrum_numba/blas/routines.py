@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ferrum_numba.blas import pointwise
@@ -35,53 +36,61 @@ class Flags(NamedTuple):
 class Routine:
     """`steps(flags, *arrays, alpha, beta, out)` gets each factor as 0, 1 or a Placeholder.
 
-    An array that was left out is None. The one named `updated` may be `out`. `axes` gives, for the
-    flags, the last axes of each array and of the result, as in "mn n m m". A routine that
-    `divides` computes integers as float64, and `check` may refuse more.
+    `arrays` has a letter for each. `axes` gives, for the flags, the last axes of each and of the
+    result, as in "mn n m m". The last array may be `out` if it has the same axes, and None if the
+    routine `adds` it. One that `divides` computes integers as float64. `check` may refuse more.
     """
 
     steps: Callable[..., None]
     arrays: str
-    updated: str
     axes: Callable[[Flags], str]
+    adds: bool = True
     divides: bool = False
     check: Callable[[Flags, dict[str, Layout]], None] = lambda flags, operands: None
 
     def __call__(
         self, flags: Flags, arrays: tuple[Any, ...], alpha: Any, beta: Any, out: Any
     ) -> Any:
-        known = _known(alpha), _known(beta)
-        # Only a Python integer says nothing of the result's dtype.
-        passed = (
-            arrays[-1] is not None,
-            type(alpha) is not int or known[0] is None,
-            type(beta) is not int or known[1] is None,
-        )
-        operation, order = _operation(self, passed, flags.out_is_c != "no")
-        given = *arrays, alpha, beta
-        first, *others = [given[position] for position in order]
-        return call(operation, (flags, known), first, out, *others)
+        forms = _form(alpha), _form(beta)
+        operation, pick = _operation(self, arrays[-1] is None, forms, flags.out_is_c)
+        first, *others = pick((*arrays, alpha, beta))
+        return call(operation, (flags,), first, out, *others)
 
 
-def _known(factor: Any) -> int | None:
-    return None if not is_number(factor) else 1 if factor == 1 else 0 if factor == 0 else None
+class _Form(NamedTuple):
+    """A factor that is known to be 0 or 1 is still `passed` if it may change the result's dtype."""
+
+    known: int | None
+    passed: bool
+
+
+_UNKNOWN = _Form(None, True)
+_INTEGERS, _NUMBERS = ({n: _Form(n, passed) for n in (0, 1)} for passed in (False, True))
+
+
+def _form(factor: Any) -> _Form:
+    if type(factor) is int:
+        return _INTEGERS.get(factor, _UNKNOWN)
+    return _NUMBERS.get(factor, _UNKNOWN) if is_number(factor) else _UNKNOWN
 
 
 @functools.cache
 def _operation(
-    routine: Routine, passed: tuple[bool, bool, bool], updates: bool
-) -> tuple[Operation, list[int]]:
-    """And the positions of its inputs among the routine's arrays and factors."""
-    every = *routine.arrays, *_FACTORS
+    routine: Routine, lacks_last: bool, forms: tuple[_Form, _Form], out_is_c: str
+) -> tuple[Operation, Callable[..., Any]]:
+    """And what picks its inputs from the routine's arrays and factors."""
+    every, last = (*routine.arrays, *_FACTORS), routine.arrays[-1]
+    passed = not (lacks_last and routine.adds), *(f.passed for f in forms)
     absent = [name for name, given in zip(every[-3:], passed, strict=True) if not given]
-    names = sorted((n for n in every if n not in absent), key=lambda name: name != routine.updated)
-    check = functools.partial(_check, routine, names)
-    operation = composite(check, tuple(names), names[0] == routine.updated, updates)
-    return operation, [every.index(name) for name in names]
+    names = sorted((n for n in every if n not in absent), key=lambda name: name != last)
+    check = functools.partial(_check, routine, names, [form.known for form in forms])
+    operation = composite(check, tuple(names), names[0] == last, out_is_c != "no")
+    positions = [every.index(name) for name in names]
+    return operation, itemgetter(*positions) if names[1:] else itemgetter(slice(1))
 
 
-def _check(routine: Routine, names: list[str], *arguments: Any) -> Composite:
-    *layouts, flags, known = arguments
+def _check(routine: Routine, names: list[str], known: list[Any], *arguments: Any) -> Composite:
+    *layouts, flags = arguments
     operands = dict(zip(names, layouts, strict=True))
     arrays = {name: operands[name] for name in routine.arrays if name in operands}
     factors = {name: operands[name] for name in _FACTORS if name in operands}

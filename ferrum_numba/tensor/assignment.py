@@ -14,9 +14,11 @@ from ferrum_numba.tensor.strided import Shape, Strided
 from ferrum_numba.tensor.tensor import from_host
 from ferrum_numba.tensor.windows import new_like, strided
 
+_NUMBERS = int, float, complex, np.generic
+
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, int | float | complex | np.generic)
+    return isinstance(value, _NUMBERS)
 
 
 def beside(x: Strided, array: Any) -> Strided:

@@ -114,6 +114,25 @@ def test_vectors(name, n, device):
         check(name, device, a, x, lower=lower, trans=trans, unit_diagonal=unit)
 
 
+@pytest.mark.parametrize(
+    ("batch", "n", "columns", "dtype"),
+    [
+        (2, 300, 1, "f4"),
+        (1, 70, 3, "c16"),
+        exhaustive(1, 1024, 2, "f4"),
+        exhaustive(3, 257, 5, "f8"),
+        exhaustive(1, 129, 1, "c8"),
+        pytest.param(1, 3000, 1, "f4", marks=pytest.mark.gpu),
+        pytest.param(200, 300, 1, "f4", marks=pytest.mark.gpu),
+    ],
+)
+def test_few_columns_are_solved_by_chains_of_blocks(batch, n, columns, dtype, gpu):
+    a, b = triangle((batch, n, n), dtype), noise((batch, n, columns), dtype)
+    assert fn.explain(blas.trsm, on(gpu, a), on(gpu, b)).algorithm == "chained substitution"
+    check("trsm", gpu, a, b, lower=True)
+    check("trsm", gpu, a, b, lower=True, trans="C", unit_diagonal=True)
+
+
 def test_vectors_that_share_a_triangle_are_one_matrix(device):
     a, x = triangle((7, 7), "c8"), noise((7, 7), "c8")
     as_vectors = fn.explain(blas.trsv, on(device, a), on(device, x))
@@ -136,7 +155,7 @@ def test_in_place_needs_no_copy(name, device):
 @pytest.mark.parametrize("lower", [False, True])
 @pytest.mark.parametrize(
     ("name", "n", "dtype"),
-    [("trsm", 200, "c16"), ("trmm", 200, "c16"), ("trmv", 130, "f4"), ("trsv", 130, "f4")],
+    [("trsm", 200, "c16"), ("trmm", 200, "c16"), ("trmv", 130, "f4"), ("trsv", 130, "c16")],
 )
 def test_what_is_not_finite_reaches_only_the_rows_that_depend_on_it(name, n, dtype, lower, device):
     a, b, rows = triangle((n, n), dtype), noise((n, 37), dtype), np.arange(n)

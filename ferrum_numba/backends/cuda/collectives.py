@@ -18,6 +18,8 @@ from ferrum_numba.jit.control import Condition, loop, minimum, when, where
 from ferrum_numba.jit.memory import static_shared
 from ferrum_numba.jit.values import Value, constant
 
+PUBLISHED = 1 << 32  # beside each 32 bits left for another block, so that no fence is needed
+
 
 class Scanned(NamedTuple):
     """A thread's prefix with and without its own value. The first thread has no `exclusive`."""
@@ -92,6 +94,15 @@ class SharedBundles:
         address = self._address + 4 * position
         words = [ptx.load_shared(address, at, np.uint32, 1, where)[0] for at in self._offsets]
         return from_words(self._example, words)
+
+
+def ticket(counter: Value) -> Value:
+    """The block's number, a uint32, in the order of starting. The counter begins at zero."""
+    first, one = ptx.thread_index() == 0, constant(1, np.uint32)
+    shared = SharedBundles(one, 1)
+    shared.put(0, ptx_sync.atomic("add", counter, 0, one, first), first)
+    ptx.barrier()
+    return shared.get(0)
 
 
 class _Block:

@@ -1,8 +1,9 @@
-"""Planning the two kernels on a GPU. Both see a lower triangle: an upper one is read backwards."""
+"""Planning on a GPU. The kernels see a lower triangle: an upper one is read backwards."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from ferrum_numba.backends.cuda.device import Device
 from ferrum_numba.backends.cuda.division import Divisor
+from ferrum_numba.backends.cuda.filling import fill
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
 from ferrum_numba.backends.cuda.limits import WARP, Limits
 from ferrum_numba.blas.cuda.operands import Access, Steps
@@ -19,19 +21,21 @@ from ferrum_numba.blas.triangular.problem import (
     OnTriangle,
     Sweep,
     matrices_of,
+    rows_in_registers,
     runs_down,
     sweep_tile,
 )
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.tensor.reductions.cuda import power_of_two_from
+from ferrum_numba.tensor.scan.cuda import TICKET_BYTES
 
 _THREADS = 256
 _LEAST_LANES = 4
 
 
-class BlockConstants(NamedTuple):
-    """`sizes` splits a crew's number into its share of the columns and its item."""
+class SystemConstants(NamedTuple):
+    """`sizes` splits a crew's number into its share of the columns, its item and any band."""
 
     n: Any
     columns: Any
@@ -87,6 +91,31 @@ class BlockKernel:
         return build(self)
 
 
+@dataclass(frozen=True)
+class ChainKernel:
+    accesses: tuple[Access, ...]
+    follows: bool
+
+    @property
+    def dtype(self) -> DType:
+        return self.accesses[-1].dtype
+
+    @property
+    def warps(self) -> int:
+        """That have rows. Each has two squares in shared memory."""
+        return 16 // self.dtype.itemsize
+
+    @property
+    def resources(self) -> Resources:
+        shared = 2 * WARP * (self.warps * (WARP + 1) + 1) * self.dtype.itemsize
+        return Resources((self.warps + 1) * WARP, shared, follows=self.follows)
+
+    def build(self) -> Any:
+        from ferrum_numba.blas.triangular.cuda_chain import build
+
+        return build(self)
+
+
 def _backwards(x: Matrix, rows: int, columns: int) -> Matrix:
     """So many rows and columns in reverse order. A count of 1 leaves that axis alone."""
     offset = x.offset + (rows - 1) * x.down + (columns - 1) * x.across
@@ -109,11 +138,39 @@ def _with_columns(kernel: BlockKernel, columns: int, items: int, limits: Limits)
     return kernel
 
 
+def _constants(
+    task: Task[OnTriangle], matrices: Sequence[Matrix], crews: int, sizes: Sequence[int]
+) -> SystemConstants:
+    (n, columns), triangle = task.result.shape[-2:], task.problem.triangle
+    return SystemConstants(
+        np.int32(n), columns, crews, tuple(map(Divisor.of, sizes)),
+        tuple(map(Steps.of, matrices)), tuple(np.int32(runs_down(x)) for x in matrices),
+        np.int32(triangle.unit_diagonal), np.int32(-1 if triangle.conjugate else 1),
+    )  # fmt: skip
+
+
+def _buffers(matrices: Sequence[Matrix]) -> tuple[Buffer, ...]:
+    return tuple(Buffer(x.slot, x.offset) for x in matrices)
+
+
+def _plan_chain(task: Task[OnTriangle], batch: Sequence[int], matrices: Sequence[Matrix]) -> Plan:
+    """Scratch has the counter of blocks, and 8 bytes for each 4 of every column's solution."""
+    kernel = ChainKernel(tuple(map(Access.of, matrices)), _limits(task).architecture >= 90)
+    (n, columns), scratch = task.result.shape[-2:], Buffer(len(matrices))
+    systems, bands = task.result.size // n, ceil_div(n, kernel.warps * WARP)
+    constants = _constants(task, matrices, systems, (columns, *batch, bands))
+    launch = Launch(kernel, systems * bands, (*_buffers(matrices), scratch), constants, True)
+    nbytes = TICKET_BYTES + 2 * task.result.nbytes
+    return gpu_plan(task.device, "chained substitution", [fill(scratch, nbytes), launch], nbytes)
+
+
 def plan_block(task: Task[OnTriangle]) -> Plan:
     (batch, matrices), limits = matrices_of(task), _limits(task)
-    (n, columns), triangle, items = task.result.shape[-2:], task.problem.triangle, math.prod(batch)
-    if not triangle.lower:
+    (n, columns), items = task.result.shape[-2:], math.prod(batch)
+    if not task.problem.triangle.lower:
         matrices = [_backwards(x, n, 1 if x.slot else n) for x in matrices]
+    if n > rows_in_registers(task.result.dtype):
+        return _plan_chain(task, batch, matrices)
     size = max(power_of_two_from(n), _LEAST_LANES)
     kernel = BlockKernel(
         task.problem.solves, tuple(map(Access.of, matrices)), min(size, WARP), ceil_div(size, WARP),
@@ -121,15 +178,10 @@ def plan_block(task: Task[OnTriangle]) -> Plan:
     )  # fmt: skip
     kernel = _with_columns(kernel, columns, items, limits)
     shares = ceil_div(columns, kernel.shapes[1][1])
-    constants = BlockConstants(
-        np.int32(n), columns, shares * items, tuple(map(Divisor.of, (shares, *batch))),
-        tuple(map(Steps.of, matrices)), tuple(np.int32(runs_down(x)) for x in matrices),
-        np.int32(triangle.unit_diagonal), np.int32(-1 if triangle.conjugate else 1),
-    )  # fmt: skip
+    constants = _constants(task, matrices, shares * items, (shares, *batch))
     blocks = ceil_div(shares * items * kernel.crew, kernel.threads)
-    launch = Launch(kernel, blocks, tuple(Buffer(x.slot, x.offset) for x in matrices), constants)
     name = "substitution" if kernel.solves else "triangular product"
-    return gpu_plan(task.device, name, [launch])
+    return gpu_plan(task.device, name, [Launch(kernel, blocks, _buffers(matrices), constants)])
 
 
 class SweepConstants(NamedTuple):
@@ -181,5 +233,5 @@ def plan_sweep(task: Task[OnTriangle]) -> Plan:
         (np.int32(signs[0]), np.int32(signs[1])),
         np.int32(triangle.unit_diagonal), np.int32(triangle.mirror == "hermitian"),
     )  # fmt: skip
-    buffers = tuple(Buffer(x.slot, x.offset) for x in matrices)
-    return gpu_plan(task.device, "sweep", [Launch(kernel, math.prod(sizes), buffers, constants)])
+    launch = Launch(kernel, math.prod(sizes), _buffers(matrices), constants)
+    return gpu_plan(task.device, "sweep", [launch])

@@ -14,7 +14,7 @@ from ferrum_numba.backends.cuda.division import coordinates_of
 from ferrum_numba.backends.cuda.ptx_async import follow_earlier_launches
 from ferrum_numba.blas.cuda.writing import address_of, multiply_add, narrowed, zero
 from ferrum_numba.blas.triangular.arithmetic import Reciprocal, diagonal_term, one, with_sign
-from ferrum_numba.blas.triangular.cuda import BlockConstants, BlockKernel
+from ferrum_numba.blas.triangular.cuda import BlockKernel, SystemConstants
 from ferrum_numba.blas.triangular.cuda_tiles import Tile, Transfer, squarest
 from ferrum_numba.jit.bundles import Carried, choose
 from ferrum_numba.jit.control import loop, minimum, when, where
@@ -29,7 +29,7 @@ class _Crew:
     """Its share of one system, and this thread's part in moving that through shared memory."""
 
     def __init__(
-        self, spec: BlockKernel, shared: Value, buffers: Sequence[Value], given: BlockConstants
+        self, spec: BlockKernel, shared: Value, buffers: Sequence[Value], given: SystemConstants
     ) -> None:
         self.spec, self.given = spec, given
         thread, crews = ptx.thread_index(), spec.threads // spec.crew
@@ -138,7 +138,7 @@ def _plus(totals: Sequence[Any], factor: Any, x: Sequence[Any]) -> tuple[Any, ..
 
 def build(spec: BlockKernel) -> Any:
     @unrolled
-    def panels(shared: Value, a: Value, b: Value, out: Value, given: BlockConstants) -> None:
+    def panels(shared: Value, a: Value, b: Value, out: Value, given: SystemConstants) -> None:
         crew = _Crew(spec, ptx.shared_address(shared), (a, b, out), given)
         team, start = _Team(crew), constant(0, np.int32)
         follow_earlier_launches(spec.follows)
@@ -154,7 +154,7 @@ def build(spec: BlockKernel) -> Any:
             crew.meet()  # `b` may lie otherwise than `out`, so another thread refills this place
 
     @cuda_jit
-    def triangular_block(a: int, b: int, out: int, constants: BlockConstants) -> None:
+    def triangular_block(a: int, b: int, out: int, constants: SystemConstants) -> None:
         """Right-looking, a panel of `lanes` columns of `a` at a time, with the sums in registers.
 
         The next panel is on its way into registers while this one is used from shared memory.

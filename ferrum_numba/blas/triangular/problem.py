@@ -12,7 +12,12 @@ from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Dimension, Layout, merge_dimensions
 from ferrum_numba.core.plans import Operation, Task
 from ferrum_numba.tensor.shapes import broadcast_strides
+from ferrum_numba.tensor.strided import Strided
 from ferrum_numba.tensor.views import matrix_transpose
+
+_MOST_CHAINS = 32
+# Each chain reads the triangle. With more than this in all their columns, that outlasts the waits.
+_CHAINED_BYTES = 1 << 17
 
 
 class Triangle(NamedTuple):
@@ -61,11 +66,20 @@ registry.implement(
 )
 
 
-def block_size(dtype: DType, device_type: str, columns: int) -> int:
-    """A GPU's registers bound it. On the CPU the columns in hand must stay in the first cache."""
-    if device_type == "cuda":
-        return 1024 // dtype.itemsize
-    return 256 if columns == 1 else 96
+def rows_in_registers(dtype: DType) -> int:
+    """On a GPU. A larger triangle can only be solved, by a chain of blocks for each column."""
+    return 1024 // dtype.itemsize
+
+
+def block_size(out: Strided, solves: bool) -> int:
+    """The most rows that `BLOCK` should be given."""
+    n, columns = out.shape[-2:]
+    if out.device.type == "cpu":  # the columns in hand stay in the first cache
+        return 256 if columns == 1 else 96
+    least = rows_in_registers(out.dtype)
+    if not solves or columns > _MOST_CHAINS:
+        return least
+    return n if columns == 1 else max(1, _CHAINED_BYTES * n // (out.nbytes * least)) * least
 
 
 def sweep_tile(dtype: DType) -> int:

@@ -35,7 +35,7 @@ def _part(x: Any, rows: tuple[int, int], columns: tuple[int, int] | None = None)
 
 def _halve(solves: bool, triangle: Triangle, a: Any, b: Any, out: Any) -> None:
     """The `first` rows are those that depend on no others."""
-    n, most = a.shape[-1], block_size(out.dtype, out.device.type, out.shape[-1])
+    n, most = a.shape[-1], block_size(out, solves)
     if n <= most:
         if b.dtype != out.dtype:
             combine(b, None, 1, 0, out)

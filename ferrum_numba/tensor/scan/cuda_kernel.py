@@ -17,7 +17,12 @@ from typing import Any
 import numpy as np
 
 from ferrum_numba.backends.cuda import ptx, ptx_sync
-from ferrum_numba.backends.cuda.collectives import SharedBundles, scan_interleaved
+from ferrum_numba.backends.cuda.collectives import (
+    PUBLISHED,
+    SharedBundles,
+    scan_interleaved,
+    ticket,
+)
 from ferrum_numba.backends.cuda.division import coordinates_of, quotient
 from ferrum_numba.backends.cuda.elements import load_elements, store_elements
 from ferrum_numba.jit.bundles import Carried, choose, from_words, repeating, to_words
@@ -28,16 +33,6 @@ from ferrum_numba.tensor.reductions.cuda import THREADS, log2
 from ferrum_numba.tensor.reductions.cuda_kernel import offsets_at
 from ferrum_numba.tensor.reductions.reducers import Sum
 from ferrum_numba.tensor.scan.cuda import LINE_BYTES, TICKET_BYTES, Constants, ScanKernel
-
-_PUBLISHED = 1 << 32  # beside each 32 bits of a total, so that no fence is needed
-
-
-def _ticket(counter: Value) -> Value:
-    first, one = ptx.thread_index() == 0, constant(1, np.uint32)
-    shared = SharedBundles(one, 1)
-    shared.put(0, ptx_sync.atomic("add", counter, 0, one, first), first)
-    ptx.barrier()
-    return shared.get(0)
 
 
 class _Tile:
@@ -52,7 +47,7 @@ class _Tile:
         )
         self.member, self.own_column = self.thread >> log2(self.apart), self.thread & self.apart - 1
         self.chained, looks_back = spec.method != "whole lines", spec.method == "look back"
-        self.number = number = _ticket(scratch) if looks_back else ptx.block_index().view(np.uint32)
+        self.number = number = ticket(scratch) if looks_back else ptx.block_index().view(np.uint32)
         columns, self.part, lines = (c.astype(np.int64) for c in coordinates_of(number, given.grid))
         self.column = columns * self.apart + self.own_column
         self.line = lines * given.lines_per_tile
@@ -160,7 +155,7 @@ class _Tile:
     def _publish(self, entry: Value, total: Any, condition: Value) -> None:
         for i, word in enumerate(to_words(total)):
             address = self.entries + entry * self.entry_bytes + 8 * i * self.apart
-            ptx_sync.store_volatile(address, 0, [word.astype(np.uint64) | _PUBLISHED], condition)
+            ptx_sync.store_volatile(address, 0, [word.astype(np.uint64) | PUBLISHED], condition)
 
     def _poll(self, first: Value, index: Value) -> tuple[Value, ...]:
         """This member's entry, as it is now, among those to the left of `index` in its group."""
@@ -174,7 +169,7 @@ class _Tile:
     def _await(self, first: Value, index: Value, polled: tuple[Value, ...]) -> Any:
         words, wanted = Carried(polled), self.member < index.astype(np.int32) & self.group - 1
         with repeating() as stop_if:
-            stop_if(~wanted | (reduce(operator.and_, words.get()) >= _PUBLISHED))
+            stop_if(~wanted | (reduce(operator.and_, words.get()) >= PUBLISHED))
             words.set(self._poll(first, index))
         total = from_words(self.reducer.identity, [word.astype(np.uint32) for word in words.get()])
         return choose(wanted, total, self.reducer.identity)
