@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ferrum_numba as fn
+from benchmarks import gemm_accuracy
 from tests.blas.forcing import hopper, only, tiled
 from tests.comparing import in_double, noise
 
@@ -112,3 +113,15 @@ def test_two_planes_are_used_only_when_safe(gpu, spoil, falls_back):
     a, b = operands()
     two, three = (multiplied(gpu, hopper(128, 128, planes=n), spoil(a), b) for n in (2, 3))
     assert np.array_equal(two, three) == falls_back
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", gemm_accuracy.KINDS)
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+@pytest.mark.parametrize(
+    "shape",
+    [(1, 200, 3000, 300), (1, 1024, 1024, 1024), (1, 2049, 4097, 2047), (64, 256, 256, 256)],
+)
+def test_errors_are_within_those_of_cublas(shape, dtype, kind):
+    pytest.importorskip("torch")
+    assert max(gemm_accuracy.ratios(kind, shape, dtype)) <= 1

@@ -19,25 +19,31 @@ from ferrum_numba.core.layout import WIDEST_ACCESS
 # overlap in time, but for "serial", so the largest of them all but decides.
 WEIGHTS: dict[str, dict[str, float]] = {
     "serial": {
-        "tiled": 1.3, "tiled in turn": 2.0, "hopper": 1.6, "cluster": 0.2, "fill": 0.0029, "box sums": 1.4e-05, "run sums": 3.7e-05,
-        "single sums": 0.0001, "pack": 1.1, "packed bytes": 2.9e-07, "narrow reads": 3.2e-07,
-        "two planes": 5.2, "parts": 1.2, "part bytes": 3.7e-07, "single parts": 1.4e-06,
-        "tiled runs": 6.6e-05, "tiled singles": 0.00011,
+        "tiled": 1.36, "tiled in turn": 1.74, "hopper": 1.59, "cluster": 0.0537, "fill": 0.00351,
+        "box sums": 1.76e-05, "run sums": 5.03e-05, "single sums": 9.97e-05, "pack": 1.16,
+        "packed bytes": 2.88e-07, "narrow reads": 1.91e-07, "two planes": 8.27, "parts": 1.05,
+        "part bytes": 3.8e-07, "single parts": 1.54e-06, "tiled runs": 7.83e-05,
+        "tiled singles": 0.000112,
     },
     "tensor cores": {
-        "words": 3.8e-07, "split": 1.6e-06, "wide": 1.2e-06, "f64": 6.6e-07, "fma": 1.5e-6,
-        "wgmma": 1.8e-05, "lone wgmma": 1e-6, "promotions": 1.5e-05, "wgmma rows": 0.00045,
+        "words": 3.51e-07, "split": 1.61e-06, "wide": 1.15e-06, "f64": 6.1e-07, "fma": 1.15e-06,
+        "wgmma": 1.79e-05, "lone wgmma": 9.47e-07, "promotions": 2.1e-05, "wgmma rows": 0.0004,
     },
     "issue": {
-        "copies": 0.00017, "narrow copies": 1e-4, "loads": 7.5e-05, "fragments": 2.9e-06, "conversions": 3.1e-06,
-        "rows": 0.00059, "odd rows": 0.0003, "outside rows": 0.00058, "ragged panels": 0.05, "hopper steps": 0.0031,
+        "copies": 9.29e-05, "narrow copies": 7.01e-05, "loads": 6.72e-05, "fragments": 4.3e-06,
+        "conversions": 1.36e-05, "rows": 4.46e-05, "odd rows": 0.00118, "outside rows": 8.43e-05,
+        "ragged panels": 0.00384, "hopper steps": 0.00168,
     },
     "latency": {
-        "rounds": 0.1, "copy steps": 0.019, "load steps": 0.26, "thread accesses": 0.0011,
-        "warp work": 2e-05, "warp words": 2.4e-06, "stage steps": 0.86,
+        "rounds": 0.00186, "copy steps": 0.00729, "load steps": 0.138, "thread accesses": 0.00429,
+        "warp work": 1.76e-05, "warp words": 2.7e-06, "stage steps": 0.504,
     },
-    "cache": {"tile bytes": 9.9e-08, "box bytes": 1e-7, "odd box bytes": 1e-7},
-    "memory": {"cached bytes": 3e-07, "uncached bytes": 3.4e-7},
+    "cache": {
+        "tile bytes": 1.13e-07, "box bytes": 8.95e-08, "odd box bytes": 1.14e-07,
+    },
+    "memory": {
+        "cached bytes": 3.2e-07, "uncached bytes": 3.41e-07,
+    },
 }  # fmt: skip
 SHARPNESS = 4
 _MATHS = {"f16": "words", "bf16": "words", "s8": "words", "tf32": "words"}
@@ -93,12 +99,13 @@ class Estimate:
             )
             counts[name] += work * lines * tile.k * size / width
         read, math = (rows + columns) * depth * threads / 32, _MATHS.get(tile.math, tile.math)
+        plain_reads = (math == "fma") * 8 * (rows + columns) / (rows * columns)  # share its issue
         sums = "tiled runs" if self.writes_runs else "tiled singles"
         return counts | {
             "tiled" if tiled.is_brief(tile, steps * tile.k) else "tiled in turn": 1,
             "fill": stage * tile.stages / 1024,
             sums: each * tile.m * tile.n * tile.warps[2] ** 0.5,
-            math: work * tile.m * tile.n * tile.k * size,
+            math: work * tile.m * tile.n * tile.k * size * (1 + plain_reads),
             "fragments": work * read * size,
             "conversions": work * read * (tile.math in ("wide", "split")),
             "rounds": rounds,
