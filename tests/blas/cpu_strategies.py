@@ -51,6 +51,7 @@ STRATEGIES = {
     "tiny batch": Strategy(_SMALL, (301, 3, 3, 3)),
     "tiny transposed batch": Strategy(_PACKED, (301, 5, 3, 2), orders="rcr", updates=True),
     "two batch axes": Strategy(_SMALL, (2, 3, 23, 67, 9)),
+    "a short inner batch axis": Strategy(_SMALL, (301, 2, 3, 3, 3), updates=True),
     "short rows": Strategy(_SMALL, (8200, 3, 3), "float64"),
     "complex": Strategy(_SMALL, (11, 33, 9), "complex64", conjugate=(True, False)),
     "complex transposed": Strategy(_PACKED, (11, 17, 9), "complex128", "ccr", (False, True)),

@@ -6,6 +6,7 @@ Nothing here depends on the number of threads, and the order of every sum is set
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.kernels import vector_bytes
@@ -17,14 +18,13 @@ from ferrum_numba.jit.simd import has_mask_registers
 
 _FIRST_LEVEL_BYTES = 16 << 10  # half of the smallest first-level cache
 _UNPACKED_BYTES = 192 << 10  # up to which packing `b` was measured not to pay
-_UNCACHED_BYTES = 12 << 20  # prefetching costs a tenth on operands that are in a cache
-_DEPTH_BYTES = 2048  # of a row of `a`, so that a tile's rows stay in the first level
+_UNCACHED_BYTES = 24 << 20  # prefetching costs a tenth on operands that are in a cache
 _TILES_DOWN = 12  # in a block
 _FEW_ROWS = 16  # for which packing `b` would cost as much as multiplying
 _STREAMS = 8  # rows that the hardware prefetches well at once; 16 halve the speed from memory
 _PAGE = 4096
 _TINY_SIDE = 32
-_MANY_ITEMS, _MANY_ROWS = 256, 8192
+_FEW_ITEMS, _MANY_ITEMS, _MANY_ROWS = 16, 256, 8192
 _FEW_SUMS = 2048  # too few to share among threads, so that the depth is shared instead
 _MOST_PARTS = 64
 _PART_WORK = 1 << 18  # multiplications
@@ -91,9 +91,15 @@ def is_stored_as(x: Matrix, accumulator: DType) -> bool:
     return x.dtype == accumulator or (wraps_alike and x.dtype.itemsize == accumulator.itemsize)
 
 
-def _second_level_bytes() -> int:
-    """Half of the least that processors with such vectors usually have."""
-    return 512 << 10 if vector_bytes() == 64 else 192 << 10
+def _block_of_b(packs_a: str) -> tuple[int, int]:
+    """Its bytes down a column, and in all: half of the usual second-level cache for such vectors.
+
+    `a` is read again for each block of columns. Where that costs more, or the cache is smaller,
+    blocks are shallower, so as to be wider.
+    """
+    if vector_bytes() < 64:
+        return 1024, 256 << 10
+    return 1024 if packs_a else 2048, 512 << 10
 
 
 def _runs_across(x: Matrix, rows: int, columns: int) -> bool:
@@ -184,9 +190,10 @@ def _tiles(product: Product) -> Method:
         depth = max(_STREAMS * (2 if m > 8 else 1), min(256, _FIRST_LEVEL_BYTES // row_bytes))
         most_columns = _FIRST_LEVEL_BYTES // itemsize // (4 if packs_b or m > _FEW_ROWS else 1)
         ahead = Ahead(0, depth * b.down)
-    else:  # `a` is packed again for each block of columns, so those are wider if it is
-        depth = even_block(k, _DEPTH_BYTES // itemsize // (2 if packs_a else 1))
-        most_columns = _second_level_bytes() // (max(depth, 32) * itemsize)
+    else:
+        column_bytes, block_bytes = _block_of_b(packs_a)
+        depth = even_block(k, column_bytes // itemsize)
+        most_columns = block_bytes // (max(depth, 32) * itemsize)
         ahead = Ahead(product.a.batch[0], b.batch[0])
     has_large_items = is_small and min(ahead) > _PAGE
     has_more = k > depth if is_streamed else has_large_items
@@ -200,7 +207,22 @@ def _tiles(product: Product) -> Method:
     )  # fmt: skip
 
 
+def _longest_batch_first(product: Product) -> Product:
+    """Kernels loop over the first batch axis, and each step of the others costs a call."""
+    if product.batch[0] >= _FEW_ITEMS:
+        return product
+    order = sorted(range(len(product.batch)), key=lambda axis: -product.batch[axis])
+
+    def reordered(x: Any) -> Any:
+        return replace(x, batch=tuple(x.batch[axis] for axis in order))
+
+    matrices = {name: reordered(getattr(product, name)) for name in ("a", "b", "out")}
+    terms = {name: reordered(term) for name, term in product.terms.items()}
+    return replace(reordered(product), terms=terms, **matrices)
+
+
 def choose(product: Product) -> Method:
+    product = _longest_batch_first(product)
     tall = product if product.n <= product.m else product.transposed
     lanes = vector_bytes() // product.accumulator.itemsize
     if _runs_across(tall.a, tall.m, tall.k):
