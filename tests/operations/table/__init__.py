@@ -5,9 +5,9 @@ import pkgutil
 
 from tests.operations.records import Operation
 
-RECORDS = [
-    record
+TABLES = {
+    module.name: importlib.import_module(f"{__name__}.{module.name}").RECORDS
     for module in pkgutil.iter_modules(__path__)
-    for record in importlib.import_module(f"{__name__}.{module.name}").RECORDS
-]
+}
+RECORDS = [record for table in TABLES.values() for record in table]
 OPERATIONS = [record for record in RECORDS if isinstance(record, Operation)]
