@@ -23,7 +23,9 @@ def is_numeric(dtype: DType) -> bool:
 
 
 def as_dtype(dtype: DTypeLike) -> DType:
-    """Resolve a `dtype=` argument."""
+    """Resolve a `dtype=` argument, which may be PyTorch's."""
+    if type(dtype).__module__ == "torch":
+        dtype = str(dtype).removeprefix("torch.")
     resolved = dtype_named(dtype) if isinstance(dtype, str) else np.dtype(dtype)
     if not is_numeric(resolved):
         raise TypeError(f"dtype must be a boolean or numeric dtype, got {resolved}")

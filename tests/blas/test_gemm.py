@@ -100,7 +100,8 @@ def test_a_sum_of_bytes_that_outgrows_32_bits(device):
 def test_float8_from_pytorch():
     torch = pytest.importorskip("torch")
     a, b = (torch.from_numpy(x).to(torch.float8_e4m3fn) for x in (A, B))
-    assert_equal(gemm(a, b, scale_a=torch.tensor(0.5)).numpy(), A @ B / 2)
+    result = gemm(a, b, scale_a=torch.tensor(0.5), dtype=torch.float16)
+    assert_equal(result.numpy(), A @ B / 2, "float16")
 
 
 def test_half_precision_is_summed_in_float32(device):

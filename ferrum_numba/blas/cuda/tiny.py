@@ -91,7 +91,7 @@ class TinyKernel:
 
 
 def _row_by_row(product: Product) -> Product:
-    """The rows of a tall `a` as a batch that shares `b`. A few together save loads of a large `b`."""
+    """The rows of a tall `a` as a batch that shares `b`. Several in an item save loads of `b`."""
     together = product.a.has_dense_rows and product.n * product.k >= 256
     m = math.gcd(product.m, _TOGETHER) if together else 1
     rows = product.with_each(
