@@ -87,13 +87,29 @@ def _summed_alone(term: _Term, needed: str, dtype: DType) -> _Term:
     return _Term(strided(add(term.array, axis=tuple(term.axes(alone)))), term.without(alone))
 
 
+def _settings(a: str, b: str, result: str) -> Settings:
+    places = {label: place for place, label in enumerate(result, -len(result))}
+    paired = Pairing(*(tuple(places.get(label, SUMMED) for label in x) for x in (a, b)))
+    return Settings(pairing=(as_given, paired))
+
+
+@functools.lru_cache(maxsize=256)
+def _as_one_product(subscripts: str, *shapes: Shape) -> Settings | None:
+    """If the two operands need no view first, which would take most of a small call's time."""
+    (a, b), result, _ = _parsed(subscripts, tuple(map(tuple, shapes)))
+    left, right = (
+        [axis for axis in zip(labels, shape, strict=True) if axis[0] not in result]
+        for labels, shape in zip((a, b), shapes, strict=True)
+    )
+    repeats = len(set(a)) < len(a) or len(set(b)) < len(b)
+    return None if repeats or left != right or len(left) > 1 else _settings(a, b, result)
+
+
 def _multiplied(a: _Term, b: _Term, result: str, dtype: DType, out: Any = None) -> Any:
     if len(summed := a.without(result)) > 1:
         arrays = summed_as_one(a.array, a.axes(summed), b.array, b.axes(summed))
         a, b = map(_Term, arrays, [x.without(summed) + summed[0] for x in (a, b)])
-    places = {label: place for place, label in enumerate(result, -len(result))}
-    paired = Pairing(*(tuple(places.get(label, SUMMED) for label in x.labels) for x in (a, b)))
-    return product_into(Settings(pairing=(as_given, paired)), a.array, b.array, out, dtype)
+    return product_into(_settings(a.labels, b.labels, result), a.array, b.array, out, dtype)
 
 
 def _cheapest_pair(terms: list[_Term], result: str, sizes: dict[str, int]) -> tuple[int, int, str]:
@@ -123,6 +139,10 @@ def einsum(
     """
     if not isinstance(subscripts, str):
         raise TypeError(f"subscripts must be a string, got {type(subscripts).__name__}")
+    if out is None and dtype is None and len(operands) == 2:
+        a, b = (x if hasattr(x, "shape") else strided(x) for x in operands)
+        if settings := _as_one_product(subscripts, a.shape, b.shape):
+            return product_into(settings, a, b, None, None)
     arrays = [strided(x) for x in operands]
     inputs, result, sizes = _parsed(subscripts, tuple(x.shape for x in arrays))
     natural = product_dtype(*(x.dtype for x in arrays))

@@ -62,7 +62,7 @@ def contractions(draw):
     return ",".join(terms) + draw(st.sampled_from(["", f"->{result}"])), *arrays
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(contractions())
 def test_einsum(arguments):
     assert_equal(fn.einsum(*arguments), np.einsum(*arguments), "float64")

@@ -167,8 +167,9 @@ def takes_out(call):
 
 
 def write_into(outs, call, arrays):
-    """Several results take a tuple."""
-    result = call(*arrays, out=tuple(outs) if len(outs) > 1 else outs[0])
+    """Several results take a tuple, and so does a list of one."""
+    several = len(outs) > 1 or isinstance(call.reference(*call.inputs()), list)
+    result = call(*arrays, out=tuple(outs) if several else outs[0])
     assert all(each is out for each, out in zip(leaves(result), outs, strict=True))
 
 
