@@ -75,7 +75,7 @@ def _targets() -> Iterator[Row]:
 
 
 def _neighbours() -> Iterator[Row]:
-    yield from (_batch(n, n, n) for n in (2, 5, 7, 12, 24, 31))
+    yield from (_batch(n, n, n) for n in (2, 5, 7, 12, 24, 31, 40, 48))
     for n in (3, 16, 32):
         yield from (_batch(n, n, n, turned=x) for x in "ab")
         yield from (_batch(n, n, n, x) for x in ("bfloat16", "float64", "complex64"))

@@ -13,7 +13,7 @@ from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.loader import host_cpu
 from ferrum_numba.jit.native import call_intrinsic
 from ferrum_numba.jit.trace import builder, on_gpu
-from ferrum_numba.jit.values import Value, llvm_type, select, vector
+from ferrum_numba.jit.values import Value, constant, llvm_type, select, vector
 
 
 def _pointer(address: Value, pointee: Any) -> Any:
@@ -161,7 +161,9 @@ def decode_element(parts: Sequence[Value], dtype: np.dtype[Any]) -> Any:
 
 def encode_element(number: Any, dtype: np.dtype[Any]) -> list[Value]:
     parts = (number.real, number.imag) if dtype.kind == "c" else (number,)
-    return [encode(part, dtype) for part in parts]
+    lanes = next(part.lanes for part in parts if isinstance(part, Value))
+    staged = [x if isinstance(x, Value) else constant(x, stored_as(dtype), lanes) for x in parts]
+    return [encode(part, dtype) for part in staged]
 
 
 def from_bits(words: Sequence[Value], dtype: np.dtype[Any]) -> Any:

@@ -23,7 +23,7 @@ CASES = [
     case((16385, 3), (3, 3), bias=(3,), epilogue="relu", routine=True),
     case((40, 1, 5, 2), (1, 30, 2, 3), "float64", "odd-address", routine=True),
     case((600, 4, 4), (600, 4, 1), "int8", "transposed", "transposed", "transposed", routine=True),
-    *(case((261, n, n), (261, n, n)) for n in (1, 2, 4, 5, 6, 7, 8, 12, 16, 17, 24, 31)),
+    *(case((261, n, n), (261, n, n)) for n in (1, 2, 4, 5, 6, 7, 8, 12, 16, 17, 24, 31, 40)),
     *(case((261, n, n), (261, n, n), "float16") for n in (3, 16, 32)),
     *(case((261, 9, 9), (261, 9, 9), x) for x in ("bool", "uint16", "int64", "complex128")),
     *(
@@ -39,7 +39,7 @@ CASES = [
     case((3000, 1, 7), (3000, 7, 1)),
     case((300, 9, 1), (300, 1, 9)),
     case((3, 3), (3, 16388)),
-    case((16385, 32), (32, 32)),
+    *(case((m, 32), (32, 32)) for m in (16385, 16388)),
     case((3, 6000, 4), (3, 4, 4), c=(3, 6000, 4), beta=1),
     case((3, 600, 4, 4), (3, 600, 4, 4), "float32", "padded", bias=(3, 1, 1, 1)),
 ]

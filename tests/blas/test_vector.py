@@ -12,8 +12,8 @@ CASES = [
     case((131, 260), (260,), routine=True),
     case((260,), (260, 132), routine=True),
     case((37, 1001), (1001,), "float16", alpha=2, bias=(37,), epilogue="relu", routine=True),
-    case((3, 300), (300, 264), "bfloat16", routine=True),
-    case((5, 67, 200), (5, 200, 2), "complex64", "reversed", "gaps", "padded", routine=True),
+    case((2, 300), (300, 264), "bfloat16", routine=True),
+    case((5, 67, 200), (5, 200, 3), "complex64", "reversed", "gaps", "padded", routine=True),
     case((70, 1, 100), (70, 100, 1), "int16", "transposed", "transposed", routine=True),
     *(
         case((m, 256), (256, 260), "float32", "contiguous", x)

@@ -26,13 +26,10 @@ from ferrum_numba.blas.cuda.tiny_boxes import COLUMN, ITEM, ROW, Box, Crew, Side
 from ferrum_numba.blas.product import Matrix, Product
 from ferrum_numba.core.layout import WIDEST_ACCESS, alignment_of
 
-LARGEST = 32
+_LARGEST_BESIDE_TALL = 32
 _LEAST_ITEMS = 256  # fewer are one wave of any kernel, and not worth compiling one for their size
 _LEAST_ROWS = 256  # of a tall matrix that is taken row by row, and 64 times as many in all
-_THREADS = 128
-_SWIZZLES = True
-_TOGETHER = 4
-_THREADS_PER_SM = 640
+_THREADS, _THREADS_PER_SM = 128, 640  # the second leaves each thread 96 registers
 _MOST_SUM_BYTES = 128  # in a thread's registers
 _LEAST_BYTES, _MOST_BYTES = 64, 256  # that a thread loads: enough in flight, and room for 28 warps
 _LEAST_ALONG = 512  # items on the axes that a run follows, so that few blocks are part empty
@@ -70,7 +67,6 @@ class TinyKernel:
     sums: Box
     ending: Ending
     flat: bool
-    threads_per_sm: int
     copies_async: bool
     follows: bool
 
@@ -80,7 +76,7 @@ class TinyKernel:
         return Resources(
             self.crew.threads,
             shared,
-            max(1, self.threads_per_sm // self.crew.threads),
+            max(1, _THREADS_PER_SM // self.crew.threads),
             follows=self.follows,
         )
 
@@ -93,7 +89,7 @@ class TinyKernel:
 def _row_by_row(product: Product) -> Product:
     """The rows of a tall `a` as a batch that shares `b`. Several in an item save loads of `b`."""
     together = product.a.has_dense_rows and product.n * product.k >= 256
-    m = math.gcd(product.m, _TOGETHER) if together else 1
+    m = math.gcd(product.m, 4) if together else 1
     rows = product.with_each(
         lambda x: replace(x, down=x.down * (m > 1), batch=(m * x.down, *x.batch))
     )
@@ -101,12 +97,20 @@ def _row_by_row(product: Product) -> Product:
     return replace(rows, m=m, batch=(product.m // m, *product.batch), b=b)
 
 
+def _largest(product: Product) -> int:
+    """The size up to which this kernel beat tiles on an H100. Their tensor cores win sooner."""
+    if product.a.dtype.itemsize <= 2:
+        return 32 if product.k % 8 == product.n % 8 == 0 else 40
+    return 64 if product.accumulator == np.complex64 else 48
+
+
 def _as_batch(product: Product) -> Product | None:
-    if max(product.m, product.n) <= LARGEST:
+    if max(product.m, product.n, product.k) <= _largest(product):
         return product if product.count >= _LEAST_ITEMS else None
     tall = product if product.m > product.n else product.transposed
     enough = tall.m >= _LEAST_ROWS and tall.m * tall.count >= 64 * _LEAST_ROWS
-    return _row_by_row(tall) if enough and tall.n <= LARGEST and not tall.triangle else None
+    fits = max(tall.n, tall.k) <= _LARGEST_BESIDE_TALL and not tall.triangle
+    return _row_by_row(tall) if enough and fits else None
 
 
 def _inner_axes(product: Product) -> tuple[int, ...]:
@@ -124,13 +128,13 @@ def _crew(product: Product, inner: tuple[int, ...]) -> Crew:
     nbytes = list(itertools.compress(sizes, moving)) or [m * n * product.accumulator.itemsize]
     widest = [WIDEST_ACCESS // abs(x.down) if x.transposed.has_dense_rows else 1 for x in operands]
 
+    # Wide shared loads leave time for smaller patches, whose blocks overlap better.
+    room = _MOST_BYTES // (2 if n % 4 == k % 4 == 0 and product.accumulator != np.float64 else 1)
+
     def cost(sides: tuple[Side, ...]) -> tuple[float, float]:
         threads, each = sides[0].threads * sides[1].threads, sides[0].each * sides[1].each
-        loads = sum(
-            side.each * (3 if moves or side.threads > 1 else 1) + side.each / side.run
-            for side, moves in zip(sides, moving, strict=True)
-        )
-        return max(sum(nbytes) / threads, _MOST_BYTES), threads * (each + loads)
+        loads = sum(3 * side.each + side.each / side.run for side in sides)
+        return max(sum(nbytes) / threads, room), threads * (each + loads)
 
     most = _MOST_SUM_BYTES // product.accumulator.itemsize
     patches = ((i, j) for i in range(1, m + 1) for j in range(1, min(n, most // i) + 1))
@@ -213,11 +217,7 @@ def _padded(crew: Crew, a: Box, b: Box, sums: Box) -> tuple[Crew, Box, Box, Box]
             return x.widest(ROW, side.run) * x.widest(COLUMN, box.shape[COLUMN])
 
         # Asynchronous copies of 16 bytes into padded rows are up to 40% slower.
-        boxes = (
-            box.swizzles()
-            if box.run * box.itemsize == WIDEST_ACCESS and _SWIZZLES
-            else box.paddings()
-        )
+        boxes = box.swizzles() if box.run * box.itemsize == WIDEST_ACCESS else box.paddings()
         boxes = (x for x in boxes if run(x) >= side.run)
         return least_conflicting(boxes, (item, start, 0), run, side.each * box.shape[COLUMN])
 
@@ -230,7 +230,7 @@ def _padded(crew: Crew, a: Box, b: Box, sums: Box) -> tuple[Crew, Box, Box, Box]
 
 def launches(product: Product, limits: Limits) -> Route | None:
     """Also for a tall matrix times a tiny one."""
-    batch = _as_batch(product) if 0 < product.k <= LARGEST else None
+    batch = _as_batch(product) if product.k else None
     if batch is None:
         return None
     product, inner, copies_async = batch, _inner_axes(batch), limits.architecture >= 80
@@ -248,7 +248,7 @@ def launches(product: Product, limits: Limits) -> Route | None:
     crew, *boxes = _padded(crew, a.box, b.box, replace(sums, run=ending.out.run))
     kernel = TinyKernel(
         crew, a._replace(box=boxes[0]), b._replace(box=boxes[1]), boxes[2], ending,
-        row is not None, _THREADS_PER_SM, copies_async, limits.architecture >= 90,
+        row is not None, copies_async, limits.architecture >= 90,
     )  # fmt: skip
     too_many = len(inner) > 1 and rounded_up(items, run) >= 2**31
     threads, shared_bytes = kernel.resources[:2]

@@ -19,6 +19,8 @@ from ferrum_numba.blas.cuda.operands import (
 from ferrum_numba.blas.cuda.parts import in_parts
 from ferrum_numba.blas.cuda.routes import Route, Scratch, ceil_div, rounded_up
 from ferrum_numba.blas.product import Matrix, Product
+from ferrum_numba.core.layout import WIDEST_ACCESS
+from ferrum_numba.core.promotion import is_half
 
 THREADS = 256
 _BLOCKS_PER_SM = 2  # with their loads, twice what it takes to keep the memory busy
@@ -27,9 +29,8 @@ _LEAST_FOR_SEVERAL = 1 << 16  # elements; fewer are not worth a kernel for each 
 _MOST_SUM_BYTES = 128  # a thread's, all of which the block's reduction puts in shared memory
 _DEEP_BYTES, _ACROSS_BYTES = 128, 512  # that neighbouring threads read side by side, at least
 _SECTOR_BYTES, _SHORT = 32, 4096  # so many, if that lets one block take a whole k this short
-_LOADS = 8  # in flight for each thread, or twice as many if they are narrow
+_LOADS = 8  # in flight for each thread, or more if they are narrow
 _LINES = 4  # that share the loads of the vectors
-_NARROW = 2
 _WAVES = 8  # of blocks; with fewer but more than one, the last leaves the memory idle
 _LEAST_TURNS = 4  # of a thread's loop, which take about as long as a second launch
 _LONGEST_PART = 1 << 30
@@ -88,8 +89,9 @@ class _Patch(NamedTuple):
     @property
     def steps(self) -> int:
         loads = self.lines * self.depth // self.matrix.run
-        wanted = _LOADS * (1 if self.matrix.alignment == 16 else 2)
-        return max(1, wanted // loads // (2 if self.width * self.lines > 16 else 1))
+        wanted = _LOADS * min(4, WIDEST_ACCESS // (self.matrix.run * self.matrix.dtype.itemsize))
+        crowded = self.width * self.lines > 8 * self.matrix.run or self.width * self.lines > 16
+        return max(1, min(wanted // loads, 2 * _LOADS) // (2 if crowded else 1))
 
 
 def _power_above(size: int) -> int:
@@ -108,8 +110,7 @@ def _patch(product: Product, width: int, deep: bool) -> _Patch:
     lines = min(_LINES, most) if product.n > 2 else 1
     if not deep:
         access = Access.of(product.b, min(Access.widest(product.b, product.n).run, most))
-        lines = access.run if access.run > 1 or matrix.dtype.itemsize > _NARROW else lines
-        return _Patch(Access.of(vectors), access, lines, 1, width)
+        return _Patch(Access.of(vectors), access, access.run if access.run > 1 else lines, 1, width)
     # With several vectors that are not dense, neighbours must have neighbouring k.
     in_runs = vectors.has_dense_rows or width == 1
     access = Access.widest(matrix, product.k) if in_runs else Access.of(matrix)
@@ -145,8 +146,9 @@ def launches(product: Product, limits: Limits) -> Route | None:
     if product.m > product.n or (product.n == 1 and not any(product.b.batch)):
         product = product.transposed
     vectors, matrix, k = product.a, product.b.transposed, product.k
+    most = 2 if is_half(matrix.dtype) and product.n >= 64 else _MOST_VECTORS  # tensor cores
     worth_it = product.m == 1 or product.n * k * product.count >= _LEAST_FOR_SEVERAL
-    if product.m > _MOST_VECTORS or product.triangle or not k or not worth_it:
+    if product.m > most or product.triangle or not k or not worth_it:
         return None
     width, deep = _power_above(product.m), _is_deep(matrix, k)
     patch = _patch(product, width, deep)
