@@ -80,11 +80,12 @@ def wait_for(result: Any, kind: ArrayKind) -> None:
         sys.modules["torch"].cuda.synchronize()
 
 
-def in_double(array: Any) -> Any:
-    """A float64 or complex128 copy on the host."""
-    if not isinstance(array, np.ndarray | np.generic):
-        array = (array.double() if array.is_floating_point() else array).cpu().numpy()
-    return array.astype(np.result_type(array.dtype, np.float64))
+def in_double(array: Any, on_host: bool = True) -> Any:
+    """In float64 or complex128. A PyTorch tensor stays where it is unless wanted `on_host`."""
+    if isinstance(array, np.ndarray | np.generic):
+        return array.astype(np.result_type(array.dtype, np.float64))
+    wide = array.cdouble() if array.is_complex() else array.double()
+    return wide.cpu().numpy() if on_host else wide
 
 
 def relative_error(result: Any, expected: Any) -> float:

@@ -50,12 +50,12 @@ def _inexact(dtype: Any) -> Any:
 
 
 def _sample(row: Row, array: Any) -> Any:
-    """Items spread over the batch, the last among them, in double precision on the host."""
+    """Items spread over the batch, the last among them, in double precision."""
     if row.batched:
         batch, *item = row.inputs[0].shape
         count = min(max(1, _SAMPLED_ELEMENTS // math.prod(item)), _SAMPLED_ITEMS, batch)
         array = array[np.linspace(batch - 1, 0, count).astype(int).tolist()]
-    return arrays.in_double(array)
+    return arrays.in_double(array, row.checked_on_host)
 
 
 def _time_in_turn(row: Row, calls: dict[str, Call], rounds: int) -> dict[str, dict[str, float]]:
@@ -89,7 +89,8 @@ def measure(row: Row, peers: Collection[str], rounds: int) -> dict[str, Any]:
     epsilon = float(ml_dtypes.finfo(_inexact(dtype_named(row.inputs[0].dtype))).eps)
     our_call, ours = _first_call(row.ours, inputs)
     sampled = [_sample(row, array) for array in inputs[: row.batched_inputs]]
-    expected = row.reference(*sampled, *map(arrays.in_double, inputs[row.batched_inputs :]))
+    whole = [arrays.in_double(x, row.checked_on_host) for x in inputs[row.batched_inputs :]]
+    expected = row.reference(*sampled, *whole)
     error = _check(_sample(row, ours), expected, _OUR_ERROR_IN_EPSILONS * epsilon)
     moved_bytes = sum(spec.nbytes for spec in row.inputs) + ours.nbytes
 
@@ -107,7 +108,7 @@ def measure(row: Row, peers: Collection[str], rounds: int) -> dict[str, Any]:
             raise WrongResult(f"differs from {name} by {difference:.1e} outside the sample")
         calls[name] = call
         del theirs
-    del ours
+    del ours, sampled, whole
 
     timings = _time_in_turn(row, calls, rounds)
     record = {**timings.pop(OURS), "error": error, "peers": timings, "failed_peers": failed_peers}

@@ -73,8 +73,9 @@ class Row:
     `floor_suffices` marks a `must` that was set against a slower peer than has since been found. It
     then asks for no less time than 1.15 times the floor.
 
-    `reference` takes float64 or complex128 NumPy arrays. With `batched`, the items along the first
-    axis of the first `batched_inputs` are independent, and the reference sees a sample of them.
+    `reference` takes float64 or complex128 NumPy arrays, or PyTorch tensors on the GPU if it is too
+    slow to be `checked_on_host`. With `batched`, the items along the first axis of the first
+    `batched_inputs` are independent, and the reference sees a sample of them.
 
     `clock` is "events" for a GPU's time over a burst of calls, "graph" for a GPU's time with Python
     left out, and "wall" for whole calls. `streams_memory` is false where the copy floor means
@@ -96,6 +97,7 @@ class Row:
     batched_inputs: int = 1
     streams_memory: bool = True
     explainable: bool = True
+    checked_on_host: bool = True
 
     @property
     def name(self) -> str:

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import erfc
 
 import ferrum_numba as fn
 from benchmarks.domains.blas_small import _batch, _single
@@ -43,7 +42,7 @@ def _eight_bits(n: int, dtype: str) -> Row:
     return Row(
         NEIGHBOURS, f"{n}x{n}x{n}-{dtype}-bT", "cuda", (Input((n, n), dtype),) * 2,
         Form("torch", ours), lambda a, b: a @ b.T, {"torch": Form("torch", theirs)},
-        streams_memory=False,
+        streams_memory=False, checked_on_host=False,
     )  # fmt: skip
 
 
@@ -64,7 +63,7 @@ def _fused(dtype: str) -> Row:
     return replace(
         row, case=f"{row.case}-bias-gelu", inputs=(*row.inputs, Input((4096,), dtype)),
         ours=plain("torch", lambda a, b, bias: fn.blas.gemm(a, b, bias=bias, epilogue="gelu")),
-        reference=lambda a, b, bias: (x := a @ b + bias) * erfc(-x / np.sqrt(2)) / 2,
+        reference=lambda a, b, bias: (x := a @ b + bias) * (-x / 2**0.5).erfc() / 2,
         peers={"torch": plain("torch", theirs)},
     )  # fmt: skip
 

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 import ferrum_numba as fn
 from benchmarks.rows import Form, Group, Input, Row, jitted, plain
 
@@ -40,7 +38,7 @@ def _product(case: str, a: Shape, b: Shape, dtype: str, turned: str = "") -> Row
     words = [case, *[dtype] * (dtype != "float32"), *(f"{name}T" for name in turned)]
     return Row(
         NEIGHBOURS, "-".join(words), "cuda", inputs, Form("torch", viewed(fn.matmul)),
-        lambda x, y: viewed(np.matmul)(x, y)(), peers,
+        lambda x, y: viewed(operator.matmul)(x, y)(), peers, checked_on_host=False,
         batched=len(a) > 2 or (len(a) == 2 and "a" not in turned), batched_inputs=1 + (len(b) > 2),
     )  # fmt: skip
 

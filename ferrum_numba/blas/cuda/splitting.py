@@ -6,9 +6,10 @@ Three bfloat16 planes hold every bit of `x * LIFT`, subnormals included. Whateve
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -26,11 +27,13 @@ from ferrum_numba.blas.cuda.writing import (
     zero,
 )
 from ferrum_numba.blas.finishing import converted
-from ferrum_numba.jit.bundles import Carried, each, leaves
-from ferrum_numba.jit.control import loop, minimum, when
-from ferrum_numba.jit.values import Value
+from ferrum_numba.jit.bundles import Carried, each, leaves, repeating
+from ferrum_numba.jit.control import minimum, when, where
+from ferrum_numba.jit.native import Variable
+from ferrum_numba.jit.values import Value, constant
 
 LIFT = 2.0**16  # from the least float32 to the least bfloat16
+_TOGETHER = 8  # steps of k whose loads are in flight while a sum is computed again
 
 # For each number of planes, the pairs whose products matter, smallest first.
 PRODUCTS = {
@@ -49,6 +52,10 @@ def split_pair(kind: str, planes: int, low: Value, high: Value) -> list[Value]:
     return words
 
 
+def _is_finite(x: Value) -> Value:
+    return x * 0.0 == 0
+
+
 def rescuer(
     spec: Rescue | None,
     buffers: Sequence[Value],
@@ -56,34 +63,45 @@ def rescuer(
     writer: Writer,
     place: Place,
 ) -> Mend | None:
-    """Takes `LIFT` out of the sums, and replaces a patch that has overflowed by plain float32."""
+    """Takes `LIFT` out of the sums, and replaces those that are not finite by plain float32."""
     if spec is None:
         return None
     (a_steps, b_steps, k), dtype = given, writer.ending.accumulator
     paired = int(dtype.kind == "c")
+    start = place.start >> paired
+    depth = minimum(place.depth >> paired, k - start)
 
-    def recompute(rows: Sequence[Value], column: Value, sums: Carried, width: int) -> None:
-        start = place.start >> paired
-        a = address_of(buffers[0], a_steps, place.item, writer.top, start)
-        b = address_of(buffers[1], b_steps, place.item, start, writer.left + column)
-        sums.set(each(lambda _: zero(np.dtype(np.float32)), sums.get()))
-        for i in loop(0, minimum(place.depth >> paired, k - start)):
-            at, inside = b + b_steps.down * i, column < writer.columns
-            lower = [
-                converted(y, dtype) for y in load_run(spec.b, at, b_steps.across, width, inside)
+    def add_products(rows: Sequence[Value], column: Value, first: Value, sums: Any) -> Any:
+        for i in (first + step for step in range(_TOGETHER)):
+            at = address_of(buffers[1], b_steps, place.item, start + i, writer.left + column)
+            inside = (column < writer.columns) & (i < depth)
+            ys = [
+                converted(y, dtype)
+                for y in load_run(spec.b, at, b_steps.across, len(sums[0]), inside)
             ]
             updated = []
-            for row, run in zip(rows, sums.get(), strict=True):
-                at = address_of(a, a_steps, (), row, i)
-                x = converted(load_run(spec.a, at, a_steps.across, 1, row < writer.rows)[0], dtype)
-                updated.append(tuple(map(multiply_add, [x] * width, lower, run)))
-            sums.set(tuple(updated))
+            for row, run in zip(rows, sums, strict=True):
+                at = address_of(buffers[0], a_steps, place.item, writer.top + row, start + i)
+                (x,) = load_run(spec.a, at, a_steps.across, 1, (row < writer.rows) & (i < depth))
+                updated.append(tuple(map(partial(multiply_add, converted(x, dtype)), ys, run)))
+            sums = tuple(updated)
+        return sums
+
+    def recomputed(rows: Sequence[Value], column: Value, patch: Any) -> Any:
+        """Nothing changes a NaN, so sums that are not wanted start as one, to stop early."""
+        sums = Carried(each(lambda x: where(_is_finite(x), math.nan, zero(x.dtype)), patch))
+        done = Variable(constant(0, np.int64))
+        with repeating() as stop_if:
+            settled = reduce(operator.and_, (x != x for x in leaves(sums.get())))
+            stop_if(settled | (done.get() >= depth))
+            sums.set(add_products(rows, column, done.get(), sums.get()))
+            done.set(done.get() + _TOGETHER)
+        return each(lambda x, again: where(_is_finite(x), x, again), patch, sums.get())
 
     def mend(rows: Sequence[Value], column: Value, lifted: Sums) -> Sums:
-        patch = tuple(map(tuple, lifted))
-        sums = Carried(each(lambda x: x * LIFT**-2, patch))
+        sums = Carried(patch := each(lambda x: x * LIFT**-2, tuple(map(tuple, lifted))))
         probe = reduce(lambda total, x: total + x * 0.0, leaves(patch), 0.0)
-        when(probe != 0, lambda: recompute(rows, column, sums, len(patch[0])))
+        when(probe != 0, lambda: sums.set(recomputed(rows, column, patch)))
         return list(map(list, sums.get()))
 
     return mend
