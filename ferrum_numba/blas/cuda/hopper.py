@@ -95,7 +95,8 @@ class HopperKernel:
     @property
     def borrows_registers(self) -> bool:
         """From the producer, which is then a whole group. Otherwise a thread has 168."""
-        return self.tile.groups > 1 and _sums(self.tile, self.forms[0]) > 128
+        needs_more = _sums(self.tile, self.forms[0]) > 128 or self.rescue is not None
+        return self.tile.groups > 1 and needs_more
 
     @property
     def columns(self) -> int:
