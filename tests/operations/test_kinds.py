@@ -9,17 +9,17 @@ import pytest
 import ferrum_numba as fn
 from ferrum_numba.tensor.windows import strided
 from tests.comparing import on_host
-from tests.operations.calls import is_array, leaves, takes_out, usual_calls, write_into
+from tests.operations.calls import is_array, leaves, other_calls, takes_out, usual_calls, write_into
 from tests.operations.layouts import poison
 
-NARROWINGS = {("int32", "int64"), ("float32", "float64")}
+NARROWINGS = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
 
 
 class Kind(NamedTuple):
     make: Callable
     read: Callable
     mutable: bool = True
-    narrows: bool = False  # it holds indices, counts and their sums in 32 bits
+    narrows: bool = False  # it holds every number in 32 bits
 
 
 def read_only_kind():
@@ -82,6 +82,11 @@ def kind(request):
     return load(*arguments)
 
 
+def fits_32_bits(values):
+    narrowed = values.astype(NARROWINGS.get(values.dtype.name, values.dtype))
+    return narrowed.astype(values.dtype).tobytes() == values.tobytes()
+
+
 def check_kind(call, result, like):
     for ours, model in zip(leaves(result), call.expected, strict=True):
         if is_array(model):
@@ -101,14 +106,16 @@ def check_views(call, result, arrays, inputs):
                 assert offset == model.ctypes.data - values.ctypes.data
 
 
-@pytest.mark.parametrize("call", usual_calls())
+@pytest.mark.parametrize("call", usual_calls() + other_calls())
 def test_kind(call, kind):
     def read(array, like):
         values = on_host(array) if call.operation.returns else np.asarray(kind.read(array))
-        narrowed = kind.narrows and (values.dtype.name, like.dtype.name) in NARROWINGS
+        narrowed = kind.narrows and values.dtype.name == NARROWINGS.get(like.dtype.name)
         return values.astype(like.dtype) if narrowed else values
 
     inputs = call.inputs()
+    if kind.narrows and not all(map(fits_32_bits, filter(is_array, [*inputs, *call.expected]))):
+        pytest.skip("this kind cannot hold the values")
     for _ in range(2):  # the second call finds its plan, and takes a shorter way
         arrays = [kind.make(values) for values in call.spare(inputs)]
         if call.writes and not kind.mutable:

@@ -34,7 +34,13 @@ def _comparison(name, *others, mistakes=()):
     ramp = Array(X, None, lambda x: np.indices(x.shape).sum(0))
     almost = Array(X, None, lambda x: np.indices(x.shape).sum(0).clip(max=9))
     nans = Array(X, "float32", lambda x: x * np.nan)
-    calls = [Sample(ramp, ramp), Sample(ramp, almost), Sample(ramp, 1), *others]
+    calls = [
+        Sample(ramp, ramp),
+        Sample(ramp, almost),
+        Sample(ramp, 1),
+        Sample(Array((2,), None, np.ones_like), [1, 1]),
+        *others,
+    ]
     calls += [Sample(nans, nans, equal_nan=equal_nan) for equal_nan in (False, True)]
     draws = shapes().flatmap(lambda shape: st.builds(Sample, st.just(shape), st.just(shape)))
     return like_numpy(name, _DTYPES, calls, mistakes, draws)

@@ -140,7 +140,11 @@ RECORDS = [
     like_numpy(
         "isin",
         _DTYPES,
-        [Sample((3, 31), (2, 5)), Sample((3, 31), (100,), invert=True), Sample((31,), [0, 2.5])],
+        [
+            Sample((3, 31), (2, 5)),
+            Sample((3, 31), (100,), invert=True),
+            Sample((31,), [0, 2.5, 1 + 1e-9]),
+        ],
         [Mistake(Sample((3,), {1, 2}), TypeError, "dtype", only_ours=True)],
         st.builds(Sample, shapes(), shapes(0, 2), invert=st.booleans()),
         domain=_with_ties,
