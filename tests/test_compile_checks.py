@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import ferrum_numba as fn
-from benchmarks.domains import elementwise, fft_gpu, reductions, sorting
+from benchmarks.domains import blas_small, elementwise, fft_gpu, reductions, sorting
 from ferrum_numba.backends.cuda import ptx, ptx_matrix
 from ferrum_numba.backends.cuda.launch import compile_kernel
 from ferrum_numba.backends.cuda.limits import Limits
@@ -58,7 +58,7 @@ TUNED = {
     row.case: row for row in fft_gpu.rows() if row.group is fft_gpu.TARGETS and row.explainable
 } | {
     row.case: row
-    for domain in (elementwise, reductions, sorting)
+    for domain in (blas_small, elementwise, reductions, sorting)
     for row in domain.rows()
     if row.group is domain.TARGETS
 }
@@ -106,7 +106,7 @@ def check_row(row, limits):
     for entry, image in {compile_kernel(launch, limits, "ptx") for launch in launches}:
         frame = local_bytes(image, limits.architecture)
         assert frame == 0 or limits != H100, f"{entry} spills {frame} bytes"
-        assert np.finfo(row.inputs[0].dtype).bits == 64 or not float64_instructions(image)
+        assert row.inputs[0].dtype in ("float64", "complex128") or not float64_instructions(image)
 
 
 def test_every_family_has_a_case():

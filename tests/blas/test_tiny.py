@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import ferrum_numba as fn
 from ferrum_numba.blas.general import multiply_matrices
 from ferrum_numba.blas.problem import Settings
-from tests.blas.whole_numbers import check_product, whole
+from tests.blas.whole_numbers import PLACEMENTS, check_product, whole
 from tests.comparing import on
+from tests.operations.layouts import LAYOUTS
 
 
 def case(a, b, dtype="float32", *layouts, routine=False, **options):
@@ -53,6 +56,18 @@ def test_values(gpu, a, b, dtype, layouts, options):
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("uint8", marks=pytest.mark.exhaustive)])
 def test_a_batch_that_ends_within_a_wide_access(any_gpu, dtype):
     check_product(any_gpu, (301, 3, 3), (301, 3, 3), dtype, algorithm="tiny")
+
+
+@pytest.mark.exhaustive
+@settings(max_examples=40)
+@given(
+    st.sampled_from([(259,), (3, 101), (2, 516)]),
+    st.tuples(*[st.sampled_from([1, 2, 3, 4, 6, 8, 13, 16, 32])] * 3),
+    st.sampled_from(["float32", "float16", "complex64", "int8"]),
+    st.tuples(*[st.sampled_from(list(names)) for names in (PLACEMENTS, PLACEMENTS, LAYOUTS)]),
+)
+def test_drawn_sizes_and_layouts(gpu, batch, sizes, dtype, layouts):
+    check_product(gpu, (*batch, *sizes[:2]), (*batch, *sizes[1:]), dtype, layouts)
 
 
 def test_a_triangle_of_conjugates(gpu):
