@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import importlib
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -75,28 +76,31 @@ def _through_cublas(name: str, arguments: Callable[..., Any], start: Callable[..
     return plain("torch", call)
 
 
+def _library(x: Any) -> Any:
+    """References run in double precision where the data is."""
+    return np if isinstance(x, np.ndarray) else _torch()
+
+
+def _tril(a: Any, k: int = 0) -> Any:
+    return _library(a).tril(a, k)
+
+
+def _solved(a: Any, b: Any) -> Any:
+    return _library(a).linalg.solve(_tril(a), b)
+
+
 def _trsm(n: int, columns: int, dtype: str = "float32", batch: int = 0, right: bool = False) -> Row:
-    """Each row of the first input is a right-hand side, so that a sample of them can be checked."""
-    leading = (batch,) * bool(batch)
+    def in_torch(a: Any, b: Any) -> Any:
+        return _torch().linalg.solve_triangular(a, b, upper=False, left=not right)
 
-    def solved(solve: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda b, a: solve(a, b) if right else solve(a, b.mT).mT
-
-    def reference(b: Any, a: Any) -> Any:
-        if batch:
-            return np.linalg.solve(np.tril(a).mT if right else np.tril(a), b.mT).mT
-        return scipy.linalg.solve_triangular(a, b.T, int(right), True, check_finite=False).T
-
-    ours = partial(blas.trsm, lower=True, side="right" if right else "left")
-    theirs = solved(
-        lambda a, b: _torch().linalg.solve_triangular(a, b, upper=False, left=not right)
-    )
+    leading, ours = (batch,) * bool(batch), partial(blas.trsm, lower=True, side=int(right))
     words = ["trsm", *map(str, leading), f"{n}x{columns}", *["right"] * right]
+    b = Input((*leading, *((columns, n) if right else (n, columns))), dtype)
     return Row(
         NEIGHBOURS, "-".join(words if dtype == "float32" else [*words, dtype]), "cuda",
-        (Input((*leading, columns, n), dtype), Input((*leading, n, n), dtype, _solvable)),
-        plain("torch", solved(ours)), reference, {"torch": plain("torch", theirs)},
-        batched=not batch, streams_memory=bool(batch),
+        (Input((*leading, n, n), dtype, _solvable), b), plain("torch", ours), in_torch,
+        {"torch": plain("torch", in_torch)},
+        batched=False, streams_memory=bool(batch), checked_on_host=False,
     )  # fmt: skip
 
 
@@ -132,7 +136,7 @@ def _in_cupy(name: str) -> dict[str, Form]:
 
 def _full(a: Any) -> Any:
     """The Hermitian matrix of a lower triangle."""
-    return np.tril(a, -1) + np.tril(a, -1).conj().T + np.diag(a.diagonal().real)
+    return _tril(a, -1) + _tril(a, -1).conj().T + _library(a).diag(a.diagonal().real)
 
 
 def _lower(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -149,7 +153,7 @@ def _level_1() -> Iterator[tuple[str, _Routine]]:
         updates=True,
     )  # fmt: skip
     yield "scal", _Routine(
-        1, "v", lambda x: blas.scal(x, alpha=-1.0, out=x), np.negative, lambda f, x: f(-1.0, x),
+        1, "v", lambda x: blas.scal(x, alpha=-1.0, out=x), lambda x: -x, lambda f, x: f(-1.0, x),
         _in_torch(lambda _, x: x.mul_(-1.0)), updates=True,
     )  # fmt: skip
     yield "copy", _Routine(
@@ -170,45 +174,51 @@ def _level_1() -> Iterator[tuple[str, _Routine]]:
     def number(f: Any, *inputs: Any) -> Any:
         return np.asarray(f(*inputs))
 
-    yield "dot", _Routine(1, "vv", blas.dot, np.dot, number, _in_torch(lambda t, *x: t.dot(*x)))
-    in_torch = _in_torch(lambda t, *x: t.vdot(*x))
-    yield "dotc", _Routine(1, "vv", blas.dotc, np.vdot, number, in_torch, "complex64")
-    in_torch = _in_torch(lambda t, x: t.linalg.vector_norm(x))
-    yield "nrm2", _Routine(1, "v", blas.nrm2, np.linalg.norm, number, in_torch | _in_cupy("nrm2"))
-    yield "asum", _Routine(1, "v", blas.asum, lambda x: abs(x).sum(), number, _in_cupy("asum"))
     yield (
-        "iamax",
-        _Routine(1, "v", blas.iamax, lambda x: abs(x).argmax(), number, _in_cupy("iamax")),
+        "dot",
+        _Routine(1, "vv", blas.dot, operator.matmul, number, _in_torch(lambda t, *x: t.dot(*x))),
     )
+    in_torch = _in_torch(lambda t, *x: t.vdot(*x))
+    yield (
+        "dotc",
+        _Routine(1, "vv", blas.dotc, lambda x, y: x.conj() @ y, number, in_torch, "complex64"),
+    )
+    in_torch = _in_torch(lambda t, x: t.linalg.vector_norm(x))
+    yield (
+        "nrm2",
+        _Routine(1, "v", blas.nrm2, lambda x: (x @ x) ** 0.5, number, in_torch | _in_cupy("nrm2")),
+    )
+    for name, reference in (("asum", lambda x: abs(x).sum()), ("iamax", lambda x: abs(x).argmax())):
+        yield name, _Routine(1, "v", getattr(blas, name), reference, number, _in_cupy(name))
 
 
 def _level_2() -> Iterator[tuple[str, _Routine]]:
     yield "gemv", _Routine(
-        2, "mv", blas.gemv, np.matmul, lambda f, a, x: f(1, a.T, x, trans=1),
+        2, "mv", blas.gemv, operator.matmul, lambda f, a, x: f(1, a.T, x, trans=1),
         _in_torch(lambda t, a, x: t.mv(a, x)),
     )  # fmt: skip
     yield "ger", _Routine(
-        2, "mvv", lambda a, x, y: blas.ger(x, y, a, out=a), lambda a, x, y: a + np.outer(x, y),
+        2, "mvv", lambda a, x, y: blas.ger(x, y, a, out=a), lambda a, x, y: a + x[:, None] * y,
         lambda f, a, x, y: f(1, y, x, a=a.T, overwrite_a=True).T,
         _in_cublas("ger", lambda n, a, x, y, _: (n, n, 1.0, y, 1, x, 1, a, n), lambda a, x, y: a),
         updates=True,
     )  # fmt: skip
     yield "syr", _Routine(
         2, "mv", lambda a, x: blas.syr(x, a, lower=True, out=a),
-        lambda a, x: a + np.tril(np.outer(x, x)),
+        lambda a, x: a + _tril(x[:, None] * x),
         lambda f, a, x: f(1, x, a=a.T, overwrite_a=True).T,
         _in_cublas("syr", lambda n, a, x, _: (_UPPER, n, 1.0, x, 1, a, n), lambda a, x: a),
         updates=True,
     )  # fmt: skip
     for name, dtype in (("symv", "float32"), ("hemv", "complex64")):
         yield name, _Routine(
-            2, "mv", lambda a, x: blas.hemv(a.mT, x), lambda a, x: _full(a).T @ x,
+            2, "mv", lambda a, x: blas.hemv(a.mT, x), lambda a, x: x @ _full(a),
             lambda f, a, x: f(1, a.T, x),
             _in_cublas(name, lambda n, a, x, y: (_UPPER, n, 1.0, a, n, x, 1, 0.0, y, 1)), dtype,
         )  # fmt: skip
     for name, reference in (
-        ("trmv", lambda a, x: np.tril(a) @ x),
-        ("trsv", _lower(scipy.linalg.solve_triangular)),
+        ("trmv", lambda a, x: _tril(a) @ x),
+        ("trsv", _solved),
     ):
         peers = _in_cublas(
             name, lambda n, a, x, y: (_UPPER, _T, _NON_UNIT, n, a, n, y, 1), lambda a, x: x.clone()
@@ -234,13 +244,13 @@ def _level_3() -> Iterator[tuple[str, _Routine]]:
         )  # fmt: skip
     for name, dtype, trans in (("syrk", "float32", _T), ("herk", "complex64", _C)):
         yield name, _Routine(
-            3, "m", _lower(getattr(blas, name)), lambda a: np.tril(a @ a.conj().T),
+            3, "m", _lower(getattr(blas, name)), lambda a: _tril(a @ a.conj().T),
             lambda f, a, trans=trans: f(1, a.T, trans=trans).T,
             _in_cublas(name, partial(rank_k, trans), zeros),
             dtype,
         )  # fmt: skip
     yield "syr2k", _Routine(
-        3, "mm", _lower(blas.syr2k), lambda a, b: np.tril(a @ b.T + b @ a.T),
+        3, "mm", _lower(blas.syr2k), lambda a, b: _tril(a @ b.T + b @ a.T),
         lambda f, a, b: f(1, a.T, b.T, trans=1).T,
         _in_cublas("syr2k", partial(rank_k, _T), zeros),
     )  # fmt: skip
@@ -250,10 +260,9 @@ def _level_3() -> Iterator[tuple[str, _Routine]]:
 
     flags = _RIGHT, _UPPER, _N, _NON_UNIT
     peers = _in_cublas("trmm", lambda n, a, b, c: (*flags, n, n, 1.0, a, n, b, n, c, n))
-    yield "trmm", _Routine(3, "tm", _lower(blas.trmm), lambda a, b: np.tril(a) @ b, in_scipy, peers)
+    yield "trmm", _Routine(3, "tm", _lower(blas.trmm), lambda a, b: _tril(a) @ b, in_scipy, peers)
     peers = _in_torch(lambda t, a, b: t.linalg.solve_triangular(a, b, upper=False))
-    reference = _lower(scipy.linalg.solve_triangular)
-    yield "trsm", _Routine(3, "tm", _lower(blas.trsm), reference, in_scipy, peers)
+    yield "trsm", _Routine(3, "tm", _lower(blas.trsm), _solved, in_scipy, peers)
 
 
 def _on_copies(form: Form) -> Form:
@@ -278,7 +287,7 @@ def _row(name: str, routine: _Routine, n: int, on_gpu: bool) -> Row:
         ours, peers = _on_copies(ours), {key: _on_copies(form) for key, form in peers.items()}
     row = Row(
         ROUTINES, f"{name}-{n}", "cuda", tuple(kinds[kind] for kind in routine.inputs), ours,
-        routine.reference, peers, batched=False, streams_memory=False,
+        routine.reference, peers, batched=False, streams_memory=False, checked_on_host=not on_gpu,
     )  # fmt: skip
     if on_gpu:
         return row
@@ -292,7 +301,7 @@ def rows() -> Iterator[Row]:
     yield from (_trsm(4096, 4096, right=True), _trsm(64, 2**18))
     yield from (_trsm(4096, 4096, dtype) for dtype in ("float64", "complex64"))
     yield from (_trsm(n, n, batch=2**22 // n**2) for n in (4, 16, 32, 128))
-    yield _trsm(32, 1, batch=8192)
+    yield from (_trsm(32, 1, batch=8192), _trsm(512, 1, batch=64), _trsm(512, 512, batch=64))
     for name, routine in (*_level_1(), *_level_2(), *_level_3()):
         halved = 2 if routine.dtype == "complex64" else 1
         yield _row(name, routine, (2**25, 8192, 4096 // halved)[routine.level - 1], on_gpu=True)

@@ -19,6 +19,7 @@ from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import with_weak
 from ferrum_numba.tensor.assignment import is_number
 from ferrum_numba.tensor.elementwise.functions import copyto
+from ferrum_numba.tensor.views import broadcast_to
 
 _FACTORS = "alpha", "beta"
 
@@ -122,7 +123,8 @@ def without_column(x: Placeholder) -> Placeholder:
 def add_product(
     a: Any, b: Any, c: Any, alpha: Any, beta: Any, out: Placeholder, **settings: Any
 ) -> None:
-    """The GEMM, in the dtype of `out`."""
+    """The GEMM, in the dtype and the batch of `out`, which `c` may have widened."""
+    a = broadcast_to(a, (*out.shape[:-2], *a.shape[-2:]))
     multiply_matrices(Settings(out.dtype, **settings), a, b, c, alpha=alpha, beta=beta, out=out)
 
 

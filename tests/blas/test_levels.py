@@ -227,6 +227,11 @@ def test_one_step_of_cholesky_within_one_matrix(device):
     np.testing.assert_array_equal(np.triu(on_host(m), 1), np.triu(start, 1))
 
 
+def test_the_addend_may_have_the_batch(device):
+    y = np.stack([X, Y])
+    assert_close(run("gemv", device, A, X, y, beta=2), in_double(A) @ X + 2 * y)
+
+
 def test_no_terms_to_sum(device):
     np.testing.assert_array_equal(run("syrk", device, A[:, :0], C, beta=2), np.triu(2 * C))
     assert run("dot", device, X[:0], Y[:0]) == 0
