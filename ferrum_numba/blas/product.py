@@ -130,6 +130,11 @@ class Product:
         triangle = _OTHER_TRIANGLE[self.triangle]
         return replace(turned, m=self.n, n=self.m, a=turned.b, b=turned.a, triangle=triangle)
 
+    def rows(self, wanted: range) -> Product:
+        """Those of the result. There must be no triangle, unless they start at 0."""
+        moved = self.with_each(lambda x: replace(x, offset=x.offset + wanted.start * x.down))
+        return replace(moved, m=len(wanted), b=self.b)
+
     def with_each(self, change: Callable[[Matrix], Matrix]) -> Product:
         terms = {name: change(term) for name, term in self.terms.items()}
         return replace(self, a=change(self.a), b=change(self.b), out=change(self.out), terms=terms)

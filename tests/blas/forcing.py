@@ -42,6 +42,7 @@ def tiled(math, m=None, split=False, packs=None):
 def hopper(m, n, cluster=(1, 1), planes=1, split=False, swapped=False):
     return lambda method: (
         method.tile == HopperTile(m, n, *cluster)
+        and method.tail is None
         and method.swapped == swapped
         and method.forms[0].planes == planes
         and (method.parts > 1) == split

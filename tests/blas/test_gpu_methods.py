@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ferrum_numba as fn
+from ferrum_numba.blas.cuda.hopper import HopperTile
 from ferrum_numba.blas.general import multiply_matrices
 from ferrum_numba.blas.problem import Settings
 from ferrum_numba.core.dtypes import dtype_named
@@ -86,6 +87,7 @@ def test_tiles(sm_90, dtype, sizes, layout, method):
         ("bfloat16", (264, 136, 200), "nt", hopper(128, 128, (2, 1)), "bf16, 128 x 128 tiles"),
         ("float16", (136, 200, 600), "tn", hopper(64, 128, (2, 2)), "f16, 64 x 128 tiles"),
         ("float16", (9, 200, 144), "nn", hopper(128, 32, swapped=True), "f16, 128 x 32 tiles"),
+        ("float16", (9, 40, 400), "nt", hopper(64, 32, split=True, swapped=True), "f16, 64 x 32"),
         ("float16", (65, 67, 131), "tt", hopper(64, 64), "f16, 64 x 64 tiles, a and b packed"),
         ("bfloat16", (16, 64, 640), "nn", hopper(64, 64, split=True), "bf16, 64 x 64 tiles, k in"),
         ("int8", (70, 80, 160), "nn", hopper(64, 64), "s8, 64 x 64 tiles, b packed"),
@@ -102,6 +104,16 @@ def test_hopper(sm_90, dtype, sizes, layout, method, described):
 def test_broadcast_batches_of_padded_matrices(sm_90, method):
     with only(method):
         check(sm_90, "bfloat16", 20, 24, 72, "tn", ((2, 1), (3,)), padding=8)
+
+
+def test_the_rows_of_a_ragged_last_wave_take_smaller_tiles(sm_90):
+    m = 128 * sm_90.limits.sm_count + 40
+    a, b, bias = (whole(shape, "float16", 0) for shape in ((m, 16), (16, 192), (m, 1)))
+    x, y, z = (fn.asarray(each, device=sm_90) for each in (a, b, bias))
+    with only(lambda method: method.tail and method.tile == HopperTile(128, 192)):
+        assert fn.explain(fn.matmul, x, y).launches == 2
+        result = fn.blas.gemm(x, y, bias=z)
+    np.testing.assert_array_equal(result.numpy(), in_double(a) @ b + bias)
 
 
 def test_hopper_takes_overlapping_rows_and_interleaved_batches(sm_90):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -46,6 +48,8 @@ WEIGHTS: dict[str, dict[str, float]] = {
     },
 }  # fmt: skip
 SHARPNESS = 4
+_LATER_LAUNCHES = {"pack": 1, "parts": 1, "two planes": 3}
+_CALL_MICROSECONDS, LAUNCH_MICROSECONDS, _SHARE_OF_WAITING = 11, 4.5, 0.15
 _MATHS = {"f16": "words", "bf16": "words", "s8": "words", "tf32": "words"}
 
 Counts = dict[str, float]
@@ -74,6 +78,10 @@ class Estimate:
         ]
         self.bytes = [n * x.dtype.itemsize for n, x in zip(self.elements, operands, strict=True)]
         self.results = product.m * product.n * self.count
+
+    @functools.cached_property
+    def turned(self) -> Product:
+        return self.product.transposed
 
     def _pitches(self, method: Method) -> list[int]:
         own = self.pitches[::-1] if method.swapped else self.pitches
@@ -119,13 +127,9 @@ class Estimate:
             "tile bytes": blocks * steps * stage,
         }
 
-    def _hopper(self, method: Method, tile: HopperTile, steps: int) -> Counts:
+    def _hopper(self, method: Method, tile: HopperTile, m: int, steps: int) -> Counts:
         assert method.forms is not None
-        (m, n, _), form, pitches = (
-            method.sizes(self.product),
-            method.forms[0],
-            self._pitches(method),
-        )
+        n, form, pitches = method.sizes(self.product)[1], method.forms[0], self._pitches(method)
         grid = ceil_div(m, tile.m * tile.down), ceil_div(n, tile.n * tile.across)
         clusters = grid[0] * grid[1] * self.count * method.parts
         each, area = ceil_div(clusters, tile.clusters(self.limits)), tile.m * tile.n
@@ -167,7 +171,10 @@ class Estimate:
         if isinstance(tile, Tile):
             counts = self._tiled(method, tile, steps)
         else:
-            counts = self._hopper(method, tile, steps)
+            counts = defaultdict(float)
+            for rows, own in method.bands(self.turned if method.swapped else product, self.limits):
+                for name, count in self._hopper(method, own, len(rows), steps).items():
+                    counts[name] += count
         nbytes = sum(self.bytes) + self.results * product.out.dtype.itemsize
         counts["cached bytes" if nbytes < self.limits.l2_bytes // 2 else "uncached bytes"] = nbytes
         if method.forms and any(method.packs):
@@ -184,7 +191,11 @@ class Estimate:
         return counts
 
     def microseconds(self, method: Method) -> float:
-        return microseconds_of(self.counts(method))
+        """A second launch and its scratch also cost the host, which small calls often wait for."""
+        on_gpu = microseconds_of(counts := self.counts(method))
+        later = sum(counts.get(name, 0) * launches for name, launches in _LATER_LAUNCHES.items())
+        on_host = _CALL_MICROSECONDS + LAUNCH_MICROSECONDS * (later + (later > 0))
+        return on_gpu + _SHARE_OF_WAITING * max(0, on_host - max(on_gpu, _CALL_MICROSECONDS))
 
 
 _GROUPS = {name: (i, x) for i, group in enumerate(WEIGHTS.values()) for name, x in group.items()}

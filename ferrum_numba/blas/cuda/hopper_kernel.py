@@ -190,7 +190,7 @@ class _Block:
         """A step is queued before the one before it is waited for."""
         totals = [Carried((self.zero,) * (self.spec.tile.n // 2)) for _ in rows]
         held = Variable(first)
-        for step in loop(first, last):
+        for step in loop(first, last, rolled=True):
             stage, address = self.ring.take(to_fill=False)
             for total, row in zip(totals, rows, strict=True):
                 total.set(self.start_products(total.get(), address, row, _SLICES, keep=True))

@@ -26,8 +26,8 @@ _FLOAT8 = {"e4m3", "e5m2"}
 # A split float32 product is a little less accurate than the best that float32 sums can be, and
 # cuBLAS comes close to that best when it cuts k into pieces, as it does for few results. For each
 # number of planes: the results and the depth from which a split was measured to be more accurate.
-LEAST_FOR_PLANES = {3: (2**20, 64), 2: (2**21, 256)}
-_MOST_DEPTH_FOR_A_RESULT = 2**-8  # in one part: 4096 for the fewest results
+LEAST_FOR_PLANES = {3: (750_000, 64), 2: (2**21, 256)}
+_MOST_DEPTH_FOR_A_RESULT = 2**-8  # in one part, so 4096 for a million results
 _LEAST_WIDE_DEPTH = 32
 _NARROW = 32
 _WAVES = 0.5, 1, 2, 3, 4  # of blocks, that a split of k aims for
@@ -92,6 +92,7 @@ _HOPPER_TILES = tuple(
         (64, 256), (64, 256, 2, 2), (64, 128), (64, 128, 2, 2), (64, 64), (64, 32),
     )
 )  # fmt: skip
+_TAILS = HopperTile(128, 128), HopperTile(64, 128), HopperTile(64, 64)
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,8 @@ class Method:
     """`forms` are what the tile multiplies, and `packs` says which operands are copied into them.
 
     With two planes, a check on the device falls back on three. A `swapped` method is for
-    `product.transposed`, so that a few rows become the columns of a narrow tile.
+    `product.transposed`, so that a few rows become the columns of a narrow tile. The rows that
+    would leave the last wave of tiles mostly empty may go to a second launch, of `tail` tiles.
     """
 
     tile: Tile | HopperTile
@@ -107,6 +109,7 @@ class Method:
     packs: tuple[bool, bool] = (False, False)
     parts: int = 1
     swapped: bool = False
+    tail: HopperTile | None = None
 
     @property
     def step(self) -> int:
@@ -119,6 +122,17 @@ class Method:
     @property
     def is_one_tiled_launch(self) -> bool:
         return isinstance(self.tile, Tile) and self.parts == 1 and not any(self.packs)
+
+    def bands(self, product: Product, limits: Limits) -> list[tuple[range, HopperTile]]:
+        """The rows of each launch of the Hopper kernel, for a product as the tile sees it."""
+        tile = self.tile
+        assert isinstance(tile, HopperTile)
+        if self.tail is None:
+            return [(range(product.m), tile)]
+        height, across = tile.m * tile.down, ceil_div(product.n, tile.n * tile.across)
+        wave = tile.clusters(limits)
+        top = ceil_div(product.m, height) * across // wave * wave // across * height
+        return [(range(top), tile), (range(top, product.m), self.tail)]
 
     def sizes(self, product: Product) -> tuple[int, int, int]:
         """The product's m, n and k as the tile sees them: tensor cores take only reals."""
@@ -190,6 +204,15 @@ def _on_tiles(product: Product, kind: str, limits: Limits) -> Iterator[Method]:
             yield Method(tile, (form, form), packs)
 
 
+def _with_tails(method: Method, product: Product, limits: Limits) -> Iterator[Method]:
+    assert method.forms is not None
+    is_plain = product.count == method.forms[0].planes == 1 and product.accumulator.kind != "c"
+    if is_plain and not product.triangle and method.tile.m * method.tile.n > 128 * 128:
+        for way in (replace(method, tail=tail) for tail in _TAILS):
+            if all(rows for rows, _ in way.bands(product, limits)):
+                yield way
+
+
 def _on_hopper(product: Product, kinds: tuple[str, str], limits: Limits) -> Iterator[Method]:
     choices = [(Form(kinds[0]), Form(kinds[1]))]
     if kinds[0] == "split":
@@ -209,7 +232,8 @@ def _on_hopper(product: Product, kinds: tuple[str, str], limits: Limits) -> Iter
             b_is_deep = packs[1] or is_deep(operands[1][0])
             fills = product.m > tile.m * (tile.down - 1) and product.n > tile.n * (tile.across - 1)
             if fills and hopper.fits(tile, forms[0], b_is_deep, limits):
-                yield Method(tile, forms, packs)
+                yield (method := Method(tile, forms, packs))
+                yield from _with_tails(method, product, limits)
 
 
 def _unsplit(product: Product, limits: Limits) -> Iterator[Method]:
@@ -226,7 +250,7 @@ def _unsplit(product: Product, limits: Limits) -> Iterator[Method]:
     yield from _on_tiles(product, kinds[0], limits)
     if _is_hopper(limits) and kinds[0] != "f64" and hopper.can_index(product):
         yield from _on_hopper(product, kinds, limits)
-        if product.m <= _NARROW < product.n and product.accumulator.kind != "c":
+        if product.m <= _NARROW < product.n and kinds[0] not in ("split", "tf32"):
             others = _on_hopper(product.transposed, kinds[::-1], limits)
             yield from (replace(way, swapped=True) for way in others if way.tile.n == _NARROW)
 
@@ -247,7 +271,7 @@ def methods(product: Product, limits: Limits) -> Iterator[Method]:
         tiles = ceil_div(m, tile.m) * ceil_div(n, tile.n) * product.count
         steps, least = max(1, ceil_div(k, method.step)), _least_parts(method, product)
         wanted = {least}
-        if tiles < 3 * limits.sm_count:
+        if tiles < 3 * limits.sm_count and method.tail is None:
             wanted |= {max(least, 2, int(limits.sm_count * waves / tiles)) for waves in _WAVES}
         for parts in sorted({ceil_div(steps, ceil_div(steps, count)) for count in wanted}):
             yield replace(method, parts=parts)

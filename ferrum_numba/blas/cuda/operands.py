@@ -85,13 +85,17 @@ class Targets(NamedTuple):
 
 @dataclass(frozen=True)
 class Ending:
-    """How sums become results. `writing.Writer` does it, in runs of `out.run` elements."""
+    """How sums become results. `writing.Writer` does it, in runs of `out.run` elements.
+
+    With `by_columns`, it is a column of the result that lies together in memory.
+    """
 
     accumulator: DType
     finish: Finish
     out: Access
     terms: tuple[tuple[str, Access], ...]
     triangle: str
+    by_columns: bool
 
     @staticmethod
     def of(product: Product, out: Access | None = None) -> Ending:
@@ -102,7 +106,8 @@ class Ending:
                 else Access.widest(product.out, product.n)
             )
         terms = tuple((name, Access.of_term(x, out.run)) for name, x in product.terms.items())
-        return Ending(product.accumulator, product.finish, out, terms, product.triangle)
+        by_columns = 0 < abs(product.out.down) < abs(product.out.across)
+        return Ending(product.accumulator, product.finish, out, terms, product.triangle, by_columns)
 
 
 def ending_buffers(product: Product) -> tuple[Buffer, ...]:

@@ -25,7 +25,7 @@ from ferrum_numba.core.plans import Plan, Task
 
 _THREE_PLANES = (Form("bf16", 3),) * 2
 _MOST_JOINED = 8  # products in a launch, whose parameters have room for 4 KiB
-_LAUNCH_MICROSECONDS, _SMALL_MICROSECONDS = 4, 12
+_SMALL_MICROSECONDS = 12
 
 
 def _describe(method: Method) -> str:
@@ -43,6 +43,7 @@ def _describe(method: Method) -> str:
     notes = [f"{packed} packed"] * bool(packed) + [f"k in {method.parts} parts"] * (
         method.parts > 1
     )
+    notes += [f"the last rows in {method.tail.m} x {method.tail.n}"] if method.tail else []
     return ", ".join([f"{engine}{kind}", f"{tile.m} x {tile.n} tiles", *notes])
 
 
@@ -65,20 +66,21 @@ def _in_two_planes_or_three(
 
 def route_by(method: Method, product: Product, limits: Limits) -> Route:
     scratch, tile, forms = Scratch(product.scratch_slot), method.tile, method.forms
-    product, summing = in_parts(
-        product.transposed if method.swapped else product, method.parts, scratch, limits
-    )
+    product, summing = in_parts(product, method.parts, scratch, limits)
+    product = product.transposed if method.swapped else product
     if forms and forms[0].planes == 2:
         launches = _in_two_planes_or_three(product, method, scratch, limits)
     else:
         a, b = (forms[i] if forms and method.packs[i] else None for i in range(2))
         packed = pack(product, (a, b), scratch, limits)
+        launches = list(packed.launches)
         if isinstance(tile, HopperTile):
             assert forms is not None
-            last = hopper.launch(packed, tile, forms, method.parts, limits, product)
+            for rows, own in method.bands(product, limits):
+                band = packed._replace(product=packed.product.rows(rows))
+                launches.append(hopper.launch(band, own, forms, method.parts, limits, product))
         else:
-            last = tiled.launch(packed.product, tile, method.parts, limits, product)
-        launches = [*packed.launches, last]
+            launches.append(tiled.launch(packed.product, tile, method.parts, limits, product))
     return Route(_describe(method), (*launches, *summing), scratch.nbytes)
 
 
@@ -118,7 +120,7 @@ def _one_tile_for_all(products: Sequence[Product], limits: Limits) -> list[Launc
     }
     apart = sum(cost.microseconds(ranked(each, limits)[0], each, limits) for each in products)
     best = min(times, key=lambda way: (times[way], repr(way)), default=None)
-    if best is None or times[best] > max(apart, _LAUNCH_MICROSECONDS * len(products)):
+    if best is None or times[best] > max(apart, cost.LAUNCH_MICROSECONDS * len(products)):
         return None
     alike = defaultdict(list)
     for product in products:

@@ -74,7 +74,10 @@ class _Block:
         return loaders
 
     def multiply(self) -> Sums:
-        """Tile i is multiplied while tile i + stages - 1 is on its way."""
+        """Tile i is multiplied while tile i + stages - 1 is on its way.
+
+        Operands are read a step before they are multiplied, so that barriers leave no gap.
+        """
         spec, tile, loaders = self.spec, self.spec.tile, self.loaders()
         stage_bytes, copies = spec.a.nbytes + spec.b.nbytes, spec.a.copies or spec.b.copies
         stages = spec.stages
@@ -82,27 +85,40 @@ class _Block:
         steps = (self.place.depth + (tile.k - 1) >> tile.k.bit_length() - 1).astype(np.int32)
         sums, filling = Carried(self.math.zeros()), Variable(constant(0, np.int32))
 
+        def following(stage: Value) -> Value:
+            return where(stage < (stages - 1) * stage_bytes, stage + stage_bytes, 0)
+
         def start_tile() -> list[Callable[[], None]]:
-            target, after = self.shared + filling.get(), filling.get() + stage_bytes
-            filling.set(where(after < stages * stage_bytes, after, 0))
+            target = self.shared + filling.get()
+            filling.set(following(filling.get()))
             started = [loaders[0].start(target), loaders[1].start(target + spec.a.nbytes)]
             if copies:
                 commit_copies()
             return started
 
-        follow_earlier_launches(spec.architecture >= 90)
-        for complete in [each for _ in range(stages - 1) for each in start_tile()]:
-            complete()
-        for _ in loop(0, steps, rolled=True):
-            if copies:
-                wait_for_copies(stages - 2)
-            ptx.barrier()  # this tile has landed, and every warp has left the one before it
-            started, stage = start_tile(), self.shared + filling.get()
-            a = Shared(spec.a, stage).at(row, k)
-            b = Shared(spec.b, stage + spec.a.nbytes).at(column, k)
-            sums.set(self.math.multiply(sums.get(), a, b))
+        def operands(stage: Value, depth: int) -> Any:
+            a = Shared(spec.a, self.shared + stage).at(row, k)
+            b = Shared(spec.b, self.shared + stage + spec.a.nbytes).at(column, k)
+            return self.math.operands(a, b, depth)
+
+        def land(started: Sequence[Callable[[], None]]) -> None:
             for complete in started:
                 complete()
+            if copies:
+                wait_for_copies(stages - 2)
+            ptx.barrier()  # the next tile has landed, and every warp has read all of this one
+
+        follow_earlier_launches(spec.architecture >= 90)
+        land([each for _ in range(stages - 1) for each in start_tile()])
+        ahead = Carried(operands(constant(0, np.int32), 0))
+        for _ in loop(0, steps, rolled=True):
+            started, stage = start_tile(), filling.get()
+            for depth in (*range(self.math.step, self.math.depth, self.math.step), 0):
+                held = ahead.get()
+                if not depth:
+                    land(started)
+                ahead.set(operands(stage if depth else following(stage), depth))
+                sums.set(self.math.multiply(sums.get(), held))
         if copies:
             wait_for_copies(0)
         return sums.get()

@@ -20,8 +20,14 @@ from ferrum_numba.jit.values import Value
 Sums = tuple[Any, ...]
 
 
+def _bundled(nested: Any) -> Any:
+    return tuple(map(_bundled, nested)) if isinstance(nested, list) else nested
+
+
 class Math:
     """A lane holds `sums`, and `places` says where each run of them belongs in the warp's tile."""
+
+    step: int
 
     def __init__(self, spec: TiledKernel) -> None:
         self.spec, self.lane = spec, ptx.thread_index() & 31
@@ -30,7 +36,11 @@ class Math:
     def zeros(self) -> Sums:
         return (zero(self.spec.sum_dtype),) * (self.rows * self.columns // 32)
 
-    def multiply(self, sums: Sums, a: Shared, b: Shared) -> Sums:
+    def operands(self, a: Shared, b: Shared, k: int) -> Any:
+        """A bundle of what the lane needs for the `step` of depth from `k`."""
+        raise NotImplementedError
+
+    def multiply(self, sums: Sums, operands: Any) -> Sums:
         raise NotImplementedError
 
     def places(self, sums: Sums) -> Iterator[tuple[Value, Value, Sums]]:
@@ -42,31 +52,31 @@ class Plain(Math):
 
     def __init__(self, spec: TiledKernel) -> None:
         super().__init__(spec)
-        self.width = WIDEST_ACCESS // spec.sum_dtype.itemsize
+        self.step = WIDEST_ACCESS // spec.sum_dtype.itemsize
         self.of_a = self._lines(spec.a, self.rows, self.lane >> 3, 4)
         self.of_b = self._lines(spec.b, self.columns, self.lane & 7, 8)
 
     def _lines(self, load: Load, lines: int, lane: Value, lanes: int) -> tuple[Value, range, int]:
         """A lane's first line, the distances to its runs of lines, and their length."""
-        run = 1 if load.deep else min(self.width, lines // lanes)
+        run = 1 if load.deep else min(self.step, lines // lanes)
         return lane * run, range(0, lines, lanes * run), run
 
     def _read(self, x: Shared, lines: tuple[Value, range, int], k: int) -> list[Any]:
-        """For each of `width` steps of k, the lane's elements."""
+        """For each k of a step, the lane's elements."""
         first, starts, run = lines
         x = x.at(first, 0)
         if x.spec.deep:
-            return list(zip(*(x.run(line, k, self.width) for line in starts), strict=True))
-        steps = range(k, k + self.width)
+            return list(zip(*(x.run(line, k, self.step) for line in starts), strict=True))
+        steps = range(k, k + self.step)
         return [[element for line in starts for element in x.run(line, i, run)] for i in steps]
 
-    def multiply(self, sums: Sums, a: Shared, b: Shared) -> Sums:
-        for k in range(0, self.depth, self.width):
-            for xs, ys in zip(
-                self._read(a, self.of_a, k), self._read(b, self.of_b, k), strict=True
-            ):
-                pairs = zip(itertools.product(xs, ys), sums, strict=True)
-                sums = tuple(multiply_add(x, y, total) for (x, y), total in pairs)
+    def operands(self, a: Shared, b: Shared, k: int) -> Any:
+        return _bundled([self._read(a, self.of_a, k), self._read(b, self.of_b, k)])
+
+    def multiply(self, sums: Sums, operands: Any) -> Sums:
+        for xs, ys in zip(*operands, strict=True):
+            pairs = zip(itertools.product(xs, ys), sums, strict=True)
+            sums = tuple(multiply_add(x, y, total) for (x, y), total in pairs)
         return sums
 
     def places(self, sums: Sums) -> Iterator[tuple[Value, Value, Sums]]:
@@ -92,15 +102,15 @@ class Fragments(Math):
         for (at, (i, j)), half in itertools.product(enumerate(self.patches()), range(2)):
             yield row + (16 * i + 8 * half), column + 8 * j, sums[self.held * at + 2 * half :][:2]
 
-    def multiply(self, sums: Sums, a: Shared, b: Shared) -> Sums:
-        for k in range(0, self.depth, self.step):
-            xs, ys = self.read(a, self.rows, k), self.read(b, self.columns, k)
-            updated: list[Value] = []
-            for at, (i, j) in enumerate(self.patches()):
-                x = [word for pair in zip(*xs[2 * i : 2 * i + 2], strict=True) for word in pair]
-                updated += self.add_product(x, ys[j], sums[self.held * at :][: self.held])
-            sums = tuple(updated)
-        return sums
+    def operands(self, a: Shared, b: Shared, k: int) -> Any:
+        return _bundled([self.read(a, self.rows, k), self.read(b, self.columns, k)])
+
+    def multiply(self, sums: Sums, operands: Any) -> Sums:
+        (xs, ys), updated = operands, []
+        for at, (i, j) in enumerate(self.patches()):
+            x = [word for pair in zip(*xs[2 * i : 2 * i + 2], strict=True) for word in pair]
+            updated += self.add_product(x, ys[j], sums[self.held * at :][: self.held])
+        return tuple(updated)
 
     def read(self, x: Shared, lines: int, k: int) -> list[list[Any]]:
         """For each 8 lines, a lane's two registers of one `step`."""

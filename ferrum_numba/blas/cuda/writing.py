@@ -155,17 +155,12 @@ class Writer:
         threads: int,
         mend: Mend | None = None,
     ) -> None:
-        """Write a block of sums that is the total of `slices` of shared memory, row by row."""
+        """Write a block of sums that is the total of `slices` of shared memory."""
         dtype, run = self.ending.accumulator, self.ending.out.run
-        lanes = shape[1] // run
-        apart = threads // lanes
-        together = max(1, min(shape[0] // apart, 16 // run, 8))
-        column = (thread & lanes - 1) * run
-        last = minimum(self.rows - corner[0], shape[0])
         alignment = min(WIDEST_ACCESS, run * dtype.itemsize)
 
-        def summed(row: Value, down: int) -> list[Any]:
-            at, offset = row * pitch + column * dtype.itemsize, down * pitch
+        def summed(row: Value, column: Value, offset: int) -> list[Any]:
+            at = row * pitch + column * dtype.itemsize
             parts = [
                 tuple(
                     load_elements(first + at, offset, dtype, run, alignment, load=ptx.load_shared)
@@ -174,9 +169,17 @@ class Writer:
             ]
             return list(pairwise(add, parts))
 
-        for row in loop(thread >> lanes.bit_length() - 1, last, apart * together, rolled=True):
-            downs = range(0, apart * together, apart)
-            rows, left = [row + down + corner[0] for down in downs], column + corner[1]
-            sums = [summed(row, down) for down in downs]
-            sums = sums if mend is None else mend(rows, left, sums)
-            self.write([(top, left, run) for top, run in zip(rows, sums, strict=True)])
+        by_columns = self.ending.by_columns and run == 1 and mend is None
+        outer, inner = shape[::-1] if by_columns else shape
+        lanes = inner // run
+        apart, along = threads // lanes, (thread & lanes - 1) * run
+        steps = range(0, apart * max(1, min(outer // apart, 16 // run, 8)), apart)
+        last = minimum(self.columns - corner[1] if by_columns else self.rows - corner[0], outer)
+        for line in loop(thread >> lanes.bit_length() - 1, last, steps.stop, rolled=True):
+            row, column = (along, line) if by_columns else (line, along)
+            moves = [(0, step) if by_columns else (step, 0) for step in steps]
+            sums = [summed(row, column, i * pitch + j * dtype.itemsize) for i, j in moves]
+            places = [(row + i + corner[0], column + j + corner[1]) for i, j in moves]
+            if mend is not None:
+                sums = mend([top for top, _ in places], places[0][1], sums)
+            self.write([(*place, run) for place, run in zip(places, sums, strict=True)])
