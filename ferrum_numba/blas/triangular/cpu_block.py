@@ -7,15 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from ferrum_numba.backends.cpu.kernels import vector_bytes
-from ferrum_numba.backends.cpu.linking import cpu_plan
-from ferrum_numba.backends.cpu.program import Buffer, Counter, Kernel, Linear, Slot, Stage
+from ferrum_numba.backends.cpu.program import Kernel
 from ferrum_numba.blas.cuda.writing import multiply_add, zero
-from ferrum_numba.blas.product import Matrix
 from ferrum_numba.blas.triangular.arithmetic import Reciprocal, diagonal_term
-from ferrum_numba.blas.triangular.problem import OnTriangle, matrices_of
 from ferrum_numba.core.dtypes import DType
-from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.jit import simd
 from ferrum_numba.jit.bundles import Carried, leaves, shaped_like
@@ -24,10 +19,8 @@ from ferrum_numba.jit.memory import load, store
 from ferrum_numba.jit.values import Value
 from ferrum_numba.tensor.elementwise.numbers import cast, spread
 from ferrum_numba.tensor.reductions import vectors
-from ferrum_numba.tensor.reductions.cpu import threads_for
 
 _ROWS = 4  # whose sums are in registers together
-_WORK_PER_CALL = 1 << 14
 
 
 class _Arguments(NamedTuple):
@@ -186,45 +179,3 @@ class TriangularBlock(Kernel):
 def _transposed(square: Sequence[Any]) -> list[Any]:
     planes = map(simd.transposed, zip(*map(leaves, square), strict=True))
     return [shaped_like(square[0], parts) for parts in zip(*planes, strict=True)]
-
-
-def _order(x: Matrix, lanes: int) -> str:
-    if lanes == 1 or x.has_dense_rows:
-        return "across"
-    return "down" if x.transposed.has_dense_rows else "scattered"
-
-
-def first_of(x: Matrix, counters: Sequence[Counter], items: int = 1) -> Linear:
-    """The address of the item that these count, the first of them in steps of `items`."""
-    strides = x.batch[0] * items, *x.batch[1:]
-    return Linear.of(Slot(x.slot)) + Linear(0, dict(zip(counters, strides, strict=True)))
-
-
-def plan(task: Task[OnTriangle]) -> Plan:
-    batch, (a, b, out) = matrices_of(task)
-    (n, columns), triangle, dtype = task.result.shape[-2:], task.problem.triangle, out.dtype
-    lanes = 1 if columns == 1 else vector_bytes() // real_dtype(dtype).itemsize
-    registers = (4 if vector_bytes() == 64 else 2) // (2 if dtype.kind == "c" else 1)
-    kernel = TriangularBlock(
-        task.problem.solves, triangle.conjugate, a.dtype, dtype,
-        (_order(b, lanes), _order(out, lanes)), lanes, registers if columns > 2 * lanes else 1,
-    )  # fmt: skip
-    width, pitch = kernel.vectors * lanes, kernel.vectors * kernel.vector_bytes
-    work = n * (n // 2 + 8) * kernel.vectors  # about the cycles that a share of an item takes
-    items = max(1, _WORK_PER_CALL // work)
-    shares, counters = Counter(-(-columns // width)), [*map(Counter, batch)]
-    counters[0].count = -(-batch[0] // items)
-    left, buffer = Linear.of(shares) * width, Buffer().holding((n + lanes) * pitch)
-    last, sign = (0, 1) if triangle.lower else (n - 1, -1)
-    call = kernel(
-        first_of(a, counters, items) + last * (a.down + a.across),
-        a.batch[0], sign * a.down, sign * a.across,
-        first_of(b, counters, items) + left * b.across, b.batch[0], b.down, b.across,
-        first_of(out, counters, items) + left * out.across, out.batch[0], out.down, out.across,
-        buffer, buffer + last * pitch, sign * pitch,
-        n, columns - left, batch[0] - Linear.of(counters[0]) * items, items,
-        int(triangle.unit_diagonal),
-    )  # fmt: skip
-    threads = threads_for(8 * work * shares.count * task.result.size // (n * columns))
-    name = "substitution" if kernel.solves else "triangular product"
-    return cpu_plan(name, [[Stage((shares, *counters), (call,), threads)]], scratch_slot=3)

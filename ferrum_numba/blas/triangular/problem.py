@@ -15,6 +15,8 @@ from ferrum_numba.tensor.shapes import broadcast_strides
 from ferrum_numba.tensor.strided import Strided
 from ferrum_numba.tensor.views import matrix_transpose
 
+_ROWS_IN_FIRST_CACHE = 96  # of the columns that a CPU has in hand
+_ROWS_FOR_ONE_THREAD = 1024  # beyond which the product between two halves is worth sharing out
 _MOST_CHAINS = 32
 # Each chain reads the triangle. With more than this in all their columns, that outlasts the waits.
 _CHAINED_BYTES = 1 << 17
@@ -59,10 +61,10 @@ BLOCK = Operation("triangular block", _check, ("a", "b"), in_place=True)
 SWEEP = Operation("triangular sweep", _check, ("a", "x"))
 
 registry.implement(
-    BLOCK, cpu=f"{__package__}.cpu_block:plan", cuda=f"{__package__}.cuda:plan_block"
+    BLOCK, cpu=f"{__package__}.cpu:plan_block", cuda=f"{__package__}.cuda:plan_block"
 )
 registry.implement(
-    SWEEP, cpu=f"{__package__}.cpu_sweep:plan", cuda=f"{__package__}.cuda:plan_sweep"
+    SWEEP, cpu=f"{__package__}.cpu:plan_sweep", cuda=f"{__package__}.cuda:plan_sweep"
 )
 
 
@@ -74,8 +76,8 @@ def rows_in_registers(dtype: DType) -> int:
 def block_size(out: Strided, solves: bool) -> int:
     """The most rows that `BLOCK` should be given."""
     n, columns = out.shape[-2:]
-    if out.device.type == "cpu":  # the columns in hand stay in the first cache
-        return 256 if columns == 1 else 96
+    if out.device.type == "cpu":
+        return _ROWS_FOR_ONE_THREAD if solves and columns == 1 else _ROWS_IN_FIRST_CACHE
     least = rows_in_registers(out.dtype)
     if not solves or columns > _MOST_CHAINS:
         return least
