@@ -27,7 +27,7 @@ _BLOCKS_PER_SM = 2  # with their loads, twice what it takes to keep the memory b
 _MOST_VECTORS = 4  # past this, tiles are quicker
 _LEAST_FOR_SEVERAL = 1 << 16  # elements; fewer are not worth a kernel for each number of vectors
 _MOST_SUM_BYTES = 128  # a thread's, all of which the block's reduction puts in shared memory
-_DEEP_BYTES, _ACROSS_BYTES = 128, 512  # that neighbouring threads read side by side, at least
+_DEEP_BYTES, _ACROSS_BYTES = 128, 512  # that neighbouring threads read side by side, given the work
 _SECTOR_BYTES, _SHORT = 32, 4096  # so many, if that lets one block take a whole k this short
 _LOADS = 8  # in flight for each thread, or more if they are narrow
 _LINES = 4  # that share the loads of the vectors
@@ -123,7 +123,9 @@ def _shares(slots: int, k: int, patch: _Patch, deep: bool, limits: Limits) -> tu
     wave, positions = limits.sm_count * _BLOCKS_PER_SM * THREADS, k // patch.depth
     itemsize = patch.matrix.dtype.itemsize
     if deep:
-        group = min(_DEEP_BYTES // (patch.depth * itemsize), _power_above(positions))
+        per_line = _DEEP_BYTES // (patch.depth * itemsize)
+        one_turn = _power_above(ceil_div(positions, patch.steps))
+        group = min(per_line, WARP, max(per_line // 4, one_turn), _power_above(positions))
         most, wanted = THREADS, wave * _WAVES
     else:
         nbytes = patch.lines * itemsize
