@@ -21,30 +21,30 @@ from ferrum_numba.core.layout import WIDEST_ACCESS
 # overlap in time, but for "serial", so the largest of them all but decides.
 WEIGHTS: dict[str, dict[str, float]] = {
     "serial": {
-        "tiled": 1.36, "tiled in turn": 1.74, "hopper": 1.59, "cluster": 0.0537, "fill": 0.00351,
-        "box sums": 1.76e-05, "run sums": 5.03e-05, "single sums": 9.97e-05, "pack": 1.16,
-        "packed bytes": 2.88e-07, "narrow reads": 1.91e-07, "two planes": 8.27, "parts": 1.05,
-        "part bytes": 3.8e-07, "single parts": 1.54e-06, "tiled runs": 7.83e-05,
-        "tiled singles": 0.000112,
+        "tiled": 1.29, "tiled in turn": 1.59, "hopper": 1.64, "cluster": 0.0177, "fill": 0.00448,
+        "box sums": 1.89e-05, "run sums": 5.78e-05, "single sums": 0.000103, "pack": 1.14,
+        "packed bytes": 3.03e-07, "narrow reads": 8.65e-08, "two planes": 8.95, "parts": 1.23,
+        "part bytes": 3.51e-07, "single parts": 1.36e-06, "tiled runs": 9e-05,
+        "tiled singles": 0.000122,
     },
     "tensor cores": {
-        "words": 3.51e-07, "split": 1.61e-06, "wide": 1.15e-06, "f64": 6.1e-07, "fma": 1.15e-06,
-        "wgmma": 1.79e-05, "lone wgmma": 9.47e-07, "promotions": 2.1e-05, "wgmma rows": 0.0004,
+        "words": 2.92e-07, "split": 1.58e-06, "wide": 1.11e-06, "f64": 5.53e-07, "fma": 1.12e-06,
+        "wgmma": 1.9e-05, "lone wgmma": 3.67e-06, "promotions": 1.41e-05, "wgmma rows": 0.000263,
     },
     "issue": {
-        "copies": 9.29e-05, "narrow copies": 7.01e-05, "loads": 6.72e-05, "fragments": 4.3e-06,
-        "conversions": 1.36e-05, "rows": 4.46e-05, "odd rows": 0.00118, "outside rows": 8.43e-05,
-        "ragged panels": 0.00384, "hopper steps": 0.00168,
+        "copies": 0.0001, "narrow copies": 6.8e-05, "loads": 6.25e-05, "fragments": 4.63e-06,
+        "conversions": 1.18e-05, "rows": 0.000589, "odd rows": 0.000222, "outside rows": 0.0005,
+        "ragged panels": 0.000688, "hopper steps": 0.0415,
     },
     "latency": {
-        "rounds": 0.00186, "copy steps": 0.00729, "load steps": 0.138, "thread accesses": 0.00429,
-        "warp work": 1.76e-05, "warp words": 2.7e-06, "stage steps": 0.504,
+        "rounds": 0.000556, "copy steps": 0.0995, "load steps": 0.218, "thread accesses": 0.00303,
+        "warp work": 9.42e-06, "warp words": 2.34e-06, "stage steps": 1.11,
     },
     "cache": {
-        "tile bytes": 1.13e-07, "box bytes": 8.95e-08, "odd box bytes": 1.14e-07,
+        "tile bytes": 1.05e-07, "box bytes": 9.39e-08, "odd box bytes": 1e-07,
     },
     "memory": {
-        "cached bytes": 3.2e-07, "uncached bytes": 3.41e-07,
+        "cached bytes": 3.24e-07, "uncached bytes": 3.34e-07,
     },
 }  # fmt: skip
 SHARPNESS = 4
