@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ferrum_numba.blas import pointwise, symmetric
-from ferrum_numba.blas.routines import Flags, Routine, add_product, column, combine
+from ferrum_numba.blas import rank_one, symmetric
+from ferrum_numba.blas.routines import Flags, Routine, add_product, column
 from ferrum_numba.blas.signatures import transposition, truth
 from ferrum_numba.blas.triangular import recursion
 from ferrum_numba.tensor.views import matrix_transpose
@@ -22,24 +22,12 @@ def _gemv(flags: Flags, a: Any, x: Any, y: Any, alpha: Any, beta: Any, out: Any)
     add_product(matrix, x, y, alpha, beta, out, conjugate=(flags.trans == "C", False))
 
 
-def _ger(flags: Flags, x: Any, y: Any, a: Any, alpha: Any, beta: Any, out: Any) -> None:
-    if alpha == 0:
-        return combine(None, a, 0, beta, out)
-    name, addends = ("outer", []) if a is None else ("ger", [a])
-    operands = column(x), matrix_transpose(column(y)), *addends, alpha
-    pointwise.apply(name + " conjugate" * flags.conjugate, *operands, out=out)
-
-
-def _syr(flags: Flags, x: Any, *others: Any) -> None:
-    symmetric.update(flags, column(x), *others)
-
-
 _GEMV = Routine(
     _on_columns(_gemv), "axy", lambda flags: "mn n m m" if flags.trans == "N" else "mn m n n"
 )
-_GER = Routine(_ger, "xya", lambda flags: "m n mn mn")
+_GER = Routine(rank_one.update, "xya", lambda flags: "m n mn mn")
 _SYMV = Routine(_on_columns(symmetric.multiply), "axy", lambda flags: "nn n n n")
-_SYR = Routine(_syr, "xa", lambda flags: "n nn nn")
+_SYR = Routine(rank_one.update_triangle, "xa", lambda flags: "n nn nn")
 _TRMV = Routine(_on_columns(recursion.multiply), "ax", lambda flags: "nn n n", adds=False)
 _TRSV = Routine(
     _on_columns(recursion.solve), "ax", lambda flags: "nn n n", adds=False, divides=True

@@ -33,6 +33,10 @@ def _axpy(x: Any, y: Any, alpha: Any) -> list[Any]:
     return [where(_is_zero(alpha), y, x * alpha + y)]
 
 
+def _within(beyond: Any, x: Any) -> Any:
+    return where(beyond > 0, 0, x)
+
+
 def _hermitian(x: Any, mirrored: Any, beyond: Any) -> list[Any]:
     imag = where(beyond > 0, -mirrored.imag, where(beyond < 0, x.imag, 0.0))
     return [Complex(where(beyond > 0, mirrored.real, x.real), imag)]
@@ -47,6 +51,8 @@ _FORMULAS: dict[str, Callable[..., Sequence[Any]]] = {
     "outer conjugate": lambda x, y, alpha: [x * (_conjugate(y) * alpha)],
     "ger": lambda x, y, a, alpha: [x * (y * alpha) + a],
     "ger conjugate": lambda x, y, a, alpha: [x * (_conjugate(y) * alpha) + a],
+    "outer triangle": lambda x, y, alpha, beyond: [_within(beyond, x * (y * alpha))],
+    "ger triangle": lambda x, y, a, alpha, beyond: [_within(beyond, x * (y * alpha) + a)],
     "symmetric": lambda x, mirrored, beyond: [where(beyond > 0, mirrored, x)],
     "hermitian": _hermitian,
 }

@@ -19,7 +19,7 @@ from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import with_weak
 from ferrum_numba.tensor.assignment import is_number
 from ferrum_numba.tensor.elementwise.functions import copyto
-from ferrum_numba.tensor.views import broadcast_to
+from ferrum_numba.tensor.views import broadcast_to, narrow
 
 _FACTORS = "alpha", "beta"
 
@@ -116,8 +116,10 @@ def column(x: Any) -> Any:
     return x._view((*x.shape, 1), (*x.strides, x.itemsize)) if is_array else x
 
 
-def without_column(x: Placeholder) -> Placeholder:
-    return x._view(x.shape[:-1], x.strides[:-1])
+def part_of(x: Any, rows: tuple[int, int], columns: tuple[int, int] | None = None) -> Any:
+    """Each range is a start and a count."""
+    x = narrow(x, x.ndim - 2, *rows)
+    return x if columns is None else narrow(x, x.ndim - 1, *columns)
 
 
 def add_product(

@@ -10,14 +10,21 @@ from ferrum_numba.blas.signatures import transposition, truth
 from ferrum_numba.blas.triangular import sweep
 from ferrum_numba.blas.triangular.problem import Triangle, as_left_side
 from ferrum_numba.core.layout import Layout
+from ferrum_numba.core.promotion import computed_as, is_half
 from ferrum_numba.tensor.elementwise.functions import copyto
 from ferrum_numba.tensor.views import diagonal, matrix_transpose
 
 
+def beyond_diagonal(x: Any, lower: bool) -> tuple[tuple[int, ...]]:
+    """The `indices` that give a formula its distance into the unused triangle."""
+    return ((*[0] * (x.ndim - 2), *((-1, 1) if lower else (1, -1))),)
+
+
 def _in_full(a: Any, lower: bool, hermitian: bool) -> Any:
-    beyond_diagonal = *[0] * (a.ndim - 2), *((-1, 1) if lower else (1, -1))
     name, full = "hermitian" if hermitian else "symmetric", a.temporary(a.shape, a.dtype)
-    return pointwise.apply(name, a, matrix_transpose(a), out=full, indices=(beyond_diagonal,))
+    return pointwise.apply(
+        name, a, matrix_transpose(a), out=full, indices=beyond_diagonal(a, lower)
+    )
 
 
 def multiply(flags: Flags, a: Any, b: Any, c: Any, alpha: Any, beta: Any, out: Any) -> None:
@@ -38,6 +45,10 @@ def update_flags(lower: Any, trans: Any, c: Any, out: Any, conjugate: bool = Fal
     return Flags(truth("lower", lower), transposition(trans), False, False, conjugate, sharing)
 
 
+def is_in_place(flags: Flags, c: Any, out: Any) -> bool:
+    return c is out or flags.out_is_c == "yes"
+
+
 def check_update(flags: Flags, operands: dict[str, Layout]) -> None:
     complex_names = [name for name, x in operands.items() if x.dtype.kind == "c"]
     wrong, right = "TC" if flags.conjugate else "CT"
@@ -56,18 +67,20 @@ def _add_to_triangle(flags: Flags, a: Any, b: Any, *others: Any) -> None:
     add_product(a, b, *others, conjugate=conjugate, triangle="lower" if flags.lower else "upper")
 
 
-def _start(flags: Flags, a: Any, b: Any, c: Any, alpha: Any, beta: Any, out: Any) -> None:
-    if c is not out and flags.out_is_c != "yes":
+def _clear(flags: Flags, c: Any, out: Any) -> None:
+    if not is_in_place(flags, c, out):
         copyto(out, 0, "unsafe")
-    _add_to_triangle(flags, a, b, c, alpha, beta, out)
 
 
 def update(flags: Flags, a: Any, c: Any, alpha: Any, beta: Any, out: Any) -> None:
-    _start(flags, a, a, c, alpha, beta, out)
+    _clear(flags, c, out)
+    _add_to_triangle(flags, a, a, c, alpha, beta, out)
     if flags.conjugate and out.dtype.kind == "c":
         copyto(diagonal(out, 0, -2, -1)._complex_part(1), 0)
 
 
 def update_by_pair(flags: Flags, a: Any, b: Any, c: Any, alpha: Any, beta: Any, out: Any) -> None:
-    _start(flags, a, b, c, alpha, beta, out)
-    _add_to_triangle(flags, b, a, out, alpha, 1, out)
+    _clear(flags, c, out)
+    first = out.temporary(out.shape, computed_as(out.dtype)) if is_half(out.dtype) else out
+    _add_to_triangle(flags, a, b, c, alpha, beta, first)
+    _add_to_triangle(flags, b, a, first, alpha, 1, out)

@@ -133,6 +133,19 @@ def test_half_precision_is_summed_in_float32(dtype, device):
     assert run("asum", device, x / x) == 4096
 
 
+def test_the_two_products_of_syr2k_cancel_before_they_are_rounded(device):
+    a, b = np.float16([[300, 0], [0, 300]]), np.float16([[0, 300], [-299, 0]])
+    np.testing.assert_array_equal(run("syr2k", device, a, b), np.float16([[0, 300], [0, 0]]))
+
+
+@pytest.mark.parametrize("name", ["axpy", "ger", "syr", "symv", "trmv", "syr2k"])
+def test_integers_wrap(name):
+    x, a = noise((40,), "i1"), noise((40, 40), "i1")
+    arrays = {"axpy": (x, x), "ger": (x, x, a), "syr": (x, a), "syr2k": (a, a.T)}.get(name, (a, x))
+    exact = getattr(models, name)(*(each.astype("i8") for each in arrays))
+    np.testing.assert_array_equal(getattr(blas, name)(*arrays), exact.astype("i1"), strict=True)
+
+
 def test_a_real_factor_keeps_the_parts_apart(device):
     x = np.array([complex(np.inf, 1)], "c8")
     np.testing.assert_array_equal(run("scal", device, x, alpha=2.0), [complex(np.inf, 2)])
@@ -210,6 +223,19 @@ def test_the_other_triangle_is_zero_unless_out_is_c(name, device):
         assert np.isnan(on_host(c)[unused]).all()
         assert_close(np.tril(on_host(c)), expected)
         assert name != "herk" or not on_host(c).diagonal().imag.any()
+
+
+@pytest.mark.parametrize("lower", [False, True])
+@pytest.mark.parametrize("n", [300, pytest.param(3000, marks=pytest.mark.gpu)])
+def test_a_large_syr_in_place_is_cut_into_blocks(n, lower, device):
+    x, start = noise((n,), "f4"), noise((n, n), "f4", 1)
+    used, a = (
+        np.tri(n, dtype=bool) if lower else ~np.tri(n, k=-1, dtype=bool),
+        on(device, start.copy()),
+    )
+    blas.syr(on(device, x), a, alpha=2, lower=lower, out=a)
+    assert_close(a, start + used * 2 * np.outer(in_double(x), x))
+    np.testing.assert_array_equal(on_host(a)[~used], start[~used])
 
 
 def test_one_step_of_cholesky_within_one_matrix(device):

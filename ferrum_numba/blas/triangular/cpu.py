@@ -46,7 +46,7 @@ def plan_sweep(task: Task[OnTriangle]) -> Plan:
     (batch, (a, x, y)), (count, n) = matrices_of(task), task.result.shape[-2:]
     parts, counters = Counter(count), [*map(Counter, batch)]
     fields, arguments = _for_vector(task, a, n, counters)
-    kernel = TriangularSweep(*fields, real_diagonal=task.problem.triangle.mirror == "hermitian")
+    kernel = TriangularSweep(*fields)
     part = Linear.of(parts)
     call = kernel(
         *arguments, _first_of(x, counters), _first_of(y, counters) + part * y.down,

@@ -56,7 +56,7 @@ class _Group:
         self.rows = [minimum(top + i, given.n - 1) for i in range(kernel.group)]
         self.exists = [top + i < given.n for i in range(kernel.group)]
         self.starts = [given.a + row * given.down for row in self.rows]
-        self.across = kernel.source.itemsize if kernel.dense else given.across
+        self.across: Any = kernel.source.itemsize if kernel.dense else given.across
 
     def element(self, i: int, j: int) -> Any:
         stored = simd.load_elements(self.starts[i] + self.rows[j] * self.across, self.kernel.source)
@@ -144,11 +144,11 @@ class _SweepArguments(NamedTuple):
 
 @dataclass(frozen=True)
 class TriangularSweep(_VectorKernel):
-    real_diagonal: bool
     Arguments = _SweepArguments
 
     def emit(self, given: _SweepArguments) -> None:
         size, lanes, is_unit = self.dtype.itemsize, self.lanes, given.unit_diagonal != 0
+        is_hermitian = self.rows == -self.columns
         for j in loop(0, given.n, lanes):
             zeros = spread(zero(self.dtype), lanes)
             vectors.write(given.y + j * size, size, self.dtype, zeros, minimum(given.n - j, lanes))
@@ -157,7 +157,7 @@ class TriangularSweep(_VectorKernel):
             own = group.read(given.x)
             sums = group.sweep(given.x, given.y, own, group.rows)
             for i, x in enumerate(own):
-                sums[i] += diagonal_term(group.element(i, i), x, is_unit, self.real_diagonal)
+                sums[i] += diagonal_term(group.element(i, i), x, is_unit, is_hermitian)
             group.write(given.y, list(map(operator.add, group.read(given.y), sums)))
 
 

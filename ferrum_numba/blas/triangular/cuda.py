@@ -191,7 +191,6 @@ class SweepConstants(NamedTuple):
     steps: tuple[Steps, ...]
     signs: tuple[Any, Any]
     unit_diagonal: Any
-    real_diagonal: Any
 
 
 @dataclass(frozen=True)
@@ -231,7 +230,7 @@ def plan_sweep(task: Task[OnTriangle]) -> Plan:
     constants = SweepConstants(
         n, np.int32(tiles), tuple(map(Divisor.of, sizes)), tuple(map(Steps.of, matrices)),
         (np.int32(signs[0]), np.int32(signs[1])),
-        np.int32(triangle.unit_diagonal), np.int32(triangle.mirror == "hermitian"),
+        np.int32(triangle.unit_diagonal),
     )  # fmt: skip
     launch = Launch(kernel, math.prod(sizes), _buffers(matrices), constants)
     return gpu_plan(task.device, "sweep", [launch])

@@ -82,10 +82,9 @@ class _Square:
 
         is_diagonal = self.row == self.column
         when(sign != 0, lambda: branch(~is_diagonal, lambda: along(False), lambda: along(True)))
-        element = with_sign(self.a.at(self.line, self.line).get(), given.signs[0] + given.signs[1])
-        term = diagonal_term(
-            element, x.at(self.line, 0).get(), given.unit_diagonal != 0, given.real_diagonal != 0
-        )
+        signs, is_unit = given.signs[0] + given.signs[1], given.unit_diagonal != 0
+        element = with_sign(self.a.at(self.line, self.line).get(), signs)
+        term = diagonal_term(element, x.at(self.line, 0).get(), is_unit, is_real=signs == 0)
         total = pairwise(add, sums.get())
         return choose(is_diagonal & self.has_row, total + term, total)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ferrum_numba.blas.routines import Flags, add_product, combine
+from ferrum_numba.blas.routines import Flags, add_product, combine, part_of
 from ferrum_numba.blas.signatures import is_right, transposition, truth, working_dtype
 from ferrum_numba.blas.triangular import sweep
 from ferrum_numba.blas.triangular.problem import (
@@ -19,18 +19,12 @@ from ferrum_numba.blas.triangular.problem import (
     block_size,
 )
 from ferrum_numba.core.dispatch import call
-from ferrum_numba.tensor.views import broadcast_to, matrix_transpose, narrow, swapaxes
+from ferrum_numba.tensor.views import broadcast_to, matrix_transpose, swapaxes
 
 
 def flags_of(side: Any, lower: Any, trans: Any, unit_diagonal: Any) -> Flags:
     unit = truth("unit_diagonal", unit_diagonal)
     return Flags(truth("lower", lower), transposition(trans), is_right(side), unit)
-
-
-def _part(x: Any, rows: tuple[int, int], columns: tuple[int, int] | None = None) -> Any:
-    """Each range is a start and a count."""
-    x = narrow(x, x.ndim - 2, *rows)
-    return x if columns is None else narrow(x, x.ndim - 1, *columns)
 
 
 def _halve(solves: bool, triangle: Triangle, a: Any, b: Any, out: Any) -> None:
@@ -45,9 +39,9 @@ def _halve(solves: bool, triangle: Triangle, a: Any, b: Any, out: Any) -> None:
     cut = -(-n // (2 * most)) * most
     first, second = ((0, cut), (cut, n - cut))[:: 1 if triangle.lower else -1]
     (a1, b1, out1), (a2, b2, out2) = (
-        (_part(a, rows, rows), _part(b, rows), _part(out, rows)) for rows in (first, second)
+        (part_of(a, rows, rows), part_of(b, rows), part_of(out, rows)) for rows in (first, second)
     )
-    corner, conjugate = _part(a, second, first), (triangle.conjugate, False)
+    corner, conjugate = part_of(a, second, first), (triangle.conjugate, False)
     if solves:
         _halve(solves, triangle, a1, b1, out1)
         add_product(corner, out1, b2, -1, 1, out2, conjugate=conjugate)
