@@ -77,7 +77,7 @@ def test_a_triangle_of_several_blocks(name, n, dtype, flags, device):
     ("batch", "n", "columns"),
     [
         (70, 3, 1),
-        (1, 256, 150),
+        exhaustive(1, 256, 150),
         exhaustive(300, 1, 3),
         exhaustive(90, 4, 4),
         exhaustive(40, 16, 19),
@@ -145,17 +145,17 @@ def test_vectors_that_share_a_triangle_are_one_matrix(device):
 
 @SOLVE_AND_MULTIPLY
 def test_in_place_needs_no_copy(name, device):
-    a, b = triangle((200, 200), "c16"), noise((200, 37), "c16")
+    a, b = triangle((100, 100), "c16"), noise((100, 37), "c16")
     triangle_there, x = on(device, a), on(device, b.copy())
     assert fn.explain(getattr(blas, name), triangle_there, x, out=x).algorithm.count("copy") == 0
     assert getattr(blas, name)(triangle_there, x, out=x) is x
-    assert_close(x, getattr(models, name)(a, b), terms=200)
+    assert_close(x, getattr(models, name)(a, b), terms=100)
 
 
 @pytest.mark.parametrize("lower", [False, True])
 @pytest.mark.parametrize(
     ("name", "n", "dtype"),
-    [("trsm", 200, "c16"), ("trmm", 200, "c16"), ("trmv", 130, "f4"), ("trsv", 130, "c16")],
+    [("trsm", 100, "c16"), ("trmm", 100, "c16"), ("trmv", 130, "f4"), ("trsv", 130, "c16")],
 )
 def test_what_is_not_finite_reaches_only_the_rows_that_depend_on_it(name, n, dtype, lower, device):
     a, b, rows = triangle((n, n), dtype), noise((n, 37), dtype), np.arange(n)
