@@ -36,6 +36,7 @@ def _check(returned: tuple[Any, ...]) -> Any:
 
 def _encode(tensor_map: TensorMap, address: int) -> Any:
     _, itemsize, shape, strides, box = tensor_map
+    promotion = "NONE" if strides[0] % 32 else "L2_256B"  # which slows rows that split sectors
     return _check(
         cu.cuTensorMapEncodeTiled(
             getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_MAP_ELEMENTS[itemsize]}"),
@@ -47,7 +48,7 @@ def _encode(tensor_map: TensorMap, address: int) -> Any:
             [cu.cuuint32_t(1)] * len(shape),
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             cu.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
-            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            getattr(cu.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_{promotion}"),
             cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
     )

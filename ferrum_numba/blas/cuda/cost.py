@@ -33,7 +33,7 @@ WEIGHTS: dict[str, dict[str, float]] = {
     },
     "issue": {
         "copies": 0.0001, "narrow copies": 6.8e-05, "loads": 6.25e-05, "fragments": 4.63e-06,
-        "conversions": 1.18e-05, "rows": 0.000589, "odd rows": 0.000222, "outside rows": 0.0005,
+        "conversions": 1.18e-05, "rows": 0.000589, "odd rows": 0.000189, "outside rows": 0.0005,
         "ragged panels": 0.000688, "hopper steps": 0.0415,
     },
     "latency": {
@@ -41,7 +41,7 @@ WEIGHTS: dict[str, dict[str, float]] = {
         "warp work": 9.42e-06, "warp words": 2.34e-06, "stage steps": 1.11,
     },
     "cache": {
-        "tile bytes": 1.05e-07, "box bytes": 9.39e-08, "odd box bytes": 1e-07,
+        "tile bytes": 1.05e-07, "box bytes": 9.39e-08, "odd box bytes": 8.5e-08,
     },
     "memory": {
         "cached bytes": 3.24e-07, "uncached bytes": 3.34e-07,
