@@ -27,6 +27,7 @@ from ferrum_numba.blas.product import Matrix, Product
 from ferrum_numba.core.layout import WIDEST_ACCESS, alignment_of
 
 _LARGEST_BESIDE_TALL = 32
+_LONGEST_RAGGED_BYTES = 300
 _LEAST_ITEMS = 256  # fewer are one wave of any kernel, and not worth compiling one for their size
 _LEAST_ROWS = 256  # of a tall matrix that is taken row by row, and 64 times as many in all
 _THREADS, _THREADS_PER_SM = 128, 640  # the second leaves each thread 96 registers
@@ -105,11 +106,15 @@ def _largest(product: Product) -> int:
 
 
 def _as_batch(product: Product) -> Product | None:
-    if max(product.m, product.n, product.k) <= _largest(product):
+    tall = product if product.m >= product.n else product.transposed
+    line_bytes = tall.k * tall.a.dtype.itemsize
+    # Lines that follow on from each other can be read in wide accesses here, though each is not.
+    ragged = tall.n == 1 and tall.a.has_dense_rows and line_bytes % WIDEST_ACCESS
+    depth = 1 if ragged and line_bytes <= _LONGEST_RAGGED_BYTES else tall.k
+    if max(tall.m, depth) <= _largest(product):
         return product if product.count >= _LEAST_ITEMS else None
-    tall = product if product.m > product.n else product.transposed
     enough = tall.m >= _LEAST_ROWS and tall.m * tall.count >= 64 * _LEAST_ROWS
-    fits = max(tall.n, tall.k) <= _LARGEST_BESIDE_TALL and not tall.triangle
+    fits = max(tall.n, depth) <= _LARGEST_BESIDE_TALL and not tall.triangle
     return _row_by_row(tall) if enough and fits else None
 
 
