@@ -48,23 +48,29 @@ class SystemConstants(NamedTuple):
 
 
 @dataclass(frozen=True)
-class BlockKernel:
+class _Kernel:
+    """`accesses` are to the triangle, the other input and the result."""
+
+    accesses: tuple[Access, ...]
+    follows: bool
+
+    @property
+    def dtype(self) -> DType:
+        return self.accesses[-1].dtype
+
+
+@dataclass(frozen=True)
+class BlockKernel(_Kernel):
     """A team of `lanes` threads takes `columns` columns, and a thread one row of each panel.
 
     A crew shares one triangle: the whole block if it has several `panels`, and else one team.
     """
 
     solves: bool
-    accesses: tuple[Access, ...]
     lanes: int
     panels: int
     columns: int
     wide: bool  # whether counting the crews takes 64 bits
-    follows: bool
-
-    @property
-    def dtype(self) -> DType:
-        return self.accesses[-1].dtype
 
     @property
     def threads(self) -> int:
@@ -92,14 +98,7 @@ class BlockKernel:
 
 
 @dataclass(frozen=True)
-class ChainKernel:
-    accesses: tuple[Access, ...]
-    follows: bool
-
-    @property
-    def dtype(self) -> DType:
-        return self.accesses[-1].dtype
-
+class ChainKernel(_Kernel):
     @property
     def warps(self) -> int:
         """That have rows. Each has two squares in shared memory."""
@@ -149,13 +148,17 @@ def _constants(
     )  # fmt: skip
 
 
+def _common(task: Task[OnTriangle], matrices: Sequence[Matrix]) -> tuple[tuple[Access, ...], bool]:
+    return tuple(map(Access.of, matrices)), _limits(task).architecture >= 90
+
+
 def _buffers(matrices: Sequence[Matrix]) -> tuple[Buffer, ...]:
     return tuple(Buffer(x.slot, x.offset) for x in matrices)
 
 
 def _plan_chain(task: Task[OnTriangle], batch: Sequence[int], matrices: Sequence[Matrix]) -> Plan:
     """Scratch has the counter of blocks, and 8 bytes for each 4 of every column's solution."""
-    kernel = ChainKernel(tuple(map(Access.of, matrices)), _limits(task).architecture >= 90)
+    kernel = ChainKernel(*_common(task, matrices))
     (n, columns), scratch = task.result.shape[-2:], Buffer(len(matrices))
     systems, bands = task.result.size // n, ceil_div(n, kernel.warps * WARP)
     constants = _constants(task, matrices, systems, (columns, *batch, bands))
@@ -173,8 +176,8 @@ def plan_block(task: Task[OnTriangle]) -> Plan:
         return _plan_chain(task, batch, matrices)
     size = max(power_of_two_from(n), _LEAST_LANES)
     kernel = BlockKernel(
-        task.problem.solves, tuple(map(Access.of, matrices)), min(size, WARP), ceil_div(size, WARP),
-        1, items * columns >= 2**31 - _THREADS, limits.architecture >= 90,
+        *_common(task, matrices), task.problem.solves, min(size, WARP), ceil_div(size, WARP),
+        columns=1, wide=items * columns >= 2**31 - _THREADS,
     )  # fmt: skip
     kernel = _with_columns(kernel, columns, items, limits)
     shares = ceil_div(columns, kernel.shapes[1][1])
@@ -194,14 +197,7 @@ class SweepConstants(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SweepKernel:
-    accesses: tuple[Access, ...]
-    follows: bool
-
-    @property
-    def dtype(self) -> DType:
-        return self.accesses[-1].dtype
-
+class SweepKernel(_Kernel):
     @property
     def tile(self) -> int:
         return sweep_tile(self.dtype)
@@ -224,7 +220,7 @@ def plan_sweep(task: Task[OnTriangle]) -> Plan:
     matrices = [a, *vectors]
     if not lower:
         matrices = [_backwards(x, 1 if x.slot else n, n) for x in matrices]
-    kernel = SweepKernel(tuple(map(Access.of, matrices)), _limits(task).architecture >= 90)
+    kernel = SweepKernel(*_common(task, matrices))
     tiles = ceil_div(n, kernel.tile)
     sizes = tiles + 1, ceil_div(tiles, 2), *batch
     constants = SweepConstants(

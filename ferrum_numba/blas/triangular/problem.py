@@ -57,7 +57,7 @@ def _check(a: Layout, b: Layout, problem: OnTriangle) -> OnTriangle:
 
 # Solves by, or multiplies by, a triangle of at most `block_size` rows. `b` has the result's dtype.
 BLOCK = Operation("triangular block", _check, ("a", "b"), in_place=True)
-# The product of a triangle and one contiguous row `x`, as `sweep.parts` rows that add up to it.
+# The product of a triangle and one contiguous row `x`, as rows that add up to it.
 SWEEP = Operation("triangular sweep", _check, ("a", "x"))
 
 registry.implement(
