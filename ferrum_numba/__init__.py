@@ -21,7 +21,7 @@ from ferrum_numba.tensor.tensor import Tensor as Tensor
 
 __version__ = "0.1.0"
 
-_NAMESPACES = ("blas", "cuda", "fft")
+_NAMESPACES = ("blas", "cuda", "dnn", "fft")
 _LAYERS = ("backends", "cli", "core", "jit", "tensor")  # attributes once imported, but not public
 _mend_imports()
 _namespace._register(f"{__name__}.blas.einstein", "einsum")
@@ -38,6 +38,7 @@ def __dir__() -> list[str]:
 if _typing.TYPE_CHECKING:
     from ferrum_numba import blas as blas
     from ferrum_numba import cuda as cuda
+    from ferrum_numba import dnn as dnn
     from ferrum_numba import fft as fft
     from ferrum_numba.blas.einstein import *
     from ferrum_numba.blas.numpy_products import *
