@@ -37,7 +37,7 @@ from ferrum_numba.blas.product import Matrix, Product
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.core.promotion import real_dtype
 
-_CYCLES_PER_THREAD = 150_000  # outlasts waking one
+_CYCLES_PER_THREAD = 100_000  # outlasts asking for one
 _CLAIMS_PER_THREAD = 4
 _LEAST_SHARED_ROWS = 128  # each share packs `b` again
 _MOST_SUMS_BYTES = 4 << 20
