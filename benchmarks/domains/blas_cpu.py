@@ -28,9 +28,9 @@ def _batches(n: int, dtype: str = "float32", turned: str = "") -> Iterator[Row]:
         yield _product(f"batch-{n}-{size}", shape, shape, dtype, turned)
 
 
-def _within_range(row: Row, shrink: np.ufunc, by: int) -> Row:
-    """With inputs so small that neither the result nor its norm overflows."""
-    inputs = (x._replace(adjust=lambda x: shrink(x, by, out=x)) for x in row.inputs)
+def _checkable(row: Row, change: np.ufunc, by: int) -> Row:
+    """With inputs for which the result does not overflow, nor a lone sum cancel."""
+    inputs = (x._replace(adjust=lambda x: change(x, by, out=x)) for x in row.inputs)
     return replace(row, inputs=tuple(inputs))
 
 
@@ -39,15 +39,16 @@ def _neighbours() -> Iterator[Row]:
         yield from (_square(n, dtype) for n in (257, 1000, 1537))
         yield from (_square(1024, dtype, turned) for turned in ("a", "b", "ab"))
     yield from (_square(512, dtype) for dtype in ("complex64", "complex128"))
-    yield _within_range(_square(128, "float16"), np.divide, 4)
-    yield from (_within_range(_square(256, x), np.remainder, 100) for x in ("int32", "int64"))
+    yield _checkable(_square(128, "float16"), np.divide, 4)
+    yield from (_checkable(_square(256, x), np.remainder, 100) for x in ("int32", "int64"))
     for few in (4, 16, 64):
         yield from (_single(few, 4096, 4096, turned=turned) for turned in ("", "b"))
     yield from (_single(4096, 4096, 16), _single(2048, 16, 2048), _single(10**6, 3, 3))
     yield _single(16, 100_000, 16, turned="a")
     for n in (1000, 4096):
         yield from (_single(n, n, 1, turned=turned) for turned in ("", "a"))
-    yield from (_single(2048, 2048, 1, "complex64"), _single(1, 2**23, 1))
+    yield _single(2048, 2048, 1, "complex64")
+    yield _checkable(_single(1, 2**22, 1), np.add, 1)
     for batch in ((4, "float32", "b"), (4, "complex64"), (32,), (64,)):
         yield from _batches(*batch)
 

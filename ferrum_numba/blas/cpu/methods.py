@@ -145,7 +145,8 @@ def _dots(product: Product) -> Method:
     chains = max(1, 4 // (rows * columns)) if k >= 8 * lanes else 1
     packs_a = not _is_ready(product.a, k, accumulator)
     packs_b = not _is_ready(product.b.transposed, k, accumulator)
-    depth = even_block(k, (_PAGE if packs_a or n > 1 else 4 * _PAGE) // itemsize, lanes * chains)
+    pages = 1 if packs_a or n > 1 else 4 if m > 1 else 16  # fewer, where they are read again
+    depth = even_block(k, pages * _PAGE // itemsize, lanes * chains)
     row_bytes = power_of_two(depth * itemsize)
     block = round_up(ceil_div(_FIRST_LEVEL_BYTES * (1 if packs_a else 4), row_bytes), rows)
     prefetches = _is_uncached(product) and not packs_a and m > 1 and k * itemsize >= CACHE_LINE

@@ -74,8 +74,8 @@ class _Axis:
 def _threads(product: Product) -> int:
     m, n, k, accumulator = product.m, product.n, product.k, product.accumulator
     arithmetic = m * n * k * reals_in(accumulator) * accumulator.itemsize // 64
-    traffic = (m * k + k * n + m * n) * accumulator.itemsize // 16
-    cycles = product.count * (arithmetic + traffic + 16)
+    traffic = (m * k + k * n + m * n) * accumulator.itemsize // 32
+    cycles = product.count * (arithmetic + traffic + 4)
     return max(1, min(thread_count(), cycles // _CYCLES_PER_THREAD))
 
 
