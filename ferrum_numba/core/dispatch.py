@@ -122,6 +122,9 @@ def make_task(
             )
     if operation.pointwise and operands[data].kind.allocates_any_order:
         results = tuple(result.ordered_like(sources) for result in results)  # as NumPy does
+    order = getattr(problem, "axis_order", None)
+    if order and first.size and operands[data].kind.allocates_any_order:
+        results = tuple(r.ordered(order) if r.shape == first.shape else r for r in results)
     first, *others = targets or results
     same_address = bool(outputs) and outputs[0].pointer == inputs[0].pointer
     in_place = operation.in_place and same_address and sources[0] == first

@@ -46,8 +46,12 @@ class Layout:
         }
         if len(orders) != 1 or self.size == 0 or orders == {tuple(axes)}:
             return self
+        return self.ordered(orders.pop())
+
+    def ordered(self, axes: Sequence[int]) -> Layout:
+        """Dense, with `axes` from outermost to innermost. Those left out must have size one."""
         strides, span = [self.dtype.itemsize] * self.ndim, self.dtype.itemsize
-        for axis in reversed(orders.pop()):
+        for axis in reversed(axes):
             strides[axis], span = span, span * self.shape[axis]
         return Layout(self.shape, tuple(strides), self.dtype)
 

@@ -18,6 +18,9 @@ class Problem(Protocol):
 
     A call with several results also has `other_results`, the contiguous Layouts of those after the
     first. It returns a tuple, and its `out` is a tuple.
+
+    It may have an `axis_order`, its axes from outermost to innermost in memory. New results of its
+    shape lie that way if their kind allows, so a planner still reads the strides of `Task.result`.
     """
 
     @property
