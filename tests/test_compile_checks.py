@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import ferrum_numba as fn
-from benchmarks.domains import blas_small, elementwise, fft_gpu, reductions, sorting
+from benchmarks.domains import blas_gemm, blas_small, elementwise, fft_gpu, reductions, sorting
 from ferrum_numba.backends.cuda import ptx, ptx_matrix
 from ferrum_numba.backends.cuda.launch import compile_kernel
 from ferrum_numba.backends.cuda.limits import Limits
@@ -49,6 +49,8 @@ FAMILIES = {
     "move_indexed": (lambda x: x.__setitem__(x[:9].view("i4"), x[-9:].copy()), (1000,), "f4"),
     "tiny_matrices": (lambda x: x @ x, (1000, 3, 3), "f4"),
     "matrix_by_vectors": (lambda x: x @ x[0], (100, 1000), "f4"),
+    **dict.fromkeys(("tiled_gemm", "sum_parts"), (lambda x: x @ x.T, (40, 40001), "f2")),
+    **dict.fromkeys(("pack_operands", "hopper_gemm"), (lambda x: x @ x, (2049, 2049), "f2")),
     "triangular_block": (lambda x: fn.blas.trsm(x, x), (64, 64), "f4"),
     "triangular_chain": (lambda x: fn.blas.trsv(x, x[0]), (300, 300), "f4"),
     "triangular_sweep": (lambda x: fn.blas.symv(x, x[0]), (64, 64), "f4"),
@@ -58,11 +60,15 @@ TUNED = {
     row.case: row for row in fft_gpu.rows() if row.group is fft_gpu.TARGETS and row.explainable
 } | {
     row.case: row
-    for domain in (blas_small, elementwise, reductions, sorting)
+    for domain in (blas_gemm, blas_small, elementwise, reductions, sorting)
     for row in domain.rows()
     if row.group is domain.TARGETS
 }
-TUNED_IN_EVERY_RUN = ("fft-1024", "fft-4096", "rfft-1024", "fft-65536", "fft-127")
+TUNED_IN_EVERY_RUN = (
+    *("fft-1024", "fft-4096", "rfft-1024", "fft-65536", "fft-127"),
+    *("4096x4096x4096", "4096x4096x4096-bfloat16", "4096x4096x4096-float64"),
+)
+ONLY_ON_HOPPER = ("hopper_gemm",)
 
 
 @functools.cache
@@ -100,13 +106,19 @@ def float64_instructions(image):
     return re.findall(rb"^[^/\n]*\.f64\b.*", image, re.M)
 
 
+def sums_in_float64(launch):
+    return getattr(getattr(launch.kernel, "tile", None), "math", "") == "wide"
+
+
 def check_row(row, limits):
     launches = launches_of(lambda *blanks: row.ours.bind(*blanks)(), limits, *row.inputs)
     assert launches
-    for entry, image in {compile_kernel(launch, limits, "ptx") for launch in launches}:
+    for launch in {launch.kernel: launch for launch in launches}.values():
+        entry, image = compile_kernel(launch, limits, "ptx")
         frame = local_bytes(image, limits.architecture)
         assert frame == 0 or limits != H100, f"{entry} spills {frame} bytes"
-        assert row.inputs[0].dtype in ("float64", "complex128") or not float64_instructions(image)
+        is_meant = row.inputs[0].dtype in ("float64", "complex128") or sums_in_float64(launch)
+        assert is_meant or not float64_instructions(image)
 
 
 def test_every_family_has_a_case():
@@ -114,8 +126,10 @@ def test_every_family_has_a_case():
     assert sorted(re.findall(r"@cuda_jit\s+def (\w+)", source)) == sorted(FAMILIES)
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    ("family", "architecture"),
+    [(x, each) for x in FAMILIES for each in ((90,) if x in ONLY_ON_HOPPER else ARCHITECTURES)],
+)
 def test_family_assembles(family, architecture):
     function, *x = FAMILIES[family]
     limits = Limits.typical(architecture, sm_count=64)

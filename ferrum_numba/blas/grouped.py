@@ -75,7 +75,7 @@ def _plan_on_cpu(task: Task[Group]) -> Plan:
 
 
 def _plan_on_gpu(task: Task[Group]) -> Plan:
-    from ferrum_numba.blas.cuda.planner import plan_group
+    from ferrum_numba.blas.cuda.groups import plan_group
 
     return plan_group(_products(task), task.device)
 

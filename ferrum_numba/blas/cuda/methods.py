@@ -14,6 +14,7 @@ from ferrum_numba.blas.cuda.operands import is_deep
 from ferrum_numba.blas.cuda.packing import Form
 from ferrum_numba.blas.cuda.routes import ceil_div
 from ferrum_numba.blas.cuda.tiled import Tile
+from ferrum_numba.blas.cuda.tiles import HOPPER_TILES, TAILS, tiles_for
 from ferrum_numba.blas.product import Matrix, Product
 from ferrum_numba.core.layout import WIDEST_ACCESS
 
@@ -28,70 +29,10 @@ _FLOAT8 = {"e4m3", "e5m2"}
 # number of planes: the results and the depth from which a split was measured to be more accurate.
 LEAST_FOR_PLANES = {3: (750_000, 64), 2: (2**21, 256)}
 _MOST_DEPTH_FOR_A_RESULT = 2**-8  # in one part, so 4096 for a million results
-_LEAST_WIDE_DEPTH = 32
-_NARROW = 32
+_LEAST_WIDE_DEPTH = 32  # below which plain sums round too few times to differ
+_NARROW = 32  # columns, of the narrowest tile
+_SECTOR = 32  # bytes; a bulk copy is twice as slow on a row that starts in the middle of one
 _WAVES = 0.5, 1, 2, 3, 4  # of blocks, that a split of k aims for
-
-# For each way to multiply: m, n, bytes of depth, the warps along each, and the stages.
-_WORD_TILES = (
-    (128, 256, 128, (2, 4, 1), 3),
-    (128, 128, 64, (2, 2, 1), 4),
-    (128, 64, 128, (4, 2, 1), 3),
-    (64, 64, 128, (2, 2, 1), 4),
-    (64, 64, 256, (2, 2, 2), 3),
-    (32, 64, 256, (1, 2, 4), 3),
-    (32, 32, 128, (2, 2, 1), 4),
-    (32, 32, 256, (1, 1, 4), 4),
-)
-_SINGLE_TILES = (
-    (128, 128, 128, (2, 4, 1), 3),
-    (128, 64, 128, (4, 2, 1), 3),
-    (64, 64, 128, (2, 2, 1), 3),
-    (64, 32, 128, (2, 1, 2), 4),
-    (32, 32, 256, (1, 1, 4), 3),
-)
-_DOUBLE_TILES = (
-    (128, 64, 128, (2, 2, 1), 4),
-    (64, 64, 128, (2, 2, 1), 3),
-    (32, 64, 128, (1, 2, 2), 4),
-    (32, 32, 256, (1, 1, 4), 3),
-    (16, 16, 512, (1, 1, 8), 3),
-)
-_WIDE_TILES = (
-    (128, 64, 128, (2, 2, 1), 3),
-    (64, 64, 128, (2, 2, 1), 3),
-    (64, 32, 128, (2, 1, 2), 4),
-    (32, 64, 128, (1, 2, 2), 4),
-    (32, 32, 128, (1, 1, 4), 4),
-    (32, 32, 256, (2, 1, 4), 4),
-    (16, 32, 256, (1, 1, 4), 4),
-    (16, 16, 256, (1, 1, 4), 4),
-)
-_PLAIN_TILES = (
-    (128, 128, 64, (4, 2, 1), 3),
-    (64, 128, 64, (2, 2, 1), 3),
-    (64, 64, 64, (2, 2, 1), 3),
-    (32, 64, 128, (2, 2, 2), 3),
-    (32, 32, 128, (2, 1, 4), 3),
-    (16, 16, 256, (1, 1, 8), 3),
-)
-_TILES = {
-    **dict.fromkeys(tiled.PACKED_MATHS, _WORD_TILES),
-    "split": _SINGLE_TILES, "tf32": _SINGLE_TILES, "f64": _DOUBLE_TILES,
-    "wide": _WIDE_TILES, "fma": _PLAIN_TILES,
-}  # fmt: skip
-_MOST_SUM_BYTES = {"fma": 256, "split": 128}  # for a thread
-
-# m, n, and the tiles down and across a cluster.
-_HOPPER_TILES = tuple(
-    HopperTile(*sizes)
-    for sizes in (
-        (128, 256), (128, 256, 2, 1), (128, 256, 2, 2), (256, 128), (128, 192), (128, 192, 2, 2),
-        (128, 128), (128, 128, 2, 1), (128, 128, 2, 2), (128, 64), (128, 64, 2, 2), (128, 32),
-        (64, 256), (64, 256, 2, 2), (64, 128), (64, 128, 2, 2), (64, 64), (64, 32),
-    )
-)  # fmt: skip
-_TAILS = HopperTile(128, 128), HopperTile(64, 128), HopperTile(64, 64)
 
 
 @dataclass(frozen=True)
@@ -121,6 +62,21 @@ class Method:
     @property
     def is_one_tiled_launch(self) -> bool:
         return isinstance(self.tile, Tile) and self.parts == 1 and not any(self.packs)
+
+    def describe(self) -> str:
+        how = "fma"
+        if self.forms:
+            kind, planes = self.forms[0]
+            how = f"{'mma' if isinstance(self.tile, Tile) else 'wgmma'} {kind}"
+            how += f" x {planes}" if planes > 1 else ""
+        notes = [how, f"{self.tile.m} x {self.tile.n} tiles"]
+        if packed := sorted(itertools.compress("ba" if self.swapped else "ab", self.packs)):
+            notes.append(f"{' and '.join(packed)} packed")
+        if self.parts > 1:
+            notes.append(f"k in {self.parts} parts")
+        if self.tail:
+            notes.append(f"the last rows in {self.tail.m} x {self.tail.n}")
+        return ", ".join(notes)
 
     def bands(self, product: Product, limits: Limits) -> list[tuple[range, HopperTile]]:
         """The rows of each launch of the Hopper kernel, for a product as the tile sees it."""
@@ -172,14 +128,6 @@ def _may_split(product: Product, planes: int) -> bool:
     return product.m * product.n * product.count >= results and product.k >= depth
 
 
-def _tiles(kind: str, itemsize: int, limits: Limits) -> Iterator[Tile]:
-    for m, n, nbytes, warps, stages in _TILES[kind]:
-        k = nbytes // itemsize
-        tile = Tile(kind, m, n, k, warps, stages if limits.architecture >= 80 else 2)
-        if m * n * warps[2] * itemsize <= _MOST_SUM_BYTES.get(kind, 512) * tile.threads:
-            yield tile
-
-
 def _packings(x: Matrix, is_readable: bool, quick_pitch: int) -> tuple[bool, ...]:
     """Whether to pack an operand. It may pay unless rows start on multiples of `quick_pitch`."""
     if not is_readable:
@@ -191,15 +139,14 @@ def _packings(x: Matrix, is_readable: bool, quick_pitch: int) -> tuple[bool, ...
 
 def _on_tiles(product: Product, kind: str, limits: Limits) -> Iterator[Method]:
     form = Form("f16" if kind in _FLOAT8 else kind)
-    operands, is_real = (product.a, product.b.transposed), product.accumulator.kind != "c"
-    a, b = (
-        _packings(
-            x, x.dtype == form.dtype and is_real and (kind != "s8" or is_deep(x)), WIDEST_ACCESS
-        )
-        for x in operands
-    )
+
+    def packings(x: Matrix) -> tuple[bool, ...]:
+        is_ready = x.dtype == form.dtype and product.accumulator.kind != "c"
+        return _packings(x, is_ready and (kind != "s8" or is_deep(x)), WIDEST_ACCESS)
+
+    a, b = packings(product.a), packings(product.b.transposed)
     for packs in itertools.product(a, b):
-        for tile in _tiles(form.kind, form.dtype.itemsize, limits):
+        for tile in tiles_for(form.kind, form.dtype.itemsize, limits):
             yield Method(tile, (form, form), packs)
 
 
@@ -207,7 +154,7 @@ def _with_tails(method: Method, product: Product, limits: Limits) -> Iterator[Me
     assert method.forms is not None
     is_plain = product.count == method.forms[0].planes == 1 and product.accumulator.kind != "c"
     if is_plain and not product.triangle and method.tile.m * method.tile.n > 128 * 128:
-        for way in (replace(method, tail=tail) for tail in _TAILS):
+        for way in (replace(method, tail=tail) for tail in TAILS):
             if all(rows for rows, _ in way.bands(product, limits)):
                 yield way
 
@@ -218,16 +165,13 @@ def _on_hopper(product: Product, kinds: tuple[str, str], limits: Limits) -> Iter
         splits = Form("bf16", 3), Form("f16", 2)
         choices = [(form, form) for form in splits if _may_split(product, form.planes)]
     operands = (product.a, product.m), (product.b.transposed, product.n)
+    is_real = product.accumulator.kind != "c"
     for forms in choices:
         a, b = (
-            _packings(
-                x,
-                product.accumulator.kind != "c" and hopper.can_read(x, lines, product.k, form),
-                32,
-            )
+            _packings(x, is_real and hopper.can_read(x, lines, product.k, form), _SECTOR)
             for (x, lines), form in zip(operands, forms, strict=True)
         )
-        for tile, packs in itertools.product(_HOPPER_TILES, itertools.product(a, b)):
+        for tile, packs in itertools.product(HOPPER_TILES, itertools.product(a, b)):
             b_is_deep = packs[1] or is_deep(operands[1][0])
             fills = product.m > tile.m * (tile.down - 1) and product.n > tile.n * (tile.across - 1)
             if fills and hopper.fits(tile, forms[0], b_is_deep, limits):
@@ -239,7 +183,7 @@ def _unsplit(product: Product, limits: Limits) -> Iterator[Method]:
     kinds = _tensor_core_kinds(product, limits) if product.k else None
     inexact = kinds is not None and kinds[0] in ("split", "tf32", "f64")
     if kinds is None or (inexact and product.k < _LEAST_WIDE_DEPTH):
-        yield from map(Method, _tiles("fma", product.accumulator.itemsize, limits))
+        yield from map(Method, tiles_for("fma", product.accumulator.itemsize, limits))
     if kinds is None:
         return
     if kinds[0] == "split":

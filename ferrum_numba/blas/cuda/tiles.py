@@ -1,0 +1,78 @@
+"""The tile sizes that the planner chooses among."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ferrum_numba.backends.cuda.limits import Limits
+from ferrum_numba.blas.cuda.hopper import HopperTile
+from ferrum_numba.blas.cuda.tiled import PACKED_MATHS, Tile
+
+# For each way to multiply: m, n, bytes of depth, the warps along each, and the stages.
+_WORD_TILES = (
+    (128, 256, 128, (2, 4, 1), 3),
+    (128, 128, 64, (2, 2, 1), 4),
+    (128, 64, 128, (4, 2, 1), 3),
+    (64, 64, 128, (2, 2, 1), 4),
+    (64, 64, 256, (2, 2, 2), 3),
+    (32, 64, 256, (1, 2, 4), 3),
+    (32, 32, 128, (2, 2, 1), 4),
+    (32, 32, 256, (1, 1, 4), 4),
+)
+_SINGLE_TILES = (
+    (128, 128, 128, (2, 4, 1), 3),
+    (128, 64, 128, (4, 2, 1), 3),
+    (64, 64, 128, (2, 2, 1), 3),
+    (64, 32, 128, (2, 1, 2), 4),
+    (32, 32, 256, (1, 1, 4), 3),
+)
+_DOUBLE_TILES = (
+    (128, 64, 128, (2, 2, 1), 4),
+    (64, 64, 128, (2, 2, 1), 3),
+    (32, 64, 128, (1, 2, 2), 4),
+    (32, 32, 256, (1, 1, 4), 3),
+    (16, 16, 512, (1, 1, 8), 3),
+)
+_WIDE_TILES = (
+    (128, 64, 128, (2, 2, 1), 3),
+    (64, 64, 128, (2, 2, 1), 3),
+    (64, 32, 128, (2, 1, 2), 4),
+    (32, 64, 128, (1, 2, 2), 4),
+    (32, 32, 128, (1, 1, 4), 4),
+    (32, 32, 256, (2, 1, 4), 4),
+    (16, 32, 256, (1, 1, 4), 4),
+    (16, 16, 256, (1, 1, 4), 4),
+)
+_PLAIN_TILES = (
+    (128, 128, 64, (4, 2, 1), 3),
+    (64, 128, 64, (2, 2, 1), 3),
+    (64, 64, 64, (2, 2, 1), 3),
+    (32, 64, 128, (2, 2, 2), 3),
+    (32, 32, 128, (2, 1, 4), 3),
+    (16, 16, 256, (1, 1, 8), 3),
+)
+_TILES = {
+    **dict.fromkeys(PACKED_MATHS, _WORD_TILES),
+    "split": _SINGLE_TILES, "tf32": _SINGLE_TILES, "f64": _DOUBLE_TILES,
+    "wide": _WIDE_TILES, "fma": _PLAIN_TILES,
+}  # fmt: skip
+_MOST_SUM_BYTES = {"fma": 256, "split": 128}  # for a thread
+
+# m, n, and the tiles down and across a cluster.
+HOPPER_TILES = tuple(
+    HopperTile(*sizes)
+    for sizes in (
+        (128, 256), (128, 256, 2, 1), (128, 256, 2, 2), (256, 128), (128, 192), (128, 192, 2, 2),
+        (128, 128), (128, 128, 2, 1), (128, 128, 2, 2), (128, 64), (128, 64, 2, 2), (128, 32),
+        (64, 256), (64, 256, 2, 2), (64, 128), (64, 128, 2, 2), (64, 64), (64, 32),
+    )
+)  # fmt: skip
+TAILS = HopperTile(128, 128), HopperTile(64, 128), HopperTile(64, 64)
+
+
+def tiles_for(kind: str, itemsize: int, limits: Limits) -> Iterator[Tile]:
+    for m, n, nbytes, warps, stages in _TILES[kind]:
+        k = nbytes // itemsize
+        tile = Tile(kind, m, n, k, warps, stages if limits.architecture >= 80 else 2)
+        if m * n * warps[2] * itemsize <= _MOST_SUM_BYTES.get(kind, 512) * tile.threads:
+            yield tile
