@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from benchmarks.rows import Form, Group, Input, Row, plain
 
 TARGETS = Group("gpu/gemm", "Matrix products")
 NEIGHBOURS = Group("gpu/gemm-neighbours", "Matrix products, other shapes, operands and options")
-CAPPED = Group("gpu/gemm-sm80", "Matrix products by mma.sync, with FERRUM_MAX_ARCH=80")
+CAPPED = Group("gpu/gemm-sm80", "Matrix products with the architecture capped at sm_80")
 
 _LAYOUTS = ("", "a", "b", "ab")
 _RANDOM_SHAPES = 60
@@ -46,6 +48,31 @@ def _eight_bits(n: int, dtype: str) -> Row:
     )  # fmt: skip
 
 
+def _grouped(dtype: str) -> Row:
+    """Sixteen experts, with 20 to 95 rows each, against a loop."""
+    counts = list(range(20, 100, 5))
+
+    def form(multiply: Any) -> Form:
+        def bind(x: Any, weights: Any) -> Any:
+            out = x.new_empty(x.shape)
+            operands = [list(each) for each in (x.split(counts), weights, out.split(counts))]
+            return lambda: (multiply(*operands), out)[1]
+
+        return Form("torch", bind)
+
+    def in_a_loop(*operands: Any) -> None:
+        for x, weight, out in zip(*operands, strict=True):
+            out.addmm_(x, weight, beta=0)
+
+    inputs = Input((sum(counts), 512), dtype), Input((len(counts), 512, 512), dtype)
+    return Row(
+        NEIGHBOURS, f"grouped-16-of-512-{dtype}", "cuda", inputs,
+        form(lambda a, b, out: fn.blas.grouped_gemm(a, b, out=out)),
+        lambda *x: form(in_a_loop).bind(*x)(), {"torch": form(in_a_loop)},
+        batched=False, streams_memory=False, explainable=False, checked_on_host=False,
+    )  # fmt: skip
+
+
 def _half_zeros(n: int) -> Row:
     """Operands that the check on the device sends to three planes."""
     row = _square(n)
@@ -66,6 +93,20 @@ def _fused(dtype: str) -> Row:
         reference=lambda a, b, bias: (x := a @ b + bias) * (-x / 2**0.5).erfc() / 2,
         peers={"torch": plain("torch", theirs)},
     )  # fmt: skip
+
+
+def _capped(n: int, dtype: str) -> Row:
+    """As FERRUM_MAX_ARCH=80 would have it, for this row alone."""
+
+    def bind(a: Any, b: Any) -> Any:
+        device = fn.cuda.Device(0)
+        with mock.patch.dict(os.environ, FERRUM_MAX_ARCH="80"):
+            capped = device.limits.capped()
+        with mock.patch.object(device, "limits", capped):
+            fn.matmul(a, b)  # later calls find this plan
+        return partial(fn.matmul, a, b)
+
+    return replace(_square(n, dtype), group=CAPPED, ours=Form("torch", bind), explainable=False)
 
 
 def _targets() -> Iterator[tuple[Row, float]]:
@@ -94,6 +135,7 @@ def _neighbours() -> Iterator[Row]:
     yield from (replace(_single(n, 2**26 // n, n), batched=False) for n in (32, 100, 256))
     yield from (_single(8192, 128, 8192, dtype) for dtype in ("float32", "bfloat16"))
     yield from (_batch(n, n, n, dtype) for n in (128, 512) for dtype in ("float32", "bfloat16"))
+    yield from map(_grouped, ("float32", "bfloat16"))
     yield from map(_fused, ("float32", "bfloat16"))
 
 
@@ -117,6 +159,6 @@ def rows() -> Iterator[Row]:
     yield from (replace(row, group=TARGETS, must=must) for row, must in _targets())
     yield from (replace(row, group=NEIGHBOURS) for row in _neighbours())
     for dtype in ("bfloat16", "float32", "float64"):
-        yield from (replace(_square(n, dtype), group=CAPPED) for n in (1024, 4096))
+        yield from (_capped(n, dtype) for n in (1024, 4096))
     yield from _random("float32", 1.3)
     yield from _random("bfloat16", 1.0)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
@@ -118,12 +117,18 @@ class _Thread:
         Once any block has raised it, no more packing is `wanted`.
         """
         raised = ptx_sync.load_volatile(verdict, 0, np.int32, 1, ptx.thread_index() == 0)[0]
-        sizes = [[x.view(np.int32) & 0x7FFFFFFE for x in line] for line in patch]
-        largest = block_reduce(reduce(_larger, itertools.chain(*sizes), raised), _larger, THREADS)
+        sizes = (x.view(np.int32) & _RAISED - 1 for line in patch for x in line)
+        largest = block_reduce(reduce(_larger, sizes, raised), _larger, THREADS)
         wanted.set(largest != _RAISED)
         counts = constant(0, np.int32)  # a byte for each line
-        for i, line in enumerate(sizes):
-            good = [((x >= largest - _NEAR) & (x & _LOW_BITS != 0)).astype(np.int32) for x in line]
+        near = (largest - _NEAR).view(np.float32)
+        for i, line in enumerate(patch):
+            good = [
+                (((x >= near) | (x <= -near)) & (x.view(np.int32) & _LOW_BITS != 0)).astype(
+                    np.int32
+                )
+                for x in line
+            ]
             counts += where(self.lines_left > i, reduce(operator.add, good), len(line)) << 8 * i
         counts = warp_reduce(counts, operator.add, _LANES)
         exponent = largest >> 23
