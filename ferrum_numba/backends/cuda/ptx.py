@@ -64,6 +64,11 @@ def barrier() -> None:
     inline_ptx("bar.sync 0;", [])
 
 
+def named_barrier(number: Value, threads: int, waits: bool = True) -> None:
+    """`bar.sync` or `bar.arrive`: barrier 1 to 15 opens when so many threads have arrived."""
+    inline_ptx(f"bar.{'sync' if waits else 'arrive'} $0, {threads};", [], number)
+
+
 def warp_barrier() -> None:
     """`bar.warp.sync`: as `barrier`, for the 32 threads of a warp."""
     inline_ptx("bar.warp.sync 0xffffffff;", [])
@@ -109,6 +114,16 @@ def replace_if(condition: Value, word: Value, other: Value, one: Value) -> Value
     """
     text = "{.reg .pred p; setp.ne.s32 p, $1, 0; mov.b32 $0, $2; @p mul.lo.s32 $0, $3, $4;}"
     return inline_ptx(text, [word.dtype], condition.astype(_I32), word, other, one, pure=True)[0]
+
+
+def power_of_two(x: Value) -> Value:
+    """`ex2.approx.ftz`: 2**x in float32, within two ulps. A subnormal result is zero."""
+    return inline_ptx("ex2.approx.ftz.f32 $0, $1;", [x.dtype], x, pure=True)[0]
+
+
+def larger_number(a: Value, b: Value) -> Value:
+    """`max` of floats, which is NaN only if both are."""
+    return inline_ptx(f"max.f{8 * a.dtype.itemsize} $0, $1, $2;", [a.dtype], a, b, pure=True)[0]
 
 
 def _operands(first: int, count: int) -> str:

@@ -85,6 +85,11 @@ def matrix_descriptor(address: Value, leading_bytes: int, stride_bytes: int) -> 
     return (address.view(_U32) >> 4 & 0x3FFF).astype(_U64) | fixed
 
 
+def blank_sums(count: int) -> list[Value]:
+    """No instruction: float32 registers for a `wgmma` that does not `keep` what they hold."""
+    return inline_ptx("", [np.dtype(np.float32)] * count)
+
+
 def wgmma_fence(sums: Sequence[Value]) -> list[Value]:
     """`wgmma.fence` (sm_90a): earlier writes to the sums come before the next `wgmma`."""
     return inline_ptx("wgmma.fence.sync.aligned;", [], updated=sums)
@@ -92,7 +97,7 @@ def wgmma_fence(sums: Sequence[Value]) -> list[Value]:
 
 def wgmma(
     kinds: tuple[str, str],
-    a: Value,
+    a: Value | Sequence[Value],
     b: Value,
     sums: Sequence[Value],
     keep: Value | bool = True,
@@ -101,17 +106,20 @@ def wgmma(
     """`wgmma.mma_async` (sm_90a): start `sums * keep + a @ b` on 64 rows and 32 bytes of depth.
 
     `a` and `b` are descriptors. A 16-bit operand is `transposed` if its depth is not contiguous.
+    `a` may also be a warp's four words, as `mma` takes them, which pass through `wgmma_fence`.
     """
     count, total, depth = len(sums), _SUM_KINDS[sums[0].dtype.name], _DEPTHS[kinds[0]]
     opcode = f"wgmma.mma_async.sync.aligned.m64n{2 * count}k{depth}.{total}.{'.'.join(kinds)}"
     signs = "" if total == "s32" else ", 1, 1"
-    majors = ", {:d}, {:d}".format(*transposed) if depth == 16 else ""
+    left = [a] if isinstance(a, Value) else a
+    majors = "".join(f", {flag:d}" for flag in transposed[len(left) > 1 :]) if depth == 16 else ""
+    first, at = _operands(count, len(left)), count + len(left)
     text = (
-        f"{{.reg .pred p; setp.ne.s32 p, ${count + 2}, 0; "
-        f"{opcode} {_vector(0, count)}, ${count}, ${count + 1}, p{signs}{majors};}}"
+        f"{{.reg .pred p; setp.ne.s32 p, ${at + 1}, 0; "
+        f"{opcode} {_vector(0, count)}, {first}, ${at}, p{signs}{majors};}}"
     )
     flag = keep.astype(_I32) if isinstance(keep, Value) else constant(keep, _I32)
-    return inline_ptx(text, [], a, b, flag, updated=sums)
+    return inline_ptx(text, [], *left, b, flag, updated=sums)
 
 
 def wgmma_commit() -> None:

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from ferrum_numba.backends.cuda.launch import Buffer
 
 MAP_BYTES = 128
+MOST_STAGES = 8  # of a `Ring` of boxes, each of which has 16 bytes of barriers
 
 
 class TensorMap(NamedTuple):

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ferrum_numba.backends.cuda.limits import REGISTERS_PER_SM, Limits
+from ferrum_numba.backends.cuda.tensor_maps import MOST_STAGES
 from ferrum_numba.blas.cuda import hopper, tiled
 from ferrum_numba.blas.cuda.hopper import HopperTile
 from ferrum_numba.blas.cuda.methods import Method
@@ -160,7 +161,7 @@ class Estimate:
             "outside rows": steps * outside * form.planes * max(1.0, each / min(grid)),
             "ragged panels": steps * ragged * max(1.0, each / grid[1]),
             "hopper steps": work,
-            "stage steps": work / min(hopper.MOST_STAGES, 1664 // rows),
+            "stage steps": work / min(MOST_STAGES, 1664 // rows),
             "box bytes": everywhere * sum(shares),
             "odd box bytes": everywhere * odd,
         }

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources
 from ferrum_numba.backends.cuda.limits import WARP, Limits
-from ferrum_numba.backends.cuda.tensor_maps import TensorMap
+from ferrum_numba.backends.cuda.tensor_maps import MOST_STAGES, TensorMap
 from ferrum_numba.blas.cuda.grid import Grid
 from ferrum_numba.blas.cuda.operands import (
     Ending,
@@ -30,7 +30,6 @@ PANEL = 64  # lines of an operand that is not deep, which form a square of their
 CHUNK = 32  # columns of sums that a warp passes through shared memory at a time
 CHUNK_PITCH = 4 * (CHUNK + 8)
 BOX_BYTES = WARP_ROWS * STEP_BYTES  # of results, that a warp stores in bulk; it has two boxes
-MOST_STAGES = 8
 MOST_BATCH_AXES = 3
 _MOST_SUMS = 192  # in a thread's registers
 
@@ -181,7 +180,7 @@ def stores_boxes(product: Product, tile: HopperTile, form: Form) -> bool:
     return plain and whole and is_half(out.dtype) and can_map(out, product.m)
 
 
-def _map(x: Matrix, shape: tuple[int, int], batch: tuple[int, ...], box_rows: int) -> TensorMap:
+def box_map(x: Matrix, shape: tuple[int, int], batch: tuple[int, ...], box_rows: int) -> TensorMap:
     size = x.dtype.itemsize
     sizes = [count if step else 1 for count, step in zip(batch, x.batch, strict=True)]
     unused = rounded_up(shape[1] * size, WIDEST_ACCESS)
@@ -194,9 +193,9 @@ def _operand_map(
     x: Matrix, lines: int, product: Product, form: Form, tile_lines: int, sharers: int
 ) -> TensorMap:
     if not is_deep(x):
-        return _map(x.transposed, (product.k, lines), product.batch, form.depth // sharers)
+        return box_map(x.transposed, (product.k, lines), product.batch, form.depth // sharers)
     depth = product.k if form.planes == 1 else x.down // x.dtype.itemsize
-    return _map(x, (lines, depth), product.batch, tile_lines // sharers)
+    return box_map(x, (lines, depth), product.batch, tile_lines // sharers)
 
 
 def launch(
@@ -222,7 +221,7 @@ def launch(
         _operand_map(b, b_lines, product, forms[1], tile.n, tile.down),
     ]
     if kernel.stores_boxes:
-        maps.append(_map(out, (product.m, product.n), product.batch, WARP_ROWS))
+        maps.append(box_map(out, (product.m, product.n), product.batch, WARP_ROWS))
     grid = Grid.of(product, tile.m * tile.down, kernel.columns * tile.across, forms[0].depth, parts)
     moves = tuple(tuple(int(step != 0) for step in x.batch) for x in (a, b))
     scales = tuple(map(Steps.of, packed.scales))

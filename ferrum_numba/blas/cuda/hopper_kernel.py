@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from ferrum_numba.backends.cuda import ptx, ptx_async, ptx_matrix, ptx_sync
+from ferrum_numba.backends.cuda.ring import Ring
 from ferrum_numba.blas.cuda.grid import Place, locate
 from ferrum_numba.blas.cuda.hopper import (
     GROUP_ROWS,
     GROUP_THREADS,
-    MOST_STAGES,
     PANEL,
     SWIZZLE_BYTES,
     Constants,
@@ -26,10 +26,10 @@ from ferrum_numba.blas.cuda.splitting import PRODUCTS, rescuer
 from ferrum_numba.blas.cuda.writing import Writer, add, address_of, zero
 from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.jit.bundles import Carried
-from ferrum_numba.jit.control import Condition, both, loop, minimum, when, where
+from ferrum_numba.jit.control import loop, minimum, when, where
 from ferrum_numba.jit.gpu import cuda, cuda_jit, unrolled
 from ferrum_numba.jit.native import Variable, branch
-from ferrum_numba.jit.values import Value, constant
+from ferrum_numba.jit.values import Value
 
 _PRODUCER_REGISTERS, _CONSUMER_REGISTERS = 40, 232
 _SLICE_BYTES = 32  # of depth, for one `wgmma`
@@ -39,62 +39,14 @@ _CHAIN_STEPS = 8
 Sums = tuple[Value, ...]
 
 
-class _Ring:
-    """One role's place in the ring of stages, each of which has a full and an empty barrier."""
-
-    def __init__(self, spec: HopperKernel, shared: Value) -> None:
-        self.spec, self.shared = spec, shared
-        self.warps_memory = shared + spec.stages * spec.stage_bytes
-        self.barriers = self.warps_memory + 4 * spec.tile.groups * spec.warp_bytes
-        self.stage, self.parity = (Variable(constant(0, np.int32)) for _ in range(2))
-
-    def full(self, stage: Value) -> Value:
-        return self.barriers + stage * 8
-
-    def empty(self, stage: Value) -> Value:
-        return self.full(stage + MOST_STAGES)
-
-    def prepare(self) -> None:
-        thread, tile = ptx.thread_index(), self.spec.tile
-        own = thread < self.spec.stages
-        ptx_async.init_mbarrier(self.full(thread), 1, own)
-        ptx_async.init_mbarrier(self.empty(thread), 4 * tile.groups * tile.cluster, own)
-        ptx_async.publish_mbarriers()
-        if self.spec.tile.cluster == 1:
-            return ptx.barrier()
-        ptx.warp_barrier()
-        ptx.cluster_arrive(release=False)
-        ptx.cluster_wait()
-
-    def take(self, to_fill: bool) -> tuple[Value, Value]:
-        """Wait for the next stage, and give its number and address."""
-        stage, parity = self.stage.get(), self.parity.get()
-        barrier = self.empty(stage) if to_fill else self.full(stage)
-        ptx_async.wait_for_phase(barrier, parity ^ int(to_fill))
-        wraps = stage == self.spec.stages - 1
-        self.stage.set(where(wraps, 0, stage + 1))
-        self.parity.set(parity ^ wraps.astype(np.int32))
-        return stage, self.shared + stage * self.spec.stage_bytes
-
-    def outlast_cluster(self) -> None:
-        """Stay until the other blocks have released this one's stages for the last time."""
-        for _ in range(self.spec.stages if self.spec.tile.cluster > 1 else 0):
-            self.take(to_fill=True)
-
-    def release(self, stage: Value, valid: Condition = True) -> None:
-        """A warp tells each block that copies into this stage."""
-        lane, cluster = ptx.thread_index() & 31, self.spec.tile.cluster
-        if cluster == 1:
-            return ptx_async.arrive(self.empty(stage), both(valid, lane == 0))
-        barrier = ptx.address_in_block(self.empty(stage), lane & cluster - 1)
-        ptx_async.arrive_in_cluster(barrier, both(valid, lane < cluster))
-
-
 class _Block:
     def __init__(
         self, spec: HopperKernel, shared: Value, buffers: Sequence[Value], given: Constants
     ) -> None:
-        self.spec, self.given, self.ring = spec, given, _Ring(spec, shared)
+        self.spec, self.given = spec, given
+        self.warps_memory = shared + spec.stages * spec.stage_bytes
+        barriers = self.warps_memory + 4 * spec.tile.groups * spec.warp_bytes
+        self.ring = Ring(shared, barriers, spec.stages, spec.stage_bytes, spec.tile.cluster)
         self.verdict, buffers = buffers[0], buffers[spec.guarded :]
         self.scales, buffers = buffers[:2], buffers[len(given.scales) :]
         self.originals, self.ending = buffers[:2], buffers[2 if spec.rescue else 0 :]
@@ -250,7 +202,7 @@ class _Block:
         else:
             sums = self.sum_in_tensor_cores(rows, first, last)
         writer = self.writer(place, *self.own(place))
-        memory = self.ring.warps_memory + warp * spec.warp_bytes
+        memory = self.warps_memory + warp * spec.warp_bytes
         top = rows[0] + (warp & 3) * 16
         if spec.stores_boxes:
             return store_boxes(writer, memory, top, sums, place.item[:-1])
@@ -263,7 +215,7 @@ class _Block:
         leads = thread == spec.tile.groups * GROUP_THREADS
         for position in range(2 + spec.stores_boxes):
             when(leads, partial(ptx_async.prefetch_tensor_map, ptx_async.tensor_map(position)))
-        self.ring.prepare()
+        self.ring.prepare(4 * spec.tile.groups)
 
         def consumer() -> None:
             if spec.borrows_registers:
