@@ -34,6 +34,7 @@ def check(session):
         "arrays.md",
         "blas.md",
         "blas-levels.md",
+        "dnn-pooling.md",
         "fft.md",
         "fuse.md",
         "kernels.md",

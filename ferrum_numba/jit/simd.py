@@ -16,7 +16,7 @@ from ferrum_numba.jit.loader import host_cpu
 from ferrum_numba.jit.memory import decode_element, encode_element, load, store, stored_as
 from ferrum_numba.jit.native import branch, call_intrinsic, pointer_to
 from ferrum_numba.jit.trace import builder
-from ferrum_numba.jit.values import BOOL, Value, constant, llvm_type, shuffle
+from ferrum_numba.jit.values import BOOL, Value, constant, llvm_type, shuffle, vector
 
 _ANY_ALIGNMENT = ir.IntType(32)(1)
 
@@ -76,6 +76,12 @@ def looked_up(table: Sequence[float], index: Value) -> Value:
     filled = shuffle([i % index.lanes for i in range(16)], index)
     found = call_intrinsic("llvm.x86.avx512.vpermi2var.ps.512", kind, low, filled.ir, high)
     return shuffle(range(index.lanes), Value(found, single))
+
+
+def permuted(values: Value, picks: Value) -> Value:
+    """Lane i is lane `picks[i]` of the values. AVX2 and AVX-512 do that in one instruction."""
+    places = (picks.lane(i).ir for i in range(picks.lanes))
+    return vector(Value(builder().extract_element(values.ir, at), values.dtype) for at in places)
 
 
 def lane_bits(mask: Value) -> Value:

@@ -106,6 +106,11 @@ def permute_bytes(low: Value, high: Value, selector: Value) -> Value:
     return inline_ptx("prmt.b32 $0, $1, $2, $3;", [_I32], low, high, selector, pure=True)[0]
 
 
+def larger_or_nan(a: Value, b: Value) -> Value:
+    """`max.NaN` (sm_80) of float32s, which is NaN if either is."""
+    return inline_ptx("max.NaN.f32 $0, $1, $2;", [a.dtype], a, b, pure=True)[0]
+
+
 def replace_if(condition: Value, word: Value, other: Value, one: Value) -> Value:
     """A predicated `mul`: `other` if the condition holds, else `word`, in 32 bits.
 

@@ -1,0 +1,204 @@
+"""On the CPU. A call makes some rows of the result, with its lanes across channels or columns."""
+
+from __future__ import annotations
+
+import math
+from collections import namedtuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ferrum_numba.backends.cpu.kernels import vector_bytes
+from ferrum_numba.backends.cpu.linking import cpu_plan
+from ferrum_numba.backends.cpu.pool import thread_count
+from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Stage
+from ferrum_numba.core.plans import Plan, Table, Task
+from ferrum_numba.core.promotion import computed_as
+from ferrum_numba.dnn.taps.arithmetic import Read, Taps, Window
+from ferrum_numba.dnn.taps.axes import Axis, Sliding
+from ferrum_numba.dnn.taps.problem import (
+    INDEX,
+    MOST_AXES,
+    AxisConstants,
+    Form,
+    Geometry,
+    Resampling,
+)
+from ferrum_numba.dnn.taps.tiling import as_reduction
+from ferrum_numba.jit import simd
+from ferrum_numba.jit.bundles import leaves, shaped_like
+from ferrum_numba.jit.control import Condition, both, loop, minimum, where
+from ferrum_numba.jit.memory import decode, encode, load, stored_as
+from ferrum_numba.jit.values import Value, constant, select, shuffle
+
+_TAPS_PER_CALL, _TAPS_PER_THREAD = 1 << 16, 1 << 18
+_MOST_VECTORS = 4  # that the taps of a vector of results may span, before a gather is quicker
+
+
+class Rows(NamedTuple):
+    """A call makes rows `first` to `stop`, or to the last of the `total`."""
+
+    x: Any = 0
+    results: Any = (0, 0)
+    first: Any = 0
+    stop: Any = 0
+    total: Any = 0
+    channels: Any = 0
+    channel_steps: Any = (0, 0)
+    item_steps: Any = (0, 0)
+    divisor: Any = 0
+    axes: Any = (AxisConstants(),) * MOST_AXES
+
+
+def _entry(address: Value, dtype: Any, lanes: int) -> Value:
+    return load(address, dtype, lanes)
+
+
+@dataclass(frozen=True)
+class TapsKernel(Kernel):
+    """Along a row, one tap of a vector of results lies within `vectors` of the input's row.
+
+    With none, the row is gathered. The result is scattered unless its rows are `dense`.
+    """
+
+    form: Form
+    lanes: int
+    across_channels: bool
+    vectors: int = 0
+    dense: bool = True
+
+    Arguments = namedtuple("Arguments", [f"word{i}" for i in range(len(leaves(Rows())))])  # type: ignore[misc]
+
+    def _numbers(self, count: int) -> Value:
+        return simd.constants(range(count), self.form.counter)
+
+    def _load(self, address: Value, mask: Any) -> Value:
+        return simd.load_lanes(address, stored_as(self.form.dtype), mask)
+
+    def _along_row(self, plane: Value, axis: AxisConstants, wanted: Value) -> Read:
+        dtype, lanes, size = self.form.dtype, self.lanes, axis.size.astype(self.form.counter)
+
+        def run(row: Any, first: Value, count: int, present: Condition) -> Value:
+            places = first + self._numbers(count)
+            inside = both((places >= 0) & (places < size), present)
+            return self._load(plane + row + first.astype(np.int64) * dtype.itemsize, inside)
+
+        def read(row: Any, columns: Value, present: Condition) -> list[Value]:
+            first = columns.lane(0)
+            mask: Any = both(wanted, present)
+            if not self.vectors:
+                addresses = plane + row + columns * axis.step
+                return [decode(simd.gather(addresses, stored_as(dtype), mask), dtype)]
+            any_there = simd.any_lane(present) if isinstance(present, Value) else present
+            if not self.form.axes[-1].listed:
+                whole = run(row, first, lanes * self.vectors, any_there)
+                return [decode(shuffle(range(0, whole.lanes, self.vectors), whole), dtype)]
+            picks, found = columns - first, None
+            for start in range(0, lanes * self.vectors, lanes):
+                part = decode(run(row, first + start, lanes, any_there), dtype)
+                part = simd.permuted(part, picks & lanes - 1)
+                found = part if found is None else select(picks >= start, part, found)
+            return [where(present, found, 0)]
+
+        return read
+
+    def _write(self, given: Rows, offset: Value, window: Window, wanted: Value) -> None:
+        dtypes, results = (self.form.dtype, INDEX), window.results(given.divisor)
+        for target, dtype, (value,) in zip(given.results, dtypes, results, strict=False):
+            address = target + offset * (dtype.itemsize // self.form.dtype.itemsize)
+            (simd.store_lanes if self.dense else simd.scatter)(
+                address, encode(value, dtype), wanted
+            )
+
+    def _row(self, given: Rows, source: Value, offset: Value, outer: Sequence[Taps]) -> None:
+        form, axis, lanes = self.form, given.axes[len(outer)], self.lanes
+        columns, step = axis.outputs.astype(form.counter), 1 if self.across_channels else lanes
+        for column in loop(0, columns, step):
+            position = column if self.across_channels else column + self._numbers(lanes)
+            taps = [*outer, Taps(form, form.axes[-1], axis, position, _entry)]
+            if not self.across_channels:
+                wanted = position < columns
+                window = Window(form, taps, self._along_row(source, axis, wanted), (1, lanes))
+                at = offset + (column if self.dense else position) * axis.out_step
+                self._write(given, at, window, wanted)
+                continue
+            for channel in loop(0, given.channels, lanes):
+                wanted = simd.first_lanes(minimum(given.channels - channel, lanes), lanes)
+                skipped = channel * form.dtype.itemsize
+                read = self._across(source + skipped, axis, wanted)
+                at = offset + column * axis.out_step + skipped
+                self._write(given, at, Window(form, taps, read, (1, lanes)), wanted)
+
+    def _across(self, first: Value, axis: AxisConstants, wanted: Value) -> Read:
+        return lambda row, column, present: [
+            decode(
+                self._load(first + row + column * axis.step, both(wanted, present)), self.form.dtype
+            )
+        ]
+
+    def emit(self, words: Any) -> None:
+        given, form = shaped_like(Rows(), words), self.form
+        for row in loop(given.first, minimum(given.stop, given.total)):
+            rest, offset = row.view(np.uint64), constant(0, np.int64)
+            outer: list[Taps] = []
+            for axis, own in reversed(list(zip(form.axes[:-1], given.axes, strict=False))):
+                rest, place = _divided(rest, own.outputs)
+                outer.insert(0, Taps(form, axis, own, place.astype(form.counter), _entry))
+                offset += place * own.out_step
+            item, channel = (rest, 0) if self.across_channels else _divided(rest, given.channels)
+            skipped = [
+                item.view(np.int64) * item_step + channel * channel_step
+                for item_step, channel_step in zip(
+                    given.item_steps, given.channel_steps, strict=True
+                )
+            ]
+            self._row(given, given.x + skipped[0], offset + skipped[1], outer)
+
+
+def _divided(number: Value, size: Value) -> tuple[Value, Value]:
+    quotient = number // size.view(np.uint64)
+    return quotient, number.view(np.int64) - quotient.view(np.int64) * size
+
+
+def _vectors_spanned(axis: Axis, lanes: int) -> int:
+    if isinstance(axis, Sliding):
+        return axis.stride
+    first = axis.listing().first
+    lasts = np.minimum(np.arange(0, len(first), lanes) + lanes, len(first)) - 1
+    return int((first[lasts] - first[::lanes]).max()) // lanes + 1
+
+
+def _kernel(geometry: Geometry, last: Axis) -> TapsKernel:
+    form, size, row = geometry.form, geometry.form.dtype.itemsize, geometry.axes[-1]
+    lanes = vector_bytes() // max(4, computed_as(form.dtype).itemsize)
+    if geometry.channels.strides == (size, size):
+        return TapsKernel(form, lanes, True)
+    vectors = _vectors_spanned(last, lanes) if row.step == size else 0
+    return TapsKernel(
+        form, lanes, False, vectors * (vectors <= _MOST_VECTORS), row.out_step == size
+    )
+
+
+def plan(task: Task[Resampling]) -> Plan:
+    if reduction := as_reduction(task):
+        return reduction
+    geometry = Geometry.of(task)
+    kernel, channels = _kernel(geometry, task.problem.axes[-1]), geometry.channels
+    total = math.prod(axis.outputs for axis in geometry.axes[:-1]) * geometry.items.size
+    total *= 1 if kernel.across_channels else channels.size
+    work = task.result.size * geometry.taps
+    each = max(1, total * _TAPS_PER_CALL // work)
+    call, slots = Counter(-(-total // each)), 1 + len(task.results)
+    first = Linear.of(call) * each
+    rows = Rows(
+        Slot(0), (Slot(1), Slot(slots - 1)), first, first + each, total, channels.size,
+        channels.strides, geometry.items.strides, task.problem.divisor,
+        (*geometry.axes, *Rows().axes)[:MOST_AXES],
+    )  # fmt: skip
+    flat = [rows.x, *rows.results, *leaves(rows[2:])]
+    words = [Linear.of(x) if isinstance(x, Slot | Table) else x for x in flat]
+    threads = max(1, min(thread_count(), work // _TAPS_PER_THREAD))
+    along = "channels" if kernel.across_channels else "rows"
+    return cpu_plan(f"taps, along {along}", [[Stage((call,), (kernel(*words),), threads)]], slots)
