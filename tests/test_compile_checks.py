@@ -55,6 +55,7 @@ FAMILIES = {
     "triangular_chain": (lambda x: fn.blas.trsv(x, x[0]), (300, 300), "f4"),
     "triangular_sweep": (lambda x: fn.blas.symv(x, x[0]), (64, 64), "f4"),
     "window_of_taps": (lambda x: fn.dnn.max_pool2d(x, 3, 2, 1), (4, 8, 20, 20), "f4"),
+    "normalize_sets": (lambda x: fn.dnn.layer_norm(x, (20000,), x[0]), (9, 20000), "f4"),
     "search_sorted": (lambda x: fn.searchsorted(x, x), (1000,), "f4"),
 }
 TUNED = {

@@ -94,10 +94,11 @@ class _Step(NamedTuple):
 
 
 class _Recording:
-    """The slots are the task's inputs and its result, and then the scratch."""
+    """The slots are the task's inputs and its results, and then the scratch."""
 
     def __init__(self, task: Task[Composite]) -> None:
-        self.device, self.scratch_slot, self.reserved = task.device, len(task.inputs) + 1, 0
+        self.device, self.reserved = task.device, 0
+        self.scratch_slot = len(task.inputs) + len(task.results)
         self.steps: list[_Step] = []
         self._plans: dict[Hashable, Plan] = {}
 
@@ -143,7 +144,7 @@ def _load(steps: Sequence[_Step]) -> Runner:
 
 def plan(task: Task[Composite]) -> Plan:
     recording = _Recording(task)
-    layouts = *task.inputs, task.result
+    layouts = *task.inputs, *task.results
     operands = [Placeholder(_Source(recording, *each)) for each in enumerate(layouts)]
     if task.in_place:
         operands[0] = operands[-1]

@@ -22,7 +22,9 @@ FACTORS = ("scale_a", "scale_b", "alpha")
 ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
     "relu": lambda x: np.maximum(x, 0),
     "gelu": lambda x: 0.5 * x * math.erfc(-math.sqrt(0.5) * x),  # 1 + erf would cancel below zero
+    "gelu_tanh": lambda x: x / (1 + np.exp(-math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))),
     "silu": lambda x: x / (1 + np.exp(-x)),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
 }
 
 

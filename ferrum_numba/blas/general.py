@@ -108,8 +108,9 @@ def gemm(
     """`epilogue(alpha * a @ b + beta * c + bias)`, with `matmul`'s rules for shapes.
 
     `c`, `bias` and the scales broadcast to the result. The scales multiply the product, as int8 and
-    float8 operands need. `epilogue` is "relu", "gelu", "silu" or a function of one number. `c`
-    is not read if `beta` is 0, nor are `a` and `b` if `alpha` is. `out` may be `c`.
+    float8 operands need. `epilogue` is "relu", "gelu", "gelu_tanh", "silu", "sigmoid" or a function
+    of one number. `c` is not read if `beta` is 0, nor are `a` and `b` if `alpha` is. `out` may be
+    `c`.
 
     Half precision and float8 are summed in float32, and integers wrap. `precision="tf32"` lets a
     GPU round float32 operands to 11 bits. `dtype` is the result's.

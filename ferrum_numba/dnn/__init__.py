@@ -1,6 +1,17 @@
 """The functions of `torch.nn.functional`, for inference, on any kind of array."""
 
+from ferrum_numba.dnn.activations import gelu, relu, sigmoid, silu, swiglu
 from ferrum_numba.dnn.interpolation import interpolate
+from ferrum_numba.dnn.layers import embedding, linear
+from ferrum_numba.dnn.losses import cross_entropy
+from ferrum_numba.dnn.normalization.batch import batch_norm
+from ferrum_numba.dnn.normalization.functions import (
+    group_norm,
+    layer_norm,
+    log_softmax,
+    rms_norm,
+    softmax,
+)
 from ferrum_numba.dnn.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -23,4 +34,8 @@ __all__ += [
     "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d",
     "adaptive_max_pool2d", "adaptive_max_pool3d", "avg_pool1d", "avg_pool2d", "avg_pool3d",
     "global_avg_pool", "global_max_pool", "interpolate", "max_pool1d", "max_pool2d", "max_pool3d",
+]  # fmt: skip
+__all__ += [
+    "batch_norm", "cross_entropy", "embedding", "gelu", "group_norm", "layer_norm", "linear",
+    "log_softmax", "relu", "rms_norm", "sigmoid", "silu", "softmax", "swiglu",
 ]  # fmt: skip

@@ -90,6 +90,12 @@ class SharedBundles:
         for offset, word in zip(self._offsets, to_words(bundle), strict=True):
             ptx.store_shared(self._address + 4 * position, offset, [word], where)
 
+    def send(self, rank: Value, position: Value, bundle: Any, where: Condition) -> None:
+        """`put`, in a block of the cluster."""
+        address = ptx.address_in_block(self._address + 4 * position, rank)
+        for offset, word in zip(self._offsets, to_words(bundle), strict=True):
+            ptx.store_cluster(address, offset, [word], where)
+
     def get(self, position: Value | int, where: Condition = True) -> Any:
         address = self._address + 4 * position
         words = [ptx.load_shared(address, at, np.uint32, 1, where)[0] for at in self._offsets]

@@ -27,7 +27,7 @@ __all__ = ["fuse"]
 _MOST_OPERANDS = 64  # a CPU kernel's arguments, and a GPU kernel's parameters, have room for these
 
 
-def _check(names: Sequence[str], *arguments: Any) -> Mapped:
+def check_fused(names: Sequence[str], *arguments: Any) -> Mapped:
     from ferrum_numba.jit.tracing.integers import with_integers
 
     *operands, traces = arguments
@@ -51,7 +51,7 @@ def _check(names: Sequence[str], *arguments: Any) -> Mapped:
 @functools.cache
 def _operation(count: int) -> Operation:
     names = [f"argument {position + 1}" for position in range(count)]
-    return mapping(functools.partial(_check, names), *names)
+    return mapping(functools.partial(check_fused, names), *names)
 
 
 def fuse(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,0 +1,76 @@
+"""Activations, on the elementwise engine. Their formulas are those of the GEMM's epilogues."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ferrum_numba.blas.finishing import ACTIVATIONS
+from ferrum_numba.core.dispatch import call
+from ferrum_numba.core.layout import Layout
+from ferrum_numba.core.plans import Operation
+from ferrum_numba.dnn.operands import require_floating
+from ferrum_numba.tensor.elementwise.fusion import check_fused
+from ferrum_numba.tensor.elementwise.walk import Mapped, mapping
+
+__all__ = ["gelu", "relu", "sigmoid", "silu", "swiglu"]
+
+_FLOAT32 = np.dtype(np.float32)
+
+
+def _activation(name: str, meaning: Callable[..., Any], *inputs: str) -> Operation:
+    def check(*operands: Layout) -> Mapped:
+        from ferrum_numba.jit.tracing.traces import traces_of
+
+        if name == "sigmoid" and operands[0].dtype.kind in "biu":
+            step: Any = check(Layout.contiguous(operands[0].shape, _FLOAT32))
+            return replace(step, formula=replace(step.formula, casts=(_FLOAT32,)))
+        for each, operand in zip(inputs, operands, strict=True):
+            if name != "relu" or operand.dtype.kind not in "iu":
+                require_floating(each, operand.dtype)
+        return check_fused(inputs, *operands, traces_of(meaning))
+
+    return mapping(check, *inputs)
+
+
+_RELU, _SILU = (_activation(name, ACTIVATIONS[name], "input") for name in ("relu", "silu"))
+_SIGMOID = _activation("sigmoid", ACTIVATIONS["sigmoid"], "input")
+_SWIGLU = _activation("swiglu", lambda gate, up: ACTIVATIONS["silu"](gate) * up, "gate", "up")
+_GELU = {
+    "none": _activation("gelu", ACTIVATIONS["gelu"], "input"),
+    "tanh": _activation("gelu", ACTIVATIONS["gelu_tanh"], "input"),
+}
+
+
+def relu(input: Any, inplace: bool = False) -> Any:
+    """`max(x, 0)`, in which a NaN stays."""
+    return call(_RELU, (), input, input if inplace else None)
+
+
+def silu(input: Any, inplace: bool = False) -> Any:
+    """`x * sigmoid(x)`."""
+    return call(_SILU, (), input, input if inplace else None)
+
+
+def sigmoid(input: Any) -> Any:
+    """`1 / (1 + exp(-x))`."""
+    return call(_SIGMOID, (), input)
+
+
+def gelu(input: Any, approximate: str = "none") -> Any:
+    """`x` times the normal distribution function of `x`, or its "tanh" approximation."""
+    if approximate not in _GELU:
+        raise RuntimeError(f"approximate must be 'none' or 'tanh', got {approximate!r}")
+    return call(_GELU[approximate], (), input)
+
+
+def swiglu(gate: Any, up: Any) -> Any:
+    """`silu(gate) * up`, in one pass and with one rounding. The two broadcast together.
+
+    >>> swiglu(np.array([0.0, 100.0]), np.array([5.0, 2.0]))
+    array([  0., 200.])
+    """
+    return call(_SWIGLU, (), gate, None, up)
