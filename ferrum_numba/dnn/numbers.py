@@ -18,7 +18,7 @@ from ferrum_numba.backends.cuda.elements import (
     store_elements,
     store_parts,
 )
-from ferrum_numba.backends.cuda.ptx_matrix import pack_halves, unpack_halves
+from ferrum_numba.backends.cuda.ptx_matrix import pack_halves, unpack_halves, widen_half
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.jit.control import Condition
 from ferrum_numba.jit.values import Value
@@ -41,7 +41,9 @@ def load_numbers(
         return load_elements(address, offset, dtype, count, alignment, where, load)
     word = np.dtype(f"u{2 * each}")
     words = load_parts(address, offset, word, count // each, alignment, where, load)
-    return [x for word in words for x in unpack_halves(kind, word.astype(np.uint32))[:each]]
+    if each == 1:
+        return [widen_half(kind, half) for half in words]
+    return [x for word in words for x in unpack_halves(kind, word)]
 
 
 def store_numbers(

@@ -38,6 +38,13 @@ def unpack_halves(kind: str, word: Value) -> list[Value]:
     return inline_ptx(text, [np.dtype(np.float32)] * 2, word, pure=True)
 
 
+def widen_half(kind: str, half: Value) -> Value:
+    """`cvt.f32.f16`, or a shift for bfloat16, of a uint16."""
+    if kind == "bf16":
+        return (half.astype(_U32) << 16).view(np.float32)
+    return inline_ptx("cvt.f32.f16 $0, $1;", [np.dtype(np.float32)], half, pure=True)[0]
+
+
 def round_to_tf32(x: Value) -> Value:
     """`cvt.rna.tf32` (sm_80): a word whose low 13 bits are zero. Tensor cores would truncate."""
     return inline_ptx("cvt.rna.tf32.f32 $0, $1;", [_U32], x, pure=True)[0]

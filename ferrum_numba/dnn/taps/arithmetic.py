@@ -17,14 +17,16 @@ from ferrum_numba.jit.bundles import Carried, choose, each
 from ferrum_numba.jit.control import Condition, both, loop, minimum, where
 from ferrum_numba.jit.values import Value, constant, select
 
-# From a row's offset, a column, and whether it is there: the element of each channel, or zeros.
-Read = Callable[[Any, Value, Condition], Sequence[Value]]
-
 
 class Tap(NamedTuple):
+    number: Any
     place: Value
     present: Condition
     weight: Value | None
+
+
+# From a row's offset, a tap in it, and whether both are there: each channel's element, or zeros.
+Read = Callable[[Any, Tap, Condition], Sequence[Value]]
 
 
 class Taps:
@@ -49,10 +51,10 @@ class Taps:
         )
         self._count = self._taps
         if axis.listed:
-            self._first = self._entry(given.spans, 0, form.counter)
+            self.first = self._entry(given.spans, 0, form.counter)
             self._count = self._entry(given.spans, 1, form.counter) if axis.ragged else self._taps
         else:
-            self._first = position * stride - self._padding
+            self.first = position * stride - self._padding
         self._unrolled = [self._tap(number) for number in range(axis.taps)]
 
     def _entry(self, table: Value, row: Any, dtype: DType) -> Value:
@@ -60,14 +62,14 @@ class Taps:
         return self._load(table + place * dtype.itemsize, dtype, self._position.lanes)
 
     def _tap(self, number: Any) -> Tap:
+        sure = self.axis.always_has(number)
         if not self.axis.listed:
-            place, unsigned = self._first + self._dilation * number, f"u{self.size.dtype.itemsize}"
-            inside = not self.axis.ragged or place.view(unsigned) < self.size.view(unsigned)
-            return Tap(place, inside, None)
+            place, unsigned = self.first + self._dilation * number, f"u{self.size.dtype.itemsize}"
+            return Tap(number, place, sure or place.view(unsigned) < self.size.view(unsigned), None)
         weight = None
         if self.form.method == "weighted":
             weight = self._entry(self.given.weights, number, computed_as(self.form.dtype))
-        return Tap(self._first + number, not self.axis.ragged or self._count > number, weight)
+        return Tap(number, self.first + number, sure or self._count > number, weight)
 
     def __iter__(self) -> Iterator[Tap]:
         return iter(self._unrolled) if self.axis.taps else map(self._tap, loop(0, self._taps))
@@ -76,7 +78,7 @@ class Taps:
         """Those that a mean divides by."""
         if self.axis.listed or not self.axis.ragged:
             return self._count
-        first, end = self._first, self._first + self._taps
+        first, end = self.first, self.first + self._taps
         if self.form.method == "padded mean":
             return minimum(end, self.size + self._padding) - first
         return minimum(end, self.size) - where(first > 0, first, 0)
@@ -113,7 +115,8 @@ class Window:
             wins = (value > best) | (value != value) | (where_best < 0)
             return choose(both(wins, tap.present), (value, place), held)
         if self.form.method == "max":
-            return where(tap.present, self.maximum(held, new), held)
+            is_first = isinstance(tap.number, int) and tap.number == 0
+            return where(tap.present, new if is_first else self.maximum(held, new), held)
         if self.form.method == "pick":
             return new
         return held + (new if tap.weight is None else new * tap.weight)
@@ -126,11 +129,9 @@ class Window:
                 row = offset + tap.place.astype(np.int64) * axis.given.step
                 found = self._reduced(depth + 1, row, number, here)
             elif self.form.method == "argmax":
-                found = [
-                    (x, number.broadcast(self.lanes)) for x in self.read(offset, tap.place, here)
-                ]
+                found = [(x, number.broadcast(self.lanes)) for x in self.read(offset, tap, here)]
             else:
-                found = self.read(offset, tap.place, here)
+                found = self.read(offset, tap, here)
             pairs = zip(state.get(), found, strict=True)
             state.set(tuple(self._joined(held, new, tap) for held, new in pairs))
         return state.get()

@@ -33,14 +33,16 @@ class Sliding:
         return (self.outputs - 1) * self.stride + (self.taps - 1) * self.dilation
 
     @property
-    def is_ragged(self) -> bool:
-        return self.padding > 0 or self.reach >= self.size
+    def doubtful(self) -> tuple[int, int]:
+        """How many of the first taps, and of the last, some window lacks."""
+        beyond = max(0, self.reach + 1 - self.padding - self.size)
+        return -(-self.padding // self.dilation), -(-beyond // self.dilation)
 
     @property
     def tiles(self) -> bool:
         """Whether the windows lie end to end, each of them whole."""
         apart = self.outputs == 1 or self.stride == self.taps
-        return apart and self.dilation == 1 and not self.is_ragged
+        return apart and self.dilation == 1 and not any(self.doubtful)
 
 
 class Listing(NamedTuple):
@@ -73,8 +75,8 @@ class Listed:
         return self._counts[1]
 
     @property
-    def is_ragged(self) -> bool:
-        return self._counts[0] < self.taps
+    def doubtful(self) -> tuple[int, int]:
+        return 0, self.taps - self._counts[0]
 
     @property
     def pitch(self) -> int:

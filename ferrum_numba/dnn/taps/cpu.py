@@ -16,7 +16,7 @@ from ferrum_numba.backends.cpu.pool import thread_count
 from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Stage
 from ferrum_numba.core.plans import Plan, Table, Task
 from ferrum_numba.core.promotion import computed_as
-from ferrum_numba.dnn.taps.arithmetic import Read, Taps, Window
+from ferrum_numba.dnn.taps.arithmetic import Read, Tap, Taps, Window
 from ferrum_numba.dnn.taps.axes import Axis, Sliding
 from ferrum_numba.dnn.taps.problem import (
     INDEX,
@@ -85,8 +85,8 @@ class TapsKernel(Kernel):
             inside = both((places >= 0) & (places < size), present)
             return self._load(plane + row + first.astype(np.int64) * dtype.itemsize, inside)
 
-        def read(row: Any, columns: Value, present: Condition) -> list[Value]:
-            first = columns.lane(0)
+        def read(row: Any, tap: Tap, present: Condition) -> list[Value]:
+            columns, first = tap.place, tap.place.lane(0)
             mask: Any = both(wanted, present)
             if not self.vectors:
                 addresses = plane + row + columns * axis.step
@@ -132,9 +132,10 @@ class TapsKernel(Kernel):
                 self._write(given, at, Window(form, taps, read, (1, lanes)), wanted)
 
     def _across(self, first: Value, axis: AxisConstants, wanted: Value) -> Read:
-        return lambda row, column, present: [
+        return lambda row, tap, present: [
             decode(
-                self._load(first + row + column * axis.step, both(wanted, present)), self.form.dtype
+                self._load(first + row + tap.place * axis.step, both(wanted, present)),
+                self.form.dtype,
             )
         ]
 

@@ -44,6 +44,7 @@ class TapsKernel:
     pieces: int
     alignment: int
     across_channels: bool
+    has_neighbouring_taps: bool
     has_ampere: bool
     resources = Resources(THREADS)
 
@@ -64,7 +65,9 @@ def _kernel(task: Task[Resampling], geometry: Geometry, architecture: int) -> Ta
     most = max(1, _CHANNELS // (2 if is_heavy else 1) // run)
     pieces = min(most, 1 << (channels.size // run - 1).bit_length())
     across = geometry.has_channels_innermost and channels.size >= _LEAST_LANES
-    return TapsKernel(geometry.form, run, pieces, alignment, across, architecture >= 80)
+    row = geometry.axes[-1]
+    together = row.step * row.dilation == size and geometry.form.axes[-1].taps > 1
+    return TapsKernel(geometry.form, run, pieces, alignment, across, together, architecture >= 80)
 
 
 def plan(task: Task[Resampling]) -> Plan:

@@ -14,7 +14,7 @@ from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.core.promotion import computed_as
 from ferrum_numba.dnn.numbers import load_numbers, store_numbers
-from ferrum_numba.dnn.taps.arithmetic import Taps, Window, larger
+from ferrum_numba.dnn.taps.arithmetic import Tap, Taps, Window, larger
 from ferrum_numba.dnn.taps.cuda import THREADS, Constants, TapsKernel
 from ferrum_numba.dnn.taps.problem import INDEX
 from ferrum_numba.jit.control import Condition, when, where
@@ -38,13 +38,17 @@ def _resample(spec: TapsKernel, buffers: Sequence[Value], given: Constants, numb
         for c, real in zip(channels, wanted, strict=True)
     ]
 
-    def read(row: Any, column: Value, present: Condition) -> list[Value]:
-        at = row + column * given.axes[-1].step
-        load = partial(load_numbers, where=present, load=ptx.load_table)
-        return [x for s in sources for x in load(s + at, 0, form.dtype, run, spec.alignment)]
-
     axes = zip(form.axes, given.axes, place, strict=True)
     taps = [Taps(form, *axis, _table_entry) for axis in axes]
+
+    def read(row: Any, tap: Tap, present: Condition) -> list[Value]:
+        column, offset = tap.place, 0
+        if spec.has_neighbouring_taps:  # which then share an address, and differ in its offset
+            column, offset = taps[-1].first, tap.number * form.dtype.itemsize
+        at = row + column * given.axes[-1].step
+        load = partial(load_numbers, where=present, load=ptx.load_table)
+        return [x for s in sources for x in load(s + at, offset, form.dtype, run, spec.alignment)]
+
     in_one_instruction = spec.has_ampere and computed_as(form.dtype) == np.float32
     maximum = ptx.larger_or_nan if in_one_instruction else larger
     window = Window(form, taps, read, (run * spec.pieces, 1), maximum)

@@ -63,8 +63,16 @@ class AxisForm(NamedTuple):
     """What a kernel is compiled for. With no `taps`, they are counted at run time."""
 
     listed: bool
-    ragged: bool
+    doubtful: tuple[int, int]
     taps: int
+
+    @property
+    def ragged(self) -> bool:
+        return any(self.doubtful)
+
+    def always_has(self, tap: Any) -> bool:
+        before, after = self.doubtful
+        return before <= tap < self.taps - after if self.taps else not self.ragged
 
 
 class AxisConstants(NamedTuple):
@@ -137,7 +145,8 @@ def _forms(axes: tuple[Axis, ...]) -> tuple[AxisForm, ...]:
     for axis in reversed(axes):
         taps = axis.taps if unrolled * axis.taps <= _MOST_UNROLLED else 0
         unrolled *= taps or 1
-        forms.append(AxisForm(isinstance(axis, Listed), axis.is_ragged, taps))
+        doubtful = axis.doubtful if taps else (0, int(any(axis.doubtful)))
+        forms.append(AxisForm(isinstance(axis, Listed), doubtful, taps))
     return tuple(forms[::-1])
 
 
