@@ -15,6 +15,7 @@ from ferrum_numba.backends.cuda import ptx, ptx_matrix
 from ferrum_numba.backends.cuda.launch import compile_kernel
 from ferrum_numba.backends.cuda.limits import Limits
 from ferrum_numba.core import dispatch
+from ferrum_numba.dnn import scaled_dot_product_attention_backward as attention_backward
 from ferrum_numba.jit.gpu import linker_of
 from ferrum_numba.jit.native import branch
 from ferrum_numba.tensor.counting.nonzero import LOCATE
@@ -56,6 +57,16 @@ FAMILIES = {
     "triangular_sweep": (lambda x: fn.blas.symv(x, x[0]), (64, 64), "f4"),
     "window_of_taps": (lambda x: fn.dnn.max_pool2d(x, 3, 2, 1), (4, 8, 20, 20), "f4"),
     "normalize_sets": (lambda x: fn.dnn.layer_norm(x, (20000,), x[0]), (9, 20000), "f4"),
+    **dict.fromkeys(
+        ("tiled_attention", "join_attention"),
+        (lambda x: fn.dnn.scaled_dot_product_attention(x[:1], x, x), (999, 16), "f2"),
+    ),
+    **dict.fromkeys(
+        ("attention_summaries", "hopper_attention"),
+        (lambda x: attention_backward(x, x, x, x, x, x.view("f4")[:, 0]), (99, 16), "f2"),
+    ),
+    "attention_by_rows": (lambda x: fn.dnn.scaled_dot_product_attention(x, x, x), (9, 260), "f4"),
+    "each_token": (lambda x: fn.dnn.rotary_embedding(x, x.view("i4")[:, 0]), (9, 16), "f4"),
     "search_sorted": (lambda x: fn.searchsorted(x, x), (1000,), "f4"),
 }
 TUNED = {
@@ -70,7 +81,10 @@ TUNED_IN_EVERY_RUN = (
     *("fft-1024", "fft-4096", "rfft-1024", "fft-65536", "fft-127"),
     *("4096x4096x4096", "4096x4096x4096-bfloat16", "4096x4096x4096-float64"),
 )
-ONLY_ON_HOPPER = ("hopper_gemm",)
+ONLY_ON_HOPPER = (
+    "hopper_attention",
+    "hopper_gemm",
+)
 
 
 @functools.cache

@@ -1,6 +1,13 @@
 """The functions of `torch.nn.functional`, for inference, on any kind of array."""
 
 from ferrum_numba.dnn.activations import gelu, relu, sigmoid, silu, swiglu
+from ferrum_numba.dnn.attention.cache import update_paged_cache
+from ferrum_numba.dnn.attention.functions import (
+    paged_attention,
+    scaled_dot_product_attention,
+    scaled_dot_product_attention_backward,
+)
+from ferrum_numba.dnn.attention.rotary import rotary_embedding
 from ferrum_numba.dnn.interpolation import interpolate
 from ferrum_numba.dnn.layers import embedding, linear
 from ferrum_numba.dnn.losses import cross_entropy
@@ -38,4 +45,8 @@ __all__ += [
 __all__ += [
     "batch_norm", "cross_entropy", "embedding", "gelu", "group_norm", "layer_norm", "linear",
     "log_softmax", "relu", "rms_norm", "sigmoid", "silu", "softmax", "swiglu",
+]  # fmt: skip
+__all__ += [
+    "paged_attention", "rotary_embedding", "scaled_dot_product_attention",
+    "scaled_dot_product_attention_backward", "update_paged_cache",
 ]  # fmt: skip

@@ -66,6 +66,15 @@ def exp2(x: Value) -> Value:
     return _scaled(x, 1, polynomial(rest, _of_two_after_one_term, -0.5, 0.5, 0.7) * rest + 1, power)
 
 
+def exp2_or_zero(x: Value) -> Value:
+    """With no branch, for weights: it is zero from half the least normal number down."""
+    info = np.finfo(x.dtype)
+    bounded = at_most(at_least(x, info.minexp - 1.0), float(info.maxexp))
+    whole, power = nearest(bounded)
+    rest = bounded - whole
+    return (polynomial(rest, _of_two_after_one_term, -0.5, 0.5, 0.7) * rest + 1) * two_to(power, x)
+
+
 def _quarter_expm1(x: Value) -> Value:
     """For x above -40. A quarter stays finite for as long as sinh does."""
     excess, power = _reduced(at_most(x, (np.finfo(x.dtype).maxexp + 1.3) * math.log(2)))

@@ -1,0 +1,1 @@
+"""Attention, its gradients, and decoding over a paged cache."""

@@ -1,0 +1,126 @@
+"""Attention and its gradients, on each kernel."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import ferrum_numba as fn
+from tests.comparing import assert_close, in_double, noise, on, on_host
+from tests.dnn import attention_models as models
+
+attend = fn.dnn.scaled_dot_product_attention
+differentiate = fn.dnn.scaled_dot_product_attention_backward
+
+
+class Case(NamedTuple):
+    dtype: str
+    queries: int
+    keys: int
+    widths: tuple = (32, 32)
+    heads: tuple = (2, 1)
+    causal: bool = False
+    mask: str | None = None
+    scale: float | None = None
+
+    def __str__(self):
+        return "-".join(map(str, self)).replace(" ", "")
+
+    @property
+    def options(self):
+        return {"is_causal": self.causal, "scale": self.scale, "enable_gqa": True}
+
+    def arrays(self):
+        """The query, key and value, and any mask. Under a mask, every third query sees nothing."""
+        (heads, key_heads), (width, value_width) = self.heads, self.widths
+        shapes = (
+            (1, heads, self.queries, width),
+            (1, key_heads, self.keys, width),
+            (1, key_heads, self.keys, value_width),
+        )
+        arrays = [noise(shape, self.dtype, seed) for seed, shape in enumerate(shapes)]
+        if self.mask:
+            arrays.append(noise((heads, self.queries, self.keys), self.mask, 3))
+            arrays[3][:, ::3] = False if self.mask == "bool" else -np.inf
+        return arrays
+
+
+def assert_like(result, exact, terms):
+    """Not finite in the same way as the reference, and otherwise within rounding."""
+    result, finite = on_host(result).copy(), np.isfinite(exact)
+    np.testing.assert_array_equal(np.isfinite(in_double(result)), finite)
+    result[~finite] = 0
+    assert_close(result, np.where(finite, exact, 0), terms=terms)
+
+
+def widened(arrays):
+    return [x if x.dtype == bool else in_double(x) for x in arrays]
+
+
+def check_forward(device, case, arrays):
+    given = [on(device, x) for x in arrays]
+    results = attend(*given, **case.options, return_logsumexp=True)
+    exact = models.attention(*widened(arrays), **case.options, return_logsumexp=True)
+    for result, wanted in zip(results, exact, strict=True):
+        assert_like(result, wanted, case.keys + case.widths[0])
+    return [on_host(x) for x in results]
+
+
+def check_both(device, case, arrays):
+    out, lse = check_forward(device, case, arrays)
+    arguments = [noise(out.shape, case.dtype, 4), *arrays[:3], out, lse, *arrays[3:]]
+    results = differentiate(*(on(device, x) for x in arguments), **case.options)
+    exact = models.attention_backward(*widened(arguments), **case.options)
+    for result, wanted in zip(results, exact, strict=True):
+        assert_like(result, wanted, case.keys + case.queries + sum(case.widths))
+    return out, *map(on_host, results)
+
+
+def exhaustive(*cases):
+    return [pytest.param(case, marks=pytest.mark.exhaustive) for case in cases]
+
+
+CAUSAL = Case("bfloat16", 330, 300, (64, 64), causal=True)
+MASKED = Case("float32", 40, 50, (16, 8), mask="bool")
+CASES = [
+    *exhaustive(
+        CAUSAL,
+        MASKED,
+        Case("bfloat16", 256, 384, (128, 128), (2, 2)),
+        Case("float16", 130, 270, (128, 128), (4, 2), causal=True),
+        Case("float16", 200, 131, (80, 40), mask="float16"),
+        Case("bfloat16", 140, 150, (192, 128), mask="bool", causal=True),
+        Case("bfloat16", 129, 100, (256, 256), (1, 1), scale=-0.05),
+        Case("float16", 3, 700, (64, 64), (4, 1), mask="float32"),
+        Case("float16", 70, 20, (7, 33), causal=True),
+        Case("float32", 1, 300, (128, 128)),
+        Case("float32", 70, 70, (256, 256), (1, 1), causal=True),
+        Case("float32", 20, 9, (300, 260), scale=0.0, mask="float32"),
+        Case("float64", 33, 70, (5, 40), causal=True, mask="bool"),
+    ),
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_results_and_gradients(device, case):
+    check_both(device, case, case.arrays())
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_results_and_gradients_on_each_architecture(any_gpu, case):
+    check_both(any_gpu, case, case.arrays())
+
+
+@pytest.mark.parametrize("case", [CAUSAL, MASKED], ids=str)
+def test_a_hidden_key_has_no_effect(device, case):
+    """The last keys are hidden from all, and the one before them from some."""
+    case = case._replace(queries=case.keys - 6) if case.causal else case
+    query, key, value, *masks = arrays = case.arrays()
+    for mask in masks:
+        mask[..., -6:] = False
+    key[..., -6::2, 1], value[..., -5::2, 2] = np.nan, np.nan
+    key[..., -5, 3], value[..., -6, 0] = np.inf, -np.inf
+    assert all(np.isfinite(in_double(x)).all() for x in check_both(device, case, arrays))
+    value[..., -9, 4] = np.nan
+    out, _ = check_forward(device, case, arrays)
+    assert 0 < np.isnan(in_double(out)).sum() < query[..., 0].size
