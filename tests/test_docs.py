@@ -34,6 +34,8 @@ def check(session):
         "arrays.md",
         "blas.md",
         "blas-levels.md",
+        "dnn.md",
+        "dnn-norms.md",
         "dnn-pooling.md",
         "fft.md",
         "fuse.md",

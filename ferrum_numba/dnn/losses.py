@@ -17,7 +17,7 @@ from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import computed_as, promote_types
-from ferrum_numba.dnn.normalization.statistics import shape_of_statistics, statistics
+from ferrum_numba.dnn.normalization.statistics import temporary_statistics
 from ferrum_numba.dnn.operands import require_floating, require_shape
 from ferrum_numba.dnn.steps import Formula, apply
 from ferrum_numba.jit.functions import FUNCTIONS
@@ -123,8 +123,7 @@ def _steps(settings: _Settings, x: Any, target: Any, *others: Any) -> None:
     axis, working = _class_axis(x), computed_as(out.dtype)
     shape, smoothing = _without(axis, x).shape, settings.smoothing
     dtype = promote_types(x.dtype, out.dtype)
-    held = x.temporary(shape_of_statistics(x.shape, "softmax", (axis,)), working)
-    top, total = statistics(x, "softmax", (axis,), dtype, held)
+    top, total = temporary_statistics(x, "softmax", (axis,), dtype)
     found = {"top": top, "total": total, "even": smoothing / max(x.shape[axis], 1)}
     both = x.temporary((2, *shape), working)
     loss, weights = (both._view(shape, both.strides[1:], at) for at in (0, both.strides[0]))

@@ -18,7 +18,7 @@ from llvmlite import ir
 from ferrum_numba.jit.control import while_loop
 from ferrum_numba.jit.loader import host_cpu
 from ferrum_numba.jit.native import Variable
-from ferrum_numba.jit.series import BINARY_SERIES, SERIES
+from ferrum_numba.jit.series import BINARY_SERIES, ROUGHER_SERIES, SERIES
 from ferrum_numba.jit.series.circular import largest_angle
 from ferrum_numba.jit.series.pieces import instruction, mended
 from ferrum_numba.jit.simd import any_lane
@@ -60,7 +60,7 @@ def _elementary(name: str, *arguments: Value) -> Value:
     """By series for a CPU vector, but for the lanes that hold an angle too large for that."""
     lanes = max(value.lanes for value in arguments)
     from_library = partial(_from_library, _IN_C.get(name, name), *arguments)
-    series: Any = SERIES.get(name) or BINARY_SERIES.get(name)
+    series: Any = (SERIES | ROUGHER_SERIES | BINARY_SERIES).get(name)
     if lanes == 1 or series is None or (name == "power" and not _has_fused_multiply_add()):
         return from_library()
     x, *_ = vectors = [value.broadcast(lanes) for value in arguments]

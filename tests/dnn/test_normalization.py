@@ -120,6 +120,10 @@ def test_each_place_for_a_set(device, name, shape, argument, dtype, algorithm):
         assert plan.algorithm.endswith(algorithm)
 
 
+def test_a_large_result_that_bypasses_the_cache():
+    check(fn.devices()[-1], "softmax", noise((2**13, 256), "float32"), -1)
+
+
 def test_a_long_row_on_each_architecture(any_gpu):
     x, residual = (noise((2, 20000), "float16", seed) for seed in range(2))
     normalized, _ = ours(any_gpu, "rms_norm", x, (20000,), eps=1e-6, residual=residual)

@@ -133,6 +133,15 @@ def test_series_are_within_three_ulp_everywhere(precision):
         assert errors.max() <= 3, name
 
 
+@pytest.mark.parametrize("precision", [SINGLE, DOUBLE])
+def test_erfc_is_within_five_ulp(precision):
+    values = np.concatenate([np.linspace(-7, 29, 30_000), np.linspace(-1, 2, 10_000)])
+    values = values.astype(precision)
+    (result,) = compiled([ufunc("erfc")], precision, values)
+    exact = np.array([math.erfc(x) for x in values.tolist()], precision)
+    assert (abs(result - exact) / np.spacing(exact)).max() <= 5
+
+
 def test_logarithms_of_whole_powers_are_whole():
     powers = np.arange(-8.0, 12.0)
     functions = [lambda two, ten: np.log2(two), lambda two, ten: np.log10(ten)]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.pool import thread_count
@@ -32,14 +33,16 @@ from ferrum_numba.jit import simd
 from ferrum_numba.jit.bundles import Carried, Combine, choose, each, pairwise
 from ferrum_numba.jit.control import loop, minimum, when
 from ferrum_numba.jit.memory import load, store
-from ferrum_numba.jit.native import prefetch, stack_memory
+from ferrum_numba.jit.native import branch, fence, prefetch, stack_memory
 from ferrum_numba.jit.values import Value, constant, shuffle
 from ferrum_numba.tensor.elementwise.numbers import cast
 
 _ELEMENTS_PER_THREAD = 1 << 16  # this many outlast waking a thread
 _ELEMENTS_PER_CALL = 1 << 14
 _LONGEST_ROW = 1 << 18
-_TOGETHER = 4  # vectors in a turn of a loop
+_LONGEST_PREFETCHED = 1 << 15  # the next row would push a longer one out of the second level
+_WORTH_STREAMING = 8 << 20  # bytes of a result, which would not stay in a cache anyway
+_REGISTERS_A_TURN = 4
 _CHAIN = 32  # turns whose sums are added one after another, before they join the row's
 _BATCH_ELEMENTS = 1 << 11  # in the rows that go through each sweep together
 _MOST_ROWS = 16
@@ -52,6 +55,7 @@ class _Arguments(NamedTuple):
     rows_left: Any
     tile: Any
     batch: Any
+    ahead: Any
     eps: Any
     kept: Any
     input: Any
@@ -82,7 +86,7 @@ class _Row:
         self.dtypes, self.given, self.row = dict(kernel.dtypes), given, row
         self.dtype = self.dtypes["result"]
         self.working = computed_as(self.dtype)
-        self.lanes = vector_bytes() // self.working.itemsize
+        self.lanes = CACHE_LINE // self.working.itemsize
 
     def address(self, name: str, start: Value) -> Value:
         first = getattr(self.given, name) + self.row * getattr(self.given, f"{name}_pitch")
@@ -114,7 +118,7 @@ class _Row:
         lanes, length, together = self.lanes, self.given.length, partial(each, combine)
         nothing, turn = (
             each(lambda x: constant(x, self.working, lanes), identity),
-            _TOGETHER * lanes,
+            _REGISTERS_A_TURN * vector_bytes() // self.working.itemsize,
         )
         total, in_turns, whole = Carried(nothing), length & -turn, length & -lanes
         for first in loop(0, in_turns, _CHAIN * turn):
@@ -143,6 +147,7 @@ class Rows(Kernel):
 
     rule: str
     dtypes: tuple[tuple[str, DType], ...]
+    streams: bool
     Arguments = _Arguments
 
     def emit(self, given: _Arguments) -> None:
@@ -156,6 +161,8 @@ class Rows(Kernel):
             batch.find_factors()
             for i in loop(0, count):
                 batch.finish(_Row(self, given, first + i), i)
+        if self.streams:
+            fence()
 
 
 class _Batch:
@@ -164,6 +171,7 @@ class _Batch:
     def __init__(self, kernel: Rows, given: _Arguments) -> None:
         self.rule, self.given = RULES[kernel.rule](rough=False), given
         self.working = computed_as(dict(kernel.dtypes)["result"])
+        self.streams = kernel.streams
         names = (*self.rule.factors, *range(self.rule.summaries))
         self.planes = {name: stack_memory(_MOST_ROWS * self.working.itemsize) for name in names}
         for plane in self.planes.values():
@@ -196,7 +204,9 @@ class _Batch:
         rule, centre = self.rule, self._factors(i).get("centre")
 
         def terms(start: Value, left: Value | None) -> Any:
-            prefetch(row.address("input", start) + self.given.batch * self.given.input_pitch)
+            prefetch(row.address("input", start) + self.given.ahead)
+            if not self.streams:
+                prefetch(row.address("result", start))
             prepared = rule.prepared(row.elements(start, left), centre)
             if rule.costly:
                 store(self._kept(row, i, start), prepared)
@@ -214,15 +224,21 @@ class _Batch:
     def finish(self, row: _Row, i: Value) -> None:
         rule, factors = self.rule, self._factors(i)
 
-        def write(start: Value, left: Value | None) -> None:
+        def write(streams: bool, start: Value, left: Value | None) -> None:
             if rule.costly:
                 prepared = load(self._kept(row, i, start), self.working, row.lanes)
             else:
                 prepared = rule.prepared(row.elements(start, left), factors.get("centre"))
             own = {name: row.read(name, start, left) for name in PARAMETERS if name in row.dtypes}
-            row.write("result", start, left, finished(prepared, factors | own))
+            result = finished(prepared, factors | own)
+            if streams and left is None:
+                simd.stream(row.address("result", start), result)
+            else:
+                row.write("result", start, left, result)
 
-        row.visit(write)
+        is_aligned = row.address("result", constant(0, np.int64)) & CACHE_LINE - 1 == 0
+        ways = (partial(row.visit, partial(write, streams)) for streams in (True, False))
+        branch(self.streams and is_aligned, *ways)
 
 
 def plan(task: Task[Normalization]) -> Plan:
@@ -241,12 +257,15 @@ def plan(task: Task[Normalization]) -> Plan:
         steps = tile * rows.strides[slot], *(each.strides[slot] for each in outer)
         places[name] = Linear.of(Slot(slot)) + Linear(0, dict(zip(counters, steps, strict=True)))
         places[f"{name}_pitch"] = rows.strides[slot]
-    kept = batch * (length * problem.working.itemsize + vector_bytes())
-    call = Rows(problem.rule, dtypes)(
+    kept = batch * (length * problem.working.itemsize + CACHE_LINE)
+    is_large = task.result.nbytes >= _WORTH_STREAMING and not problem.rough
+    streams = is_large and length * problem.dtype.itemsize % CACHE_LINE == 0
+    call = Rows(problem.rule, dtypes, streams)(
         length=length,
         rows_left=rows.size - Linear.of(tiles) * tile,
         tile=tile,
         batch=batch,
+        ahead=batch * rows.strides[0] if length <= _LONGEST_PREFETCHED else 0,
         eps=float_bits(problem.eps),
         kept=Buffer().holding(kept) if RULES[problem.rule].costly else 0,
         **places,

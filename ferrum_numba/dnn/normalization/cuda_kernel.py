@@ -12,7 +12,7 @@ import numpy as np
 from ferrum_numba.backends.cuda import ptx, ptx_async, ptx_matrix
 from ferrum_numba.backends.cuda.addressing import strided_offsets
 from ferrum_numba.backends.cuda.collectives import SharedBundles, shuffle
-from ferrum_numba.backends.cuda.elements import load_elements, load_parts, store_elements
+from ferrum_numba.backends.cuda.elements import load_parts
 from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.promotion import is_half
@@ -25,6 +25,7 @@ from ferrum_numba.dnn.normalization.cuda import (
 )
 from ferrum_numba.dnn.normalization.problem import PARAMETERS
 from ferrum_numba.dnn.normalization.rules import RULES, finished
+from ferrum_numba.dnn.numbers import HALF_KINDS, load_numbers, store_numbers
 from ferrum_numba.jit.bundles import Combine, choose, each, pairwise
 from ferrum_numba.jit.control import Condition, both, minimum
 from ferrum_numba.jit.gpu import cuda_jit, unrolled
@@ -32,7 +33,6 @@ from ferrum_numba.jit.values import Value
 from ferrum_numba.tensor.elementwise.numbers import cast
 
 _WORD = np.dtype(np.uint32)
-_KINDS = {"float16": "f16", "bfloat16": "bf16"}
 _PARAMETER_WORDS = 8  # that are asked for ahead of their use
 
 
@@ -47,7 +47,9 @@ class _Vector:
         if self.pairs_of is None:
             return self.values
         words = self.values if zero is None else [word ^ zero for word in self.values]
-        return [x for w in words for x in ptx_matrix.unpack_halves(_KINDS[self.pairs_of.name], w)]
+        return [
+            x for w in words for x in ptx_matrix.unpack_halves(HALF_KINDS[self.pairs_of.name], w)
+        ]
 
 
 class _Totals:
@@ -142,24 +144,23 @@ class _Share:
             words = load_parts(address, offset, _WORD, self.width // 2, alignment, exists)
             return _Vector(words, dtype)
         if mode == "run":
-            return _Vector(load_elements(address, offset, dtype, self.width, alignment, exists))
+            return _Vector(load_numbers(address, offset, dtype, self.width, alignment, exists))
         if mode == "same":
-            return _Vector(load_elements(address, offset, dtype, 1, alignment, exists) * self.width)
+            return _Vector(load_numbers(address, offset, dtype, 1, alignment, exists) * self.width)
         along, across = self.given.steps[self.spec.accesses.index(access)]
         places = (divmod(i, self.spec.run) for i in range(self.width))
         addresses = [address + column * across + i * along for column, i in places]
-        return _Vector(
-            [load_elements(a, offset, dtype, 1, alignment, exists)[0] for a in addresses]
-        )
+        return _Vector([load_numbers(a, offset, dtype, 1, alignment, exists)[0] for a in addresses])
 
     def store(self, access: Access, k: int, numbers: Sequence[Value]) -> _Vector:
         """Gives them as they were rounded."""
         (address, offset), dtype = self._place(access, k), access.dtype
         wanted = both(self.has_set, self.exists(k))
         if not self.spec.packs_pairs or self.width == 1:
-            store_elements(address, offset, dtype, numbers, access.alignment, wanted)
+            packs = self.spec.packs_pairs
+            store_numbers(address, offset, dtype, numbers, access.alignment, packs, wanted)
             return _Vector([cast(x, dtype) for x in numbers])
-        pack = partial(ptx_matrix.pack_halves, _KINDS[dtype.name])
+        pack = partial(ptx_matrix.pack_halves, HALF_KINDS[dtype.name])
         words = [*map(pack, numbers[::2], numbers[1::2])]
         ptx.store_global(address, offset, words, wanted)
         return _Vector(words, dtype)

@@ -43,11 +43,19 @@ class _Exponentials(Reducer):
 
 
 class _Moments(Variance):
-    """A rounded mean, what it is off by, and the variance."""
+    """A rounded mean, what it is off by, and the variance.
+
+    The pivot moves to the mean, which would otherwise be rounded as coarsely as an outlier.
+    """
+
+    def combine(self, a: Any, b: Any) -> Any:
+        state = super().combine(a, b)
+        mean = state.pivot + state.offset
+        return state._replace(pivot=mean, offset=state.offset - (mean - state.pivot))
 
     def finish(self, state: Any, divisor: Any) -> Any:
-        mean = state.pivot + state.offset
-        return mean, state.offset - (mean - state.pivot), state.squares / divisor
+        state = self.combine(state, self.identity)
+        return state.pivot, state.offset, state.squares / divisor
 
 
 class _MeanSquare(Mean):
@@ -98,3 +106,9 @@ def statistics(
     call(_STATISTICS, (rule, axes, dtype), x, out)
     offsets = range(0, out.shape[-1] * out.itemsize, out.itemsize)
     return [out._view(out.shape[:-1], out.strides[:-1], offset) for offset in offsets]
+
+
+def temporary_statistics(x: Any, rule: str, axes: tuple[int, ...], dtype: DType) -> list[Any]:
+    """The same as a step of a composite, in its scratch."""
+    out = x.temporary(shape_of_statistics(x.shape, rule, axes), computed_as(dtype))
+    return statistics(x, rule, axes, dtype, out)

@@ -16,18 +16,19 @@ from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.core.promotion import computed_as, is_half
 from ferrum_numba.dnn.normalization.problem import PARAMETERS, Normalization
 from ferrum_numba.dnn.normalization.rules import RULES, finished
-from ferrum_numba.dnn.normalization.statistics import shape_of_statistics, statistics
+from ferrum_numba.dnn.normalization.statistics import temporary_statistics
 from ferrum_numba.dnn.steps import Formula, apply
 from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.elementwise.numbers import cast
+from ferrum_numba.tensor.shapes import replaced
 
 _WORTH_FOLDING = 8  # elements for each scale that has its weight in it
 
 
 @dataclass(frozen=True)
 class _Factors(Formula):
-    """The scale and the shift of a set, with any weight and bias folded into them."""
+    """The factors of a set, with any weight and bias folded into them."""
 
     rule: str
     dtype: DType
@@ -41,7 +42,7 @@ class _Factors(Formula):
             factors = {name: x * terms["weight"] for name, x in factors.items()}
         if "bias" in terms:
             factors["shift"] += terms["bias"]
-        return [*factors.values()]
+        return [(terms | factors)[name] for name in rule.factors]
 
 
 @dataclass(frozen=True)
@@ -60,18 +61,16 @@ def rescale(problem: Normalization, arrays: Mapping[str, Any], found: Sequence[A
     """The steps that follow the statistics. `arrays` are placeholders in the space."""
     x, rule, working = arrays["input"], RULES[problem.rule], computed_as(problem.dtype)
     parameters = {name: arrays[name] for name in PARAMETERS if name in arrays}
-    summary = {f"summary {i}": each for i, each in enumerate(found[-rule.summaries :])}
-    shape = np.broadcast_shapes(found[0].shape, *(each.shape for each in parameters.values()))
-    folded = parameters if math.prod(shape) * _WORTH_FOLDING <= x.size else {}
-    shape = shape if folded else found[0].shape
-    factors = {name: x.temporary(shape, working) for name in rule.factors if name != "centre"}
-    apply(
-        _Factors(problem.rule, working),
-        {**summary, **folded, "eps": problem.eps},
-        *factors.values(),
-    )
-    centre = {"centre": found[0]} if rule.centring else {}
-    terms = {"input": x, **centre, **factors, **({} if folded else parameters)}
+    names = ["centre"] * bool(rule.centring) + [f"summary {i}" for i in range(rule.summaries)]
+    shapes = [each.shape for each in (found[0], *parameters.values())]
+    if problem.groups:  # factors for each channel let the channels be walked as one axis
+        shapes.append((*x.shape[:3], *[1] * (x.ndim - 3)))
+    shape = np.broadcast_shapes(*shapes)
+    folds = math.prod(shape) * _WORTH_FOLDING <= x.size
+    factors = {name: x.temporary(shape if folds else shapes[0], working) for name in rule.factors}
+    known = dict(zip(names, found, strict=True)) | (parameters if folds else {})
+    apply(_Factors(problem.rule, working), {**known, "eps": problem.eps}, *factors.values())
+    terms = {"input": x, **factors, **({} if folds else parameters)}
     apply(_Result(problem.rule, problem.dtype, x.dtype != problem.dtype), terms, arrays["result"])
 
 
@@ -80,13 +79,29 @@ def in_space(problem: Normalization, operands: Sequence[Any]) -> dict[str, Any]:
     return {name: x._view(*problem.in_space(x)) for name, x in pairs}
 
 
+def _of_groups(mean: Any, offset: Any, variance: Any) -> list[Any]:
+    """The moments of groups, about their first channel's mean, from those of their channels."""
+    shape = replaced(mean.shape, 2, 1)
+    first, gaps = mean._view(shape, mean.strides), mean.temporary(mean.shape, mean.dtype)
+    xp.add(xp.subtract(mean, first, out=gaps), offset, out=gaps)
+    offset, between, within = (
+        reduce(each, axis=2, keepdims=True, out=mean.temporary(shape, mean.dtype))
+        for reduce, each in ((xp.mean, gaps), (xp.var, gaps), (xp.mean, variance))
+    )
+    return [first, offset, xp.add(between, within, out=within)]
+
+
 def _steps(problem: Normalization, *operands: Any) -> None:
     arrays = in_space(problem, operands)
     if "residual" in arrays:
         arrays["input"] = xp.add(arrays["input"], arrays["residual"], out=arrays["sum"])
-    x, rule, axes = arrays["input"], problem.rule, problem.axes
-    held = x.temporary(shape_of_statistics(x.shape, rule, axes), problem.working)
-    rescale(problem, arrays, statistics(x, rule, axes, problem.dtype, held))
+    x, axes = arrays["input"], problem.axes
+    is_mingled = problem.groups and x.size > x.shape[0] * problem.shape[1] and problem.axis_order
+    if is_mingled and x.device.type == "cpu":  # whose vectors would each hold part of a group
+        found = _of_groups(*temporary_statistics(x, problem.rule, axes[1:], problem.dtype))
+    else:
+        found = temporary_statistics(x, problem.rule, axes, problem.dtype)
+    rescale(problem, arrays, found)
 
 
 def plan(task: Task[Normalization], steps: Callable[..., None] = _steps) -> Plan:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from ferrum_numba.jit.series import circular, exponentials, logarithms, powers
+from ferrum_numba.jit.series import circular, exponentials, gaussian, logarithms, powers
 from ferrum_numba.jit.series.pieces import LN_2, LN_10, ONE
 from ferrum_numba.jit.values import Value
 
@@ -35,6 +35,7 @@ SERIES: dict[str, Callable[[Value], Value]] = {
     "arctan": circular.arctan,
     "cbrt": powers.cbrt,
 }
+ROUGHER_SERIES: dict[str, Callable[[Value], Value]] = {"erfc": gaussian.erfc}  # within 5 ulp
 BINARY_SERIES: dict[str, Callable[[Value, Value], Value]] = {
     "arctan2": circular.arctan2,
     "power": powers.power,
