@@ -35,17 +35,22 @@ def _check(returned: tuple[Any, ...]) -> Any:
 
 
 def _encode(tensor_map: TensorMap, address: int) -> Any:
-    _, itemsize, shape, strides, box = tensor_map
+    _, itemsize, shape, strides, box, pixels = tensor_map
     promotion = "NONE" if strides[0] % 32 else "L2_256B"  # which slows rows that split sectors
+    encode, steps = cu.cuTensorMapEncodeTiled, (1,) * len(shape)
+    sides: tuple[Any, ...] = ([cu.cuuint32_t(side) for side in box],)
+    if pixels:
+        encode, steps = cu.cuTensorMapEncodeIm2col, (1, *pixels.strides, 1)
+        sides = list(pixels.lower), list(pixels.upper), *box
     return _check(
-        cu.cuTensorMapEncodeTiled(
+        encode(
             getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_MAP_ELEMENTS[itemsize]}"),
             len(shape),
             address,
             [cu.cuuint64_t(size) for size in shape],
             [cu.cuuint64_t(stride) for stride in strides],
-            [cu.cuuint32_t(side) for side in box],
-            [cu.cuuint32_t(1)] * len(shape),
+            *sides,
+            [cu.cuuint32_t(step) for step in steps],
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             cu.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
             getattr(cu.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_{promotion}"),

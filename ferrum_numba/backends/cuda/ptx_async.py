@@ -91,11 +91,20 @@ def load_box(
     corner: Sequence[Value],
     barrier: Value,
     blocks: Value | None = None,
+    offsets: Sequence[Value] = (),
 ) -> None:
-    """`cp.async.bulk.tensor`: start to copy a box, here or to a mask of the cluster's `blocks`."""
-    rank = len(corner)
-    opcode = f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes"
+    """`cp.async.bulk.tensor`: start to copy a box, here or to a mask of the cluster's `blocks`.
+
+    A map that has `pixels` takes `offsets`.
+    """
+    rank, mode = len(corner), ".im2col" if offsets else ""
+    opcode = (
+        f"cp.async.bulk.tensor.{rank}d.shared::cluster.global{mode}.mbarrier::complete_tx::bytes"
+    )
     operands, inputs = f"[$0], [$1, {_corner(3, rank)}], [$2]", [target, tensor, barrier, *corner]
+    if offsets:
+        operands += f", {_corner(len(inputs), len(offsets))}"
+        inputs += [offset.astype(np.int16) for offset in offsets]
     if blocks is not None:
         opcode, operands = f"{opcode}.multicast::cluster", f"{operands}, ${len(inputs)}"
         inputs.append(blocks.astype(np.int16))

@@ -61,15 +61,17 @@ def _shared_address(address):
     return lambda batch, lane: base(batch, lane) + address.offset
 
 
-def _box(form, tensor, shared, stores):
+def _box(form, tensor, shared, stores, offsets=()):
     """A function that gives a lane's box, and the shared address of each of its chunks."""
     form.ignore(f"{len(tensor.corner)}d", "tile", "global", *CACHE_HINTS)
     where, start = _one_lane(tensor.base, S64), _shared_address(shared)
     coordinates = [_one_lane(each, S32) for each in tensor.corner]
+    moves = [_one_lane(each, unsigned(2)) for each in offsets]
 
     def find(batch, lane):
         at, corner = where(batch, lane) - ARGUMENT_WINDOW, [c(batch, lane) for c in coordinates]
-        box = box_at(batch.arguments[at : at + MAP_BYTES].tobytes(), corner, stores)
+        encoded = batch.arguments[at : at + MAP_BYTES].tobytes()
+        box = box_at(encoded, corner, stores, [move(batch, lane) for move in moves])
         first = start(batch, lane)
         if first % ROW_BYTES or corner[0] * box.itemsize % CHUNK:
             raise Misaligned(f"{batch.name(lane)} copies a box at {corner} and {first:#x}")
@@ -86,7 +88,8 @@ def _box(form, tensor, shared, stores):
 def _load_box(form):
     target, tensor, barrier, *rest = form.operands
     form.ignore("shared::cluster", "shared::cta", "mbarrier::complete_tx::bytes")
-    find, counter = _box(form, tensor, target, False), _shared_address(barrier)
+    offsets = rest.pop(0) if form.take("im2col") else ()
+    find, counter = _box(form, tensor, target, False, offsets), _shared_address(barrier)
     blocks = _one_lane(rest[0], unsigned(2)) if form.take("multicast::cluster") else None
 
     def deliver(batch, lane, addresses, barrier_address, data):
