@@ -23,7 +23,8 @@ _OTHER_TRIANGLE = {"lower": "upper", "upper": "lower", "": ""}
 class Matrix:
     """The operand in the runner's `slot`, `offset` bytes on. One passed `by_value` has no memory.
 
-    Strides are in bytes, and zero along an axis that is broadcast or has one element.
+    Strides are in bytes, and zero along an axis that is broadcast or has one element. If the
+    rows are those of several axes, `down` is along the first and `folded` along the others.
     """
 
     slot: int
@@ -35,6 +36,11 @@ class Matrix:
     offset: int = 0
     conjugate: bool = False
     by_value: bool = False
+    folded: tuple[int, ...] = ()
+
+    @property
+    def row_steps(self) -> tuple[int, ...]:
+        return self.down, *self.folded
 
     @property
     def transposed(self) -> Self:
@@ -43,7 +49,7 @@ class Matrix:
     @property
     def row_alignment(self) -> int:
         """What the address of every row is a multiple of."""
-        return alignment_of(self.first_alignment, self.offset, self.down, *self.batch)
+        return alignment_of(self.first_alignment, self.offset, *self.row_steps, *self.batch)
 
     @property
     def element_alignment(self) -> int:
@@ -59,6 +65,7 @@ class Product:
     """`out = finish(a @ b, terms)` for (m, k) by (k, n) matrices, where k may be zero.
 
     `batch` has at least one size, innermost first. The runner's scratch is in `scratch_slot`.
+    On a GPU, the rows of `out` and the terms may be those of several axes, whose sizes are `folds`.
     """
 
     m: int
@@ -74,6 +81,7 @@ class Product:
     precision: str
     triangle: str
     scratch_slot: int
+    folds: tuple[int, ...] = ()
 
     @staticmethod
     def of(task: Task[Gemm]) -> Product:

@@ -123,7 +123,7 @@ def _signs(product: Product) -> tuple[int, ...]:
     return tuple(-1 if x.conjugate else 1 for x in (product.a, product.b))
 
 
-def _registers() -> int:
+def registers() -> int:
     return 16 if host_cpu()[1].isdisjoint({"avx512f", "neon"}) else 32
 
 
@@ -140,7 +140,7 @@ def _dots(product: Product) -> Method:
     m, n, k, accumulator = product.m, product.n, product.k, product.accumulator
     itemsize, reals, lanes = accumulator.itemsize, reals_in(accumulator), lanes_for(k, accumulator)
     is_long = k * itemsize >= _PAGE
-    columns = min(_registers() // 8 // reals, power_of_two(n))
+    columns = min(registers() // 8 // reals, power_of_two(n))
     rows = min(_STREAMS if is_long and columns * reals == 1 else 4, power_of_two(m))
     chains = max(1, 4 // (rows * columns)) if k >= 8 * lanes else 1
     packs_a = not _is_ready(product.a, k, accumulator)
@@ -163,8 +163,8 @@ def _tile(product: Product) -> Tiles:
     """As wide as pays, and as tall as the registers allow, with its rows spread evenly."""
     m, accumulator, reals = product.m, product.accumulator, reals_in(product.accumulator)
     lanes = lanes_for(product.n, accumulator)
-    vectors = min(_registers() // 8, ceil_div(product.n, lanes))
-    tallest = min(8, (_registers() - 2) // vectors - 1) // reals
+    vectors = min(registers() // 8, ceil_div(product.n, lanes))
+    tallest = min(8, (registers() - 2) // vectors - 1) // reals
     rows = even_block(m, tallest)
     return Tiles(accumulator, _signs(product), False, lanes, rows, vectors, has_mask_registers())
 

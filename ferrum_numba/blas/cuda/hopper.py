@@ -177,7 +177,7 @@ def stores_boxes(product: Product, tile: HopperTile, form: Form) -> bool:
     out, columns = product.out, STEP_BYTES // 2
     plain = form.planes == 1 and not product.triangle and product.finish.dtype.itemsize == 4
     whole = tile.n % columns == 0 and product.n * out.dtype.itemsize % WIDEST_ACCESS == 0
-    return plain and whole and is_half(out.dtype) and can_map(out, product.m)
+    return plain and whole and is_half(out.dtype) and not out.folded and can_map(out, product.m)
 
 
 def box_map(x: Matrix, shape: tuple[int, int], batch: tuple[int, ...], box_rows: int) -> TensorMap:

@@ -23,7 +23,7 @@ from ferrum_numba.blas.cuda.hopper import (
 from ferrum_numba.blas.cuda.hopper_stores import store_boxes, store_chunks
 from ferrum_numba.blas.cuda.packing import STEP_BYTES
 from ferrum_numba.blas.cuda.splitting import PRODUCTS, rescuer
-from ferrum_numba.blas.cuda.writing import Writer, add, address_of, zero
+from ferrum_numba.blas.cuda.writing import Mend, Writer, add, address_of, zero
 from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.jit.bundles import Carried
 from ferrum_numba.jit.control import loop, minimum, when, where
@@ -39,7 +39,9 @@ _CHAIN_STEPS = 8
 Sums = tuple[Value, ...]
 
 
-class _Block:
+class Block:
+    """A subclass may `load` other boxes, and then has its own `mend`."""
+
     def __init__(
         self, spec: HopperKernel, shared: Value, buffers: Sequence[Value], given: Constants
     ) -> None:
@@ -97,11 +99,16 @@ class _Block:
         for plane, panel in itertools.product(range(spec.planes), panels):
             k = (step * spec.planes + plane) * depth
             corner = (k, line + skipped) if deep else (line + panel, k + skipped)
-            at, tensor = (
-                target + (skipped + plane * lines + panel) * STEP_BYTES,
-                ptx_async.tensor_map(i),
-            )
-            ptx_async.load_box(at, tensor, [*corner, *item], full, blocks if sharers > 1 else None)
+            at = target + (skipped + plane * lines + panel) * STEP_BYTES
+            self.load(i, at, [*corner, *item], full, blocks if sharers > 1 else None)
+
+    def load(
+        self, i: int, target: Value, corner: Sequence[Value], full: Value, blocks: Value | None
+    ) -> None:
+        ptx_async.load_box(target, ptx_async.tensor_map(i), corner, full, blocks)
+
+    def mend(self, writer: Writer, place: Place) -> Mend | None:
+        return rescuer(self.spec.rescue, self.originals, self.given.rescue, writer, place)
 
     def produce(self, place: Place, first: Value, last: Value) -> None:
         spec = self.spec
@@ -206,8 +213,7 @@ class _Block:
         top = rows[0] + (warp & 3) * 16
         if spec.stores_boxes:
             return store_boxes(writer, memory, top, sums, place.item[:-1])
-        mend = rescuer(spec.rescue, self.originals, self.given.rescue, writer, place)
-        store_chunks(writer, memory, top, sums, mend)
+        store_chunks(writer, memory, top, sums, self.mend(writer, place))
 
     def run(self) -> None:
         spec, thread = self.spec, ptx.thread_index()
@@ -233,11 +239,11 @@ class _Block:
         branch(warp < 4 * spec.tile.groups, consumer, producer)
 
 
-def build(spec: HopperKernel) -> Any:
+def build(spec: HopperKernel, kind: type[Block] = Block) -> Any:
     @unrolled
     def multiply_tiles(shared: Value, buffers: tuple[Value, ...], given: Constants) -> None:
         aligned = ptx.shared_address(shared) + (SWIZZLE_BYTES - 1) & -SWIZZLE_BYTES
-        _Block(spec, aligned, buffers, given).run()
+        kind(spec, aligned, buffers, given).run()
 
     @cuda_jit
     def hopper_gemm(buffers: tuple[int, ...], constants: Constants) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.launch import Buffer
 from ferrum_numba.blas.finishing import Finish
 from ferrum_numba.blas.product import Matrix, Product
@@ -71,16 +72,24 @@ class Access:
 
 
 class Targets(NamedTuple):
-    """An `Ending`'s constants: the result's size, then its steps and those of each term."""
+    """An `Ending`'s constants: the result's size, then its steps and those of each term.
+
+    Rows that are folded have the `folds`' sizes, and each matrix has its `folded` strides.
+    """
 
     m: Any
     n: Any
     steps: tuple[Steps, ...]
+    folds: tuple[Divisor, ...]
+    folded: tuple[tuple[Any, ...], ...]
 
     @staticmethod
     def of(product: Product) -> Targets:
         matrices = product.out, *product.terms.values()
-        return Targets(product.m, product.n, tuple(map(Steps.of, matrices)))
+        steps, folds = tuple(map(Steps.of, matrices)), tuple(map(Divisor.of, product.folds))
+        return Targets(
+            product.m, product.n, steps, folds, tuple(x.folded for x in matrices if folds)
+        )
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ plane. Complex lines become real: (re, im) for `a`, and both (re, -im) and (im, 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -111,7 +112,9 @@ class Packed(NamedTuple):
     scales: tuple[Matrix, ...] = ()
 
 
-def _source(x: Matrix, sizes: tuple[int, int], form: Form, parts: int, doubled: bool) -> Source:
+def source_of(
+    x: Matrix, sizes: tuple[int, int], form: Form, parts: int = 1, doubled: bool = False
+) -> Source:
     deep = is_deep(x)
     source = Source(Access.of(x), deep, form, parts, doubled)
     run = min(source.patch[deep], WIDEST_ACCESS // x.dtype.itemsize)
@@ -119,6 +122,36 @@ def _source(x: Matrix, sizes: tuple[int, int], form: Form, parts: int, doubled: 
     return (
         replace(source, access=access) if access.run == run and sizes[deep] % run == 0 else source
     )
+
+
+class Copy(NamedTuple):
+    """A batch of matrices, with a row for each line, that is to be packed."""
+
+    source: Source
+    job: Job
+    buffers: tuple[Buffer, ...]
+
+    @staticmethod
+    def of(source: Source, shape: tuple[int, int], batch: Sequence[int], *matrices: Matrix) -> Copy:
+        """`matrices` are the operand, its target and its scales."""
+        steps = ceil_div(shape[1] * source.parts, source.form.depth)
+        bands = ceil_div(shape[0] << source.doubled, LINES)
+        sizes = *((steps, bands) if source.deep else (bands, steps)), *batch
+        job = Job(math.prod(sizes), tuple(map(Divisor.of, sizes)), *shape, *map(Steps.of, matrices))
+        return Copy(source, job, tuple(each for x in matrices for each in buffers_of(x)))
+
+
+def launch(copies: Sequence[Copy], limits: Limits, verdict: Buffer | None = None) -> Launch:
+    sources, jobs, _ = zip(*copies, strict=True)
+    buffers = [buffer for each in copies for buffer in each.buffers]
+    blocks = sum(job.blocks for job in jobs)
+    if verdict is not None:  # few, so that a launch with nothing to do is short
+        blocks = min(blocks, BLOCKS_PER_SM * limits.sm_count)
+    # Starting beside a kernel that fills shared memory leaves little L1, which narrow reads need.
+    overlaps = limits.architecture >= 90
+    needs_cache = blocks > limits.sm_count and any(x.access.run == 1 for x in sources)
+    kernel = PackKernel(sources, verdict is not None, overlaps, overlaps and not needs_cache)
+    return Launch(kernel, blocks, (verdict or buffers[0], *buffers), jobs, as_tuple=True)
 
 
 def pack(
@@ -131,35 +164,20 @@ def pack(
     """An operand without a form stays where it is."""
     parts = 2 if product.accumulator.kind == "c" else 1
     operands, lines = [product.a, product.b.transposed], (product.m, product.n)
-    sources, jobs, buffers, all_scales = [], [], [], []
+    copies, all_scales = [], []
     for i, (x, form) in enumerate(zip(operands, forms, strict=True)):
         if form is None:
             continue
-        source = _source(x, (lines[i], product.k), form, parts, doubled=parts == 2 and i == 1)
+        source = source_of(x, (lines[i], product.k), form, parts, doubled=parts == 2 and i == 1)
         batch = [size if step else 1 for size, step in zip(product.batch, x.batch, strict=True)]
         rows, steps = lines[i] << source.doubled, ceil_div(product.k * parts, form.depth)
         operands[i] = scratch.matrix(form.dtype, rows, steps * form.depth * form.planes, batch)
-        bands = ceil_div(rows, LINES)
-        sizes = *((steps, bands) if source.deep else (bands, steps)), *batch
         scales = operands[i]
         if form.planes == 2:
-            scales = scratch.matrix(np.dtype(np.float32), bands, steps, batch)
+            scales = scratch.matrix(np.dtype(np.float32), ceil_div(rows, LINES), steps, batch)
             all_scales.append(scales)
-        sources.append(source)
-        buffers += [*buffers_of(x), *buffers_of(operands[i]), *buffers_of(scales)]
-        matrices = map(Steps.of, (x, operands[i], scales))
-        jobs.append(
-            Job(math.prod(sizes), tuple(map(Divisor.of, sizes)), lines[i], product.k, *matrices)
-        )
-    if not jobs:
+        copies.append(Copy.of(source, (lines[i], product.k), batch, x, operands[i], scales))
+    if not copies:
         return Packed(product, ())
-    blocks = sum(job.blocks for job in jobs)
-    if verdict is not None:  # few, so that a launch with nothing to do is short
-        blocks = min(blocks, BLOCKS_PER_SM * limits.sm_count)
-    # Starting beside a kernel that fills shared memory leaves little L1, which narrow reads need.
-    overlaps = limits.architecture >= 90
-    needs_cache = blocks > limits.sm_count and any(x.access.run == 1 for x in sources)
-    kernel = PackKernel(tuple(sources), verdict is not None, overlaps, overlaps and not needs_cache)
-    launch = Launch(kernel, blocks, (verdict or buffers[0], *buffers), tuple(jobs), as_tuple=True)
     packed = replace(product, k=product.k * parts, a=operands[0], b=operands[1].transposed)
-    return Packed(packed, (launch,), tuple(all_scales))
+    return Packed(packed, (launch(copies, limits, verdict),), tuple(all_scales))

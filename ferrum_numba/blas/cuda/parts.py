@@ -75,4 +75,5 @@ def in_parts(
         Constants(runs, sizes, parts, group, Steps.of(sums), Targets.of(product)),
         as_tuple=True,
     )
-    return replace(product, out=sums, terms={}, finish=Finish(product.accumulator)), (launch,)
+    partial = replace(product, out=sums, terms={}, finish=Finish(product.accumulator), folds=())
+    return partial, (launch,)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -19,6 +19,7 @@ from ferrum_numba.blas.cuda.grid import Place
 from ferrum_numba.blas.cuda.operands import Rescue
 from ferrum_numba.blas.cuda.writing import (
     Mend,
+    Places,
     Sums,
     Writer,
     address_of,
@@ -56,6 +57,32 @@ def _is_finite(x: Value) -> Value:
     return x * 0.0 == 0
 
 
+def mending(add_products: Callable[[Places, Value, Any], Any], depth: Value, step: int) -> Mend:
+    """Takes `LIFT` out of the sums, and replaces those that are not finite by plain float32.
+
+    `add_products(places, first, sums)` adds `step` of the products, from the `first`.
+    """
+
+    def recomputed(places: Places, patch: Any) -> Any:
+        """Nothing changes a NaN, so sums that are not wanted start as one, to stop early."""
+        sums = Carried(each(lambda x: where(_is_finite(x), math.nan, zero(x.dtype)), patch))
+        done = Variable(constant(0, np.int64))
+        with repeating() as stop_if:
+            settled = reduce(operator.and_, (x != x for x in leaves(sums.get())))
+            stop_if(settled | (done.get() >= depth))
+            sums.set(add_products(places, done.get(), sums.get()))
+            done.set(done.get() + step)
+        return each(lambda x, again: where(_is_finite(x), x, again), patch, sums.get())
+
+    def mend(places: Places, lifted: Sums) -> Sums:
+        sums = Carried(patch := each(lambda x: x * LIFT**-2, tuple(map(tuple, lifted))))
+        probe = reduce(lambda total, x: total + x * 0.0, leaves(patch), 0.0)
+        when(probe != 0, lambda: sums.set(recomputed(places, patch)))
+        return list(map(list, sums.get()))
+
+    return mend
+
+
 def rescuer(
     spec: Rescue | None,
     buffers: Sequence[Value],
@@ -63,7 +90,7 @@ def rescuer(
     writer: Writer,
     place: Place,
 ) -> Mend | None:
-    """Takes `LIFT` out of the sums, and replaces those that are not finite by plain float32."""
+    """The `mending` of a product of matrices."""
     if spec is None:
         return None
     (a_steps, b_steps, k), dtype = given, writer.ending.accumulator
@@ -71,37 +98,21 @@ def rescuer(
     start = place.start >> paired
     depth = minimum(place.depth >> paired, k - start)
 
-    def add_products(rows: Sequence[Value], column: Value, first: Value, sums: Any) -> Any:
+    def run_of_b(i: Value, column: Value, count: int) -> list[Any]:
+        at = address_of(buffers[1], b_steps, place.item, start + i, writer.left + column)
+        inside = (column < writer.columns) & (i < depth)
+        return [converted(y, dtype) for y in load_run(spec.b, at, b_steps.across, count, inside)]
+
+    def add_products(places: Places, first: Value, sums: Any) -> Any:
         for i in (first + step for step in range(_TOGETHER)):
-            at = address_of(buffers[1], b_steps, place.item, start + i, writer.left + column)
-            inside = (column < writer.columns) & (i < depth)
-            ys = [
-                converted(y, dtype)
-                for y in load_run(spec.b, at, b_steps.across, len(sums[0]), inside)
-            ]
-            updated = []
-            for row, run in zip(rows, sums, strict=True):
+            updated: list[Any] = []
+            for (row, column), run in zip(places, sums, strict=True):
+                if not updated or writer.ending.by_columns:  # otherwise the runs share a column
+                    ys = run_of_b(i, column, len(run))
                 at = address_of(buffers[0], a_steps, place.item, writer.top + row, start + i)
                 (x,) = load_run(spec.a, at, a_steps.across, 1, (row < writer.rows) & (i < depth))
                 updated.append(tuple(map(partial(multiply_add, converted(x, dtype)), ys, run)))
             sums = tuple(updated)
         return sums
 
-    def recomputed(rows: Sequence[Value], column: Value, patch: Any) -> Any:
-        """Nothing changes a NaN, so sums that are not wanted start as one, to stop early."""
-        sums = Carried(each(lambda x: where(_is_finite(x), math.nan, zero(x.dtype)), patch))
-        done = Variable(constant(0, np.int64))
-        with repeating() as stop_if:
-            settled = reduce(operator.and_, (x != x for x in leaves(sums.get())))
-            stop_if(settled | (done.get() >= depth))
-            sums.set(add_products(rows, column, done.get(), sums.get()))
-            done.set(done.get() + _TOGETHER)
-        return each(lambda x, again: where(_is_finite(x), x, again), patch, sums.get())
-
-    def mend(rows: Sequence[Value], column: Value, lifted: Sums) -> Sums:
-        sums = Carried(patch := each(lambda x: x * LIFT**-2, tuple(map(tuple, lifted))))
-        probe = reduce(lambda total, x: total + x * 0.0, leaves(patch), 0.0)
-        when(probe != 0, lambda: sums.set(recomputed(rows, column, patch)))
-        return list(map(list, sums.get()))
-
-    return mend
+    return mending(add_products, depth, _TOGETHER)

@@ -17,9 +17,9 @@ from ferrum_numba.backends.cuda.ptx_async import (
 from ferrum_numba.blas.cuda.grid import locate
 from ferrum_numba.blas.cuda.splitting import rescuer
 from ferrum_numba.blas.cuda.tiled import Constants, TiledKernel
-from ferrum_numba.blas.cuda.tiled_loads import Loader, Shared
+from ferrum_numba.blas.cuda.tiled_loads import Loader, MatrixLoader, Shared
 from ferrum_numba.blas.cuda.tiled_math import MATHS, Sums
-from ferrum_numba.blas.cuda.writing import Writer, address_of
+from ferrum_numba.blas.cuda.writing import Mend, Writer, address_of
 from ferrum_numba.jit.bundles import Carried, choose
 from ferrum_numba.jit.control import loop, when, where
 from ferrum_numba.jit.gpu import cuda, cuda_jit, unrolled
@@ -39,7 +39,9 @@ def _own_product(
     return own
 
 
-class _Block:
+class Block:
+    """A subclass may have other `loaders`, and then its own `mend`."""
+
     def __init__(
         self,
         spec: TiledKernel,
@@ -65,13 +67,17 @@ class _Block:
     def loaders(self) -> list[Loader]:
         spec, place, given = self.spec, self.place, self.given
         lines = self.writer.rows, self.writer.columns
-        loaders = []
+        loaders: list[Loader] = []
         for i, (load, steps) in enumerate(((spec.a, given.a), (spec.b, given.b))):
             first = address_of(self.buffers[i], steps, place.item, self.first_lines[i], place.start)
             left = where(lines[i] < load.lines, lines[i], load.lines)
             left *= spec.tile.n // spec.columns if i else 1
-            loaders.append(Loader(load, spec.tile.threads, first, steps, left, place.depth))
+            loaders.append(MatrixLoader(load, spec.tile.threads, first, steps, left, place.depth))
         return loaders
+
+    def mend(self) -> Mend | None:
+        spec, originals = self.spec, self.buffers[2:4]
+        return rescuer(spec.rescue, originals, self.given.rescue, self.writer, self.place)
 
     def multiply(self) -> Sums:
         """Tile i is multiplied while tile i + stages - 1 is on its way.
@@ -140,18 +146,18 @@ class _Block:
                 address, 0, dtype, run, len(run) * dtype.itemsize, store=ptx.store_shared
             )
         ptx.barrier()
-        mend = rescuer(spec.rescue, self.buffers[2:4], self.given.rescue, self.writer, self.place)
+        mend = self.mend()
         slices = [self.shared + i * tile.m * pitch for i in range(tile.warps[2])]
         shape = tile.m, spec.columns
         self.writer.drain(slices, pitch, (0, 0), shape, ptx.thread_index(), tile.threads, mend)
 
 
-def build(spec: TiledKernel) -> Any:
+def build(spec: TiledKernel, kind: type[Block] = Block) -> Any:
     @unrolled
     def multiply_tile(
         shared: Value, buffers: tuple[Value, ...], given: Sequence[Constants]
     ) -> None:
-        block = _Block(spec, ptx.shared_address(shared), *_own_product(buffers, given))
+        block = kind(spec, ptx.shared_address(shared), *_own_product(buffers, given))
         wanted = block.writer.wants_any(spec.tile.m, spec.columns)
         when(wanted, lambda: block.write(block.multiply()))
 

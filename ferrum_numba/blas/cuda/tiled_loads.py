@@ -52,56 +52,78 @@ class Shared(NamedTuple):
         return load_elements(*self.address(line, k), dtype, count, alignment, load=ptx.load_shared)
 
 
-class Loader:
-    """`first` is the tile's first element, with `lines` and `depth` elements left from there.
+class Sources(NamedTuple):
+    """For a step from a thread's first row and column. A run that does not exist is zeros."""
 
-    What lies beyond them is filled with zeros. Neighbouring threads take neighbouring runs.
+    address: Callable[[int, int], Value]
+    exists: Callable[[int, int], Value]
+
+
+class Loader:
+    """Neighbouring threads take neighbouring runs of a shared row, up to so many `lanes`.
+
+    A thread's runs are at its `row` and `column`, plus each of `rows` and `columns`.
     """
 
-    def __init__(
-        self, spec: Load, threads: int, first: Value, steps: Steps, lines: Value, depth: Value
-    ) -> None:
-        self._spec, self._lines, self._depth = spec, lines, Variable(depth)
+    def __init__(self, spec: Load, threads: int, lanes: int) -> None:
         (rows, columns), run, thread = spec.shape, spec.access.run, ptx.thread_index()
-        lanes = min(threads, columns // run)
-        self._row, self._column = thread >> lanes.bit_length() - 1, (thread & lanes - 1) * run
-        self._rows = range(0, rows, threads // lanes)
-        self._columns = range(0, columns, lanes * run)
-        self._takes_part: Condition = threads // lanes <= rows or self._row < rows
-        self._down, self._across = spec.oriented(steps.down, steps.across)
-        self._step = steps.across * spec.depth
-        self._source = Variable(first + self._down * self._row + self._across * self._column)
+        self.spec, lanes = spec, min(lanes, columns // run)
+        self.row, self.column = thread >> lanes.bit_length() - 1, (thread & lanes - 1) * run
+        self.rows = range(0, rows, threads // lanes)
+        self.columns = range(0, columns, lanes * run)
+        self.takes_part: Condition = threads // lanes <= rows or self.row < rows
+
+    def advance(self) -> Sources:
+        """Those of the next tile."""
+        raise NotImplementedError
 
     def start(self, stage: Value) -> Callable[[], None]:
         """Begin to move the next tile. The function that this returns completes that."""
-        spec, access, size = self._spec, self._spec.access, self._spec.stored.itemsize
-        source, depth = self._source.get(), self._depth.get()
-        self._source.set(source + self._step)
-        self._depth.set(depth - spec.depth)
-        rows, columns = spec.oriented(self._lines, narrowed(depth))
-        rows, columns = rows - self._row, columns - self._column
-        own = Shared(spec, stage).at(*spec.oriented(self._row, self._column))
-        held = []
-        for column in self._columns:
-            for row in self._rows:
-                along = column * size if access.run > 1 else self._across * column
-                at, target = (
-                    source + self._down * row + along,
-                    own.address(*spec.oriented(row, column)),
-                )
-                valid = (rows > row) & (columns > column) & self._takes_part
+        spec, access, size = self.spec, self.spec.access, self.spec.stored.itemsize
+        sources, held = self.advance(), []
+        own = Shared(spec, stage).at(*spec.oriented(self.row, self.column))
+        for column in self.columns:
+            for row in self.rows:
+                at, target = sources.address(row, column), own.address(*spec.oriented(row, column))
+                valid = sources.exists(row, column) & self.takes_part
                 if spec.copies:
                     copy = partial(copy_async, *target, at, access.alignment, valid)
-                    when(self._takes_part, copy)
+                    when(self.takes_part, copy)
                 else:
-                    held.append((target, load_run(access, at, self._across, access.run, valid)))
+                    held.append((target, load_run(access, at, 0, access.run, valid)))
 
         def complete() -> None:
             for target, run in held:
                 elements = [converted(x, spec.stored) for x in run]
                 store_elements(
-                    *target, spec.stored, elements, access.run * size, self._takes_part,
+                    *target, spec.stored, elements, access.run * size, self.takes_part,
                     ptx.store_shared,
                 )  # fmt: skip
 
         return complete
+
+
+class MatrixLoader(Loader):
+    """`first` is the tile's first element, with `lines` and `depth` elements left from there."""
+
+    def __init__(
+        self, spec: Load, threads: int, first: Value, steps: Steps, lines: Value, depth: Value
+    ) -> None:
+        self._lines, self._depth = lines, Variable(depth)
+        super().__init__(spec, threads, threads)
+        self._down, self._across = spec.oriented(steps.down, steps.across)
+        self._step = steps.across * spec.depth
+        self._source = Variable(first + self._down * self.row + self._across * self.column)
+
+    def advance(self) -> Sources:
+        spec, source, depth = self.spec, self._source.get(), self._depth.get()
+        self._source.set(source + self._step)
+        self._depth.set(depth - spec.depth)
+        rows, columns = spec.oriented(self._lines, narrowed(depth))
+        rows, columns = rows - self.row, columns - self.column
+
+        def address(row: int, column: int) -> Value:
+            along = column * spec.stored.itemsize if spec.access.run > 1 else self._across * column
+            return source + self._down * row + along
+
+        return Sources(address, lambda row, column: (rows > row) & (columns > column))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ferrum_numba.backends.cuda import ptx
+from ferrum_numba.backends.cuda.addressing import strided_offsets
 from ferrum_numba.backends.cuda.elements import load_elements, store_elements
 from ferrum_numba.blas.cuda.operands import Access, Ending, Steps, Targets
 from ferrum_numba.core.dtypes import DType
@@ -23,8 +24,9 @@ from ferrum_numba.jit.values import Value, constant
 _FAR = 1 << 30  # beyond any tile
 
 Sums = list[list[Any]]
-# From the rows, the first column and the sums of a thread's patch, to better sums.
-Mend = Callable[[Sequence[Value], Value, Sums], Sums]
+Places = Sequence[tuple[Value, Value]]
+# From the row and column at which each of a thread's runs starts, and their sums, to better sums.
+Mend = Callable[[Places, Sums], Sums]
 
 
 def zero(dtype: DType) -> Any:
@@ -57,7 +59,7 @@ def address_of(first: Value, steps: Steps, item: Sequence[Value], row: Any, colu
 
 
 def load_run(
-    access: Access, address: Value, across: Value, count: int, valid: Condition = True
+    access: Access, address: Value, across: Value | int, count: int, valid: Condition = True
 ) -> list[Any]:
     """`count` elements of a row, or zeros."""
     dtype, run = access.dtype, min(access.run, count)
@@ -87,7 +89,7 @@ class Writer:
         top: Value,
         left: Value,
     ) -> None:
-        self.ending, self._steps = ending, given.steps
+        self.ending, self._steps, self._given = ending, given.steps, given
         self.top, self.left = top, left = top.astype(np.int64), left.astype(np.int64)
         self.rows, self.columns = narrowed(given.m - top), narrowed(given.n - left)
         self._diagonal = narrowed(top - left)
@@ -98,7 +100,8 @@ class Writer:
                 bits = [next(words) for _ in range(0, access.dtype.itemsize, 8)]
                 self._origins.append(from_bits(bits, access.dtype))
             else:
-                self._origins.append(address_of(next(words), steps, item, top, left))
+                row = 0 if given.folds else top
+                self._origins.append(address_of(next(words), steps, item, row, left))
 
     def wants(self, row: Any, column: Any) -> Condition:
         return both((self.rows > row) & (self.columns > column), self._in_triangle(row, column))
@@ -115,11 +118,14 @@ class Writer:
         return below >= 0 if self.ending.triangle == "lower" else below <= 0
 
     def _address(self, which: int, access: Access, row: Any, column: Any) -> Value:
+        origin, steps, given = self._origins[which], self._steps[which], self._given
+        if given.folds:
+            strides, position = (steps.down, *given.folded[which]), self.top.astype(np.int32) + row
+            origin += strided_offsets(position.view(np.uint32), given.folds, strides)[0]
+            row = 0
         if access.run > 1:
-            start = address_of(self._origins[which], self._steps[which], (), row, 0)
-            return start + column * access.dtype.itemsize
-        column = 0 if access.repeats else column
-        return address_of(self._origins[which], self._steps[which], (), row, column)
+            return address_of(origin, steps, (), row, 0) + column * access.dtype.itemsize
+        return address_of(origin, steps, (), row, 0 if access.repeats else column)
 
     def terms(self, row: Any, column: Any, count: int, valid: Condition) -> list[dict[str, Any]]:
         """The terms of each element of a run."""
@@ -169,7 +175,7 @@ class Writer:
             ]
             return list(pairwise(add, parts))
 
-        by_columns = self.ending.by_columns and run == 1 and mend is None
+        by_columns = self.ending.by_columns and run == 1
         outer, inner = shape[::-1] if by_columns else shape
         lanes = inner // run
         apart, along = threads // lanes, (thread & lanes - 1) * run
@@ -181,5 +187,5 @@ class Writer:
             sums = [summed(row, column, i * pitch + j * dtype.itemsize) for i, j in moves]
             places = [(row + i + corner[0], column + j + corner[1]) for i, j in moves]
             if mend is not None:
-                sums = mend([top for top, _ in places], places[0][1], sums)
+                sums = mend(places, sums)
             self.write([(*place, run) for place, run in zip(places, sums, strict=True)])
