@@ -67,6 +67,7 @@ FAMILIES = {
     ),
     "attention_by_rows": (lambda x: fn.dnn.scaled_dot_product_attention(x, x, x), (9, 260), "f4"),
     "each_token": (lambda x: fn.dnn.rotary_embedding(x, x.view("i4")[:, 0]), (9, 16), "f4"),
+    "direct_convolution": (lambda x: fn.dnn.conv1d(x, x[:, None], groups=9), (9, 7), "f4"),
     "search_sorted": (lambda x: fn.searchsorted(x, x), (1000,), "f4"),
 }
 TUNED = {

@@ -8,6 +8,15 @@ from ferrum_numba.dnn.attention.functions import (
     scaled_dot_product_attention_backward,
 )
 from ferrum_numba.dnn.attention.rotary import rotary_embedding
+from ferrum_numba.dnn.convolution.functions import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_bn_act,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
 from ferrum_numba.dnn.interpolation import interpolate
 from ferrum_numba.dnn.layers import embedding, linear
 from ferrum_numba.dnn.losses import cross_entropy
@@ -37,6 +46,10 @@ from ferrum_numba.dnn.pooling import (
 )
 
 __all__: list[str] = []
+__all__ += [
+    "conv1d", "conv2d", "conv3d", "conv_bn_act", "conv_transpose1d", "conv_transpose2d",
+    "conv_transpose3d",
+]  # fmt: skip
 __all__ += [
     "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d",
     "adaptive_max_pool2d", "adaptive_max_pool3d", "avg_pool1d", "avg_pool2d", "avg_pool3d",

@@ -1,0 +1,1 @@
+"""Convolutions, plain and transposed, as matrix products whose operands are gathered."""

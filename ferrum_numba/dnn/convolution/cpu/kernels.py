@@ -1,0 +1,79 @@
+"""What convolutions need beyond the kernels of a matrix product."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ferrum_numba.backends.cpu.executor import CACHE_LINE
+from ferrum_numba.backends.cpu.program import Kernel
+from ferrum_numba.blas.cpu.blocks import BlockKernel, Place, Span
+from ferrum_numba.core.dtypes import DType
+from ferrum_numba.jit.control import loop
+from ferrum_numba.jit.memory import load, store
+from ferrum_numba.jit.native import Variable
+from ferrum_numba.jit.values import constant
+
+
+class _Bytes(NamedTuple):
+    address: Any
+    nbytes: Any
+
+
+@dataclass(frozen=True)
+class Clear(Kernel):
+    """Whole cache lines."""
+
+    Arguments = _Bytes
+
+    def emit(self, given: _Bytes) -> None:
+        for offset in loop(0, given.nbytes, CACHE_LINE):
+            store(given.address + offset, constant(0, np.int64, CACHE_LINE // 8))
+
+
+class Taps(NamedTuple):
+    """So many int64 `offsets` into the image, and a row of `weights` for each."""
+
+    taps: Any
+    offsets: Any
+    weights: Any
+
+
+@dataclass(frozen=True)
+class Channelwise(BlockKernel):
+    """Each of `lanes * vectors` channels by its own filter, for a few `pixels` at a time.
+
+    A row is rounded up to a multiple of `pixels`, so the image and the sums need room for that.
+    """
+
+    dtype: DType
+    lanes: int
+    vectors: int
+    pixels: int
+
+    @property
+    def records(self) -> tuple[Any, ...]:
+        return Span, Span, Place, Taps, Place
+
+    def run(self, *records: Any) -> None:
+        rows, columns, image, taps, sums = records
+        size = self.lanes * self.dtype.itemsize
+        vectors = range(0, self.vectors * size, size)
+        cells = list(itertools.product(range(self.pixels), vectors))
+        for row in loop(0, rows.size):
+            for column in loop(0, columns.size, self.pixels):
+                first = image.address + row * image.item + column * image.down
+                totals = {cell: Variable(constant(0, self.dtype, self.lanes)) for cell in cells}
+                for tap in loop(0, taps.taps):
+                    at = first + load(taps.offsets + 8 * tap, np.int64)
+                    own = taps.weights + tap * vectors.stop
+                    weights = {j: load(own + j, self.dtype, self.lanes) for j in vectors}
+                    for (i, j), total in totals.items():
+                        x = load(at + i * image.down + j, self.dtype, self.lanes)
+                        total.set(total.get() + x * weights[j])
+                target = sums.address + row * sums.item + column * sums.down
+                for (i, j), total in totals.items():
+                    store(target + (i * vectors.stop + j), total.get())

@@ -1,0 +1,174 @@
+"""Planning a convolution on the CPU. The number of threads changes no sum."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+
+from ferrum_numba.backends.cpu.linking import cpu_plan
+from ferrum_numba.backends.cpu.program import Buffer, Linear, Stage
+from ferrum_numba.blas.cpu.blocks import Place
+from ferrum_numba.blas.cpu.methods import ceil_div, even_block, lanes_for, registers, round_up
+from ferrum_numba.blas.cpu.multiplying import Ahead, Pitches, Progress, Tiles
+from ferrum_numba.blas.cpu.packing import Panels
+from ferrum_numba.blas.cpu.planner import schedule
+from ferrum_numba.blas.product import Matrix
+from ferrum_numba.core.layout import Dimension, merge_dimensions
+from ferrum_numba.core.plans import Plan, Table, Task
+from ferrum_numba.dnn.convolution.correlation import Correlation, correlations
+from ferrum_numba.dnn.convolution.cpu.blocks import (
+    SQUARE,
+    WHOLE_ROWS,
+    Blocks,
+    Body,
+    Cut,
+    address_of,
+    call,
+    copier,
+    repeated,
+    whole,
+)
+from ferrum_numba.dnn.convolution.cpu.kernels import Channelwise, Clear, Taps
+from ferrum_numba.dnn.convolution.problem import Convolution
+
+_LEAST_PRODUCT_ROWS = 32
+_DEPTH_BYTES = 2048  # of one call, as in a matrix product
+_FEW_FILTERS = 4  # in a group, which leave most of a vector's lanes idle
+
+
+def tap_offsets(counts: tuple[int, ...], steps: tuple[int, ...]) -> np.ndarray:
+    """The first axis changes fastest."""
+    return np.dot(steps[::-1], np.indices(counts[::-1], np.int64).reshape(len(counts), -1))
+
+
+class _Packing(Blocks):
+    """Each group and block of filters has a panel of weights, with a row for each product."""
+
+    def __init__(self, problem: Correlation, tile_pixels: int) -> None:
+        super().__init__(problem, tile_pixels)
+        self.row = self.width * self.itemsize
+        self.counts = tuple(axis.taps for axis in problem.axes[:3])
+        self.panel_bytes = round_up(problem.taps * problem.channels * self.row, 64)
+        panels = self.filters.counter.count
+        self.panel = Buffer(shared=True).holding(
+            self.panel_bytes * panels * self.groups.counter.count
+        )
+        self.panel += (self.filters.number + self.groups.number * panels) * self.panel_bytes
+
+    def _turned(self, source: Place, taps: Sequence[int]) -> tuple[Place, list[int], Body] | None:
+        """Filters that each lie together are transposed as they are, and then put in order."""
+        problem, size = self.problem, self.problem.weight.dtype.itemsize
+        axes = zip((problem.channels, *self.counts), (source.down, *taps), strict=True)
+        merged = merge_dimensions(
+            Dimension(n, (step,)) for n, step in sorted(axes, key=operator.itemgetter(1))
+        )
+        if [axis.strides for axis in merged] != [(size,)] or source.across == size:
+            return None
+        turned = Buffer().holding(round_up(merged[0].size, SQUARE) * self.row)
+        flat = source._replace(down=size)
+        kernel = copier(problem.weight.dtype, problem.accumulator, flat, self.width, True)
+        target = Panels(turned, 0, 0, self.row, self.width)
+        turn = call(kernel, whole(1), whole(merged[0].size), self.outputs, flat, target)
+        channel, *steps = (step // size * self.row for step in (source.down, *taps))
+        return Place(turned, steps[0], channel, self.itemsize), steps, (turn,)
+
+    def pack_weights(self) -> Body:
+        problem, w = self.problem, self.problem.weight
+        first = address_of(w, (self.filters.start, self.groups.start), (w.down, *w.batch))
+        across = self.channel_step(w.transposed)
+        source, taps = Place(first, w.folded[0], w.across, across), list(w.folded[:3])
+        dtype = w.dtype
+        before: Body = ()
+        if turned := self._turned(source, taps):
+            dtype, (source, taps, before) = problem.accumulator, turned
+        rows, planes = map(Cut, self.counts[1:])
+        source = source._replace(
+            address=source.address + rows.start * taps[1] + planes.start * taps[2]
+        )
+        tap = problem.channels * self.row
+        place = self.panel + (rows.start + planes.start * rows.size) * (self.counts[0] * tap)
+        kernel = copier(dtype, problem.accumulator, source, self.width, False)
+        spans = whole(self.counts[0]), whole(problem.channels), self.outputs
+        copy = call(kernel, *spans, source, Panels(place, tap, 0, self.row, self.width))
+        is_ragged = any(cut.size % cut.block for cut in (self.filters, self.groups))
+        clear = [Clear()(self.panel, self.panel_bytes)] * is_ragged
+        return *clear, *before, *repeated([rows, planes], copy)
+
+
+class _Dense(_Packing):
+    """The product's tiles, with pixels down and filters across, for one row of taps at a time."""
+
+    name = "tiles of pixels by filters"
+
+    def __init__(self, problem: Correlation) -> None:
+        dtype = problem.accumulator
+        lanes = lanes_for(problem.filters, dtype)
+        vectors = even_block(ceil_div(problem.filters, lanes), registers() // 8)
+        tallest, pixels = min(8, (registers() - 2) // vectors - 1), problem.axes[0].results
+        rows = min(range(tallest, tallest // 2, -1), key=lambda n: ceil_div(pixels, n) * (n + 0.5))
+        self.kernel = Tiles(dtype, (1, 1), False, lanes, min(rows, pixels), vectors, False)
+        self.depth, self.width = problem.channels, self.kernel.width
+        self.groups, self.filters = Cut(problem.groups), Cut(problem.filters, self.width)
+        self.inputs, self.outputs = whole(problem.channels), self.filters.span
+        super().__init__(problem, self.kernel.rows)
+
+    def channel_step(self, x: Matrix) -> int:
+        return x.across
+
+    def multiply(self, image: Place, offsets: Sequence[int], sums: Place) -> Body:
+        (columns, rows, _), size, counts = self.pixels, self.itemsize, self.counts
+        run = self.depth
+        if self.problem.axes[0].dilation == 1:  # a row's taps then lie together
+            run, counts = run * counts[0], (1, *counts[1:])
+        block = even_block(run, _DEPTH_BYTES // size)
+        starts = enumerate(tap_offsets(counts, tuple(offsets)).tolist())
+        calls = []
+        for (i, offset), k in itertools.product(starts, range(0, run, block)):
+            spans = rows.span, columns.span, whole(self.width), whole(min(block, run - k))
+            a = image._replace(address=image.address + (offset + k * size))
+            b = Place(self.panel + (i * run + k) * self.row, 0, self.row, size)
+            pitches = Pitches(self.kernel.rows * image.down, size)
+            others = Progress(i + k, 0), Ahead(0, 0), pitches, WHOLE_ROWS
+            calls.append(call(self.kernel, *spans, a, b, sums, *others))
+        return tuple(calls)
+
+
+class _Depthwise(_Packing):
+    """Groups of one channel fill the lanes, and their filters are taken in turn."""
+
+    name = "channelwise vectors"
+
+    def __init__(self, problem: Correlation) -> None:
+        lanes = lanes_for(problem.groups, problem.accumulator)
+        vectors = min(2, ceil_div(problem.groups, lanes))
+        pixels = even_block(problem.axes[0].results, SQUARE if registers() > 16 else SQUARE // 2)
+        self.kernel = Channelwise(problem.accumulator, lanes, vectors, pixels)
+        self.depth = self.width = lanes * vectors
+        self.groups, self.filters = Cut(problem.groups, self.width), Cut(problem.filters)
+        self.inputs = self.outputs = self.groups.span
+        super().__init__(problem, pixels)
+
+    def channel_step(self, x: Matrix) -> int:
+        return x.batch[0]
+
+    def multiply(self, image: Place, offsets: Sequence[int], sums: Place) -> Body:
+        table = Linear.of(Table(tap_offsets, (self.counts, tuple(offsets))))
+        taps, (columns, rows, _) = Taps(math.prod(self.counts), table, self.panel), self.pixels
+        return (call(self.kernel, rows.span, columns.span, image, taps, sums),)
+
+
+def _schedule(problem: Correlation) -> tuple[str, list[Stage]]:
+    is_depthwise = problem.channels == 1 and problem.filters < min(_FEW_FILTERS, problem.groups)
+    if not is_depthwise and (product := problem.as_product(_LEAST_PRODUCT_ROWS)):
+        return schedule(product)
+    blocks = (_Depthwise if is_depthwise else _Dense)(problem.in_four_axes())
+    return blocks.name, blocks.stages()
+
+
+def plan(task: Task[Convolution]) -> Plan:
+    names, phases = zip(*map(_schedule, correlations(task)), strict=True)
+    return cpu_plan("; ".join(dict.fromkeys(names)), phases, len(task.inputs) + 1)

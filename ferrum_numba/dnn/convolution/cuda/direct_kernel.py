@@ -1,0 +1,148 @@
+"""The kernel that `direct` describes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ferrum_numba.backends.cuda import ptx
+from ferrum_numba.backends.cuda.addressing import strided_offsets
+from ferrum_numba.backends.cuda.division import coordinates_of, quotient
+from ferrum_numba.backends.cuda.elements import load_elements
+from ferrum_numba.backends.cuda.limits import WARP
+from ferrum_numba.blas.cuda.factors import as_factors, load_factors, load_words
+from ferrum_numba.blas.cuda.writing import Writer, zero
+from ferrum_numba.dnn.convolution.cuda.direct import (
+    Constants,
+    DirectKernel,
+    columns_read,
+    row_words,
+)
+from ferrum_numba.dnn.convolution.cuda.gathering import is_inside, read_entry, window_at
+from ferrum_numba.jit.bundles import Carried
+from ferrum_numba.jit.control import loop, when, where
+from ferrum_numba.jit.gpu import cuda, cuda_jit, unrolled
+from ferrum_numba.jit.values import Value, constant
+
+_LOADS = 8  # of weights, in flight for each thread
+
+
+class _Thread:
+    def __init__(
+        self, spec: DirectKernel, shared: Value, buffers: Sequence[Value], given: Constants
+    ) -> None:
+        self.spec, self.shared, self.buffers, self.given = spec, shared, buffers, given
+        patch, thread, self.dtype = spec.patch, ptx.thread_index(), spec.ending.accumulator
+        blocks = coordinates_of(ptx.block_index().view(np.uint32), [given.filter_blocks] * 2)
+        across, down = (each.view(np.int32) for each in blocks)
+        self.first_filter = across * (patch.lanes * patch.filters)
+        self.own_filter = (thread & patch.lanes - 1) * patch.filters
+        self.filter = self.first_filter + self.own_filter
+        self.line = down * (patch.threads // patch.lanes) + (thread >> patch.lanes.bit_length() - 1)
+        self.exists = (self.line < given.windows.lines) & (self.filter < given.targets.n)
+        group = quotient(self.filter.view(np.uint32), given.group_filters)
+        self.window = window_at(given.windows, buffers[0], group, self.line)
+        self.columns = columns_read(patch.width, spec.taps, spec.stride, spec.dilation)
+
+    def share_weights(self) -> None:
+        """A warp reads along a filter."""
+        spec, given, thread = self.spec, self.given, ptx.thread_index()
+        filters, warps = spec.patch.lanes * spec.patch.filters, spec.patch.threads // WARP
+        together = range(0, min(filters, warps * _LOADS), warps)
+        for k in loop(thread & WARP - 1, given.products, WARP, rolled=True):
+            source = (
+                self.buffers[1] + strided_offsets(k.view(np.uint32), given.depth, given.taps)[0]
+            )
+            for first in loop(thread >> 5, filters, warps * _LOADS, rolled=True):
+                held = []
+                for own in (self.first_filter + first + i for i in together):
+                    sizes = [given.group_filters] * 2
+                    at = source + strided_offsets(own.view(np.uint32), sizes, given.filter_steps)[0]
+                    held.append(load_factors(spec.weight, self.dtype, at, own < given.targets.n))
+                target = self.shared + k * spec.pitch + first * self.dtype.itemsize
+                for i, weight in zip(together, held, strict=True):
+                    ptx.store_shared(target, i * self.dtype.itemsize, weight)
+
+    def start_row(self, number: Value) -> Any:
+        """The words of a row of the image, and where each row of the patch has its weights."""
+        spec, windows, words = self.spec, self.given.windows, row_words(self.spec.patch.height)
+        entry = read_entry(windows.table + number * (4 * words), 0, words)
+        present = self.exists & is_inside(
+            windows.sizes[1:], self.window.places[1:], entry.places[1:]
+        )
+        width = where(present, windows.sizes[0], 0).view(np.uint32)
+        left = self.window.places[0] + entry.places[0]
+        first, step = self.window.address + entry.address, windows.steps[0]
+        row = tuple(
+            tuple(load_words(spec.image, first + step * j, (left + j).view(np.uint32) < width))
+            for j in self.columns
+        )
+        return row, entry.places[3 : 3 + spec.patch.height]
+
+    def add_row(self, sums: Carried, row: dict[int, list[Value]], first: Value) -> None:
+        spec, count, size = self.spec, self.spec.patch.filters, self.dtype.itemsize
+        own, totals = (
+            self.shared + first * spec.pitch + self.own_filter * size,
+            list(map(list, sums.get())),
+        )
+        for tap in range(spec.taps):
+            weights = load_elements(
+                own,
+                tap * spec.pitch,
+                self.dtype,
+                count,
+                min(16, count * size),
+                load=ptx.load_shared,
+            )
+            for j, i in itertools.product(range(spec.patch.width), range(count)):
+                channels = row[j * spec.stride + tap * spec.dilation]
+                totals[j][i] += channels[i % len(channels)] * weights[i]
+        sums.set(tuple(map(tuple, totals)))
+
+    def write(self, sums: Sequence[Carried]) -> None:
+        spec, given, run = self.spec, self.given, self.spec.ending.out.run
+        x, y, *others = coordinates_of(self.line.view(np.uint32), given.windows.counts)
+        for i, row in enumerate(sums):
+            top = y.view(np.int32) * spec.patch.height + i
+            corner = [top, *others], x * spec.patch.width, self.filter
+            runs = [
+                (j, at, totals[at : at + run])
+                for j, totals in enumerate(row.get())
+                for at in range(0, len(totals), run)
+            ]
+            writer = Writer(spec.ending, self.buffers[2:], given.targets, *corner)
+            writer.write(runs, self.exists & (top < given.height))
+
+    def run(self) -> None:
+        """A row is on its way while the one before it is multiplied."""
+        spec, patch = self.spec, self.spec.patch
+        zeros = ((zero(self.dtype),) * patch.filters,) * patch.width
+        sums = [Carried(zeros) for _ in range(patch.height)]
+        ahead = Carried(self.start_row(constant(0, np.int32)))
+        self.share_weights()
+        ptx.barrier()
+        for number in loop(1, self.given.rows + 1, rolled=True):
+            words, firsts = ahead.get()
+            factors = (as_factors(spec.image, self.dtype, each) for each in words)
+            row = dict(zip(self.columns, factors, strict=True))
+            ahead.set(self.start_row(number))
+            for total, first in zip(sums, firsts, strict=True):
+                when(patch.height == 1 or first >= 0, partial(self.add_row, total, row, first))
+        self.write(sums)
+
+
+def build(spec: DirectKernel) -> Any:
+    @unrolled
+    def sum_patch(shared: Value, buffers: tuple[Value, ...], given: Constants) -> None:
+        _Thread(spec, ptx.shared_address(shared), buffers, given).run()
+
+    @cuda_jit
+    def direct_convolution(buffers: tuple[int, ...], constants: Constants) -> None:
+        """Neighbouring threads have neighbouring filters, or else neighbouring patches."""
+        sum_patch(cuda.shared.array(0, np.uint8), buffers, constants)
+
+    return direct_convolution

@@ -1,0 +1,161 @@
+"""Each way in which a convolution can run, on problems that would be too small to get it."""
+
+import contextlib
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import ferrum_numba as fn
+from ferrum_numba.dnn.convolution.cpu import blocks
+from ferrum_numba.dnn.convolution.cuda import direct, implicit, planner
+from tests.blas.forcing import hopper, only, tiled
+from tests.comparing import noise, on, on_host
+from tests.dnn.convolving import channels_last, check, convolved
+from tests.operations.layouts import LAYOUTS, arranged
+
+exhaustive = pytest.mark.exhaustive
+
+
+@contextlib.contextmanager
+def forced(gpu, wanted):
+    if gpu.limits.architecture != 90:
+        pytest.skip("needs Hopper")
+    ranked = implicit.ranked
+
+    def chosen(problem, limits):
+        return [way for way in ranked(problem, limits) if wanted(way.method)]
+
+    with (
+        only(wanted),
+        mock.patch.object(implicit, "ranked", chosen),
+        mock.patch.object(direct, "patches", return_value=iter(())),
+    ):
+        yield
+
+
+PADDED = (2, 64, 9, 10), (64, 64, 3, 3), {"padding": 1}
+RAGGED = (3, 72, 11, 9), (40, 72, 2, 3), {"stride": (2, 1), "padding": (1, 3), "dilation": (1, 2)}
+GROUPED = (2, 128, 70), (48, 64, 3), {"groups": 2, "stride": 3}
+VOLUME = (2, 40, 4, 5, 6), (16, 20, 2, 2, 2), {"groups": 2, "padding": (1, 0, 1)}
+SPREAD = (2, 64, 5, 6), (64, 32, 4, 4), {"stride": 2, "padding": 1, "output_padding": 0}
+WIDE = (3, 64, 9, 10), (136, 64, 2, 1), {"padding": (1, 0)}
+
+
+def case(method, problem, dtype, layout, *marks):
+    name = f"{problem[0]}-{dtype}-{layout.__name__}".replace(" ", "")
+    return pytest.param(method, problem, dtype, layout, marks=marks, id=name)
+
+
+@pytest.mark.parametrize(
+    ("method", "problem", "dtype", "layout"),
+    [
+        case(hopper(128, 64), PADDED, "float16", channels_last),
+        case(hopper(64, 64), RAGGED, "bfloat16", arranged),
+        case(hopper(64, 64, planes=3, split=True), RAGGED, "float32", arranged),
+        case(hopper(64, 32), GROUPED, "float16", channels_last),
+        case(tiled("f16", 64, packs=False), RAGGED, "float16", channels_last),
+        case(tiled("wide", 32, packs=True), VOLUME, "float32", arranged),
+        case(hopper(256, 64, (2, 1)), WIDE, "float16", channels_last, exhaustive),
+        case(hopper(128, 64, (2, 2)), WIDE, "bfloat16", channels_last, exhaustive),
+        case(hopper(64, 64), RAGGED, "float16", channels_last, exhaustive),
+        case(hopper(64, 32), VOLUME, "float16", channels_last, exhaustive),
+        case(hopper(64, 32), SPREAD, "float16", channels_last, exhaustive),
+        case(hopper(128, 128, planes=3), PADDED, "float32", channels_last, exhaustive),
+        case(hopper(64, 32, planes=3), GROUPED, "float32", arranged, exhaustive),
+        case(tiled("f16", 128, packs=True), RAGGED, "float16", arranged, exhaustive),
+        case(tiled("bf16", 32, False, False), VOLUME, "bfloat16", arranged, exhaustive),
+        case(tiled("split", 64, packs=False), RAGGED, "float32", arranged, exhaustive),
+        case(tiled("f64", 32, packs=False), SPREAD, "float64", channels_last, exhaustive),
+    ],
+)
+def test_implicit_products(gpu, method, problem, dtype, layout):
+    with forced(gpu, method):
+        assert check(gpu, *problem[:2], dtype, layout, **problem[2]).startswith("implicit")
+
+
+@pytest.mark.parametrize(
+    "dtype", ["float32", pytest.param("bfloat16", marks=exhaustive), "float16"]
+)
+def test_every_architecture(any_gpu, dtype):
+    check(any_gpu, (2, 8, 6, 5), (12, 8, 3, 2), dtype, channels_last, padding=1)
+
+
+@pytest.mark.parametrize(
+    "method", [hopper(64, 64, planes=3), pytest.param(tiled("split", 64), marks=exhaustive)]
+)
+def test_split_float32_is_exact_and_passes_on_infinities(gpu, method):
+    random = np.random.default_rng(0)
+    x, weight = (
+        np.float32(random.integers(1, 32, size)) for size in ((2, 20, 7, 6), (24, 20, 3, 3))
+    )
+    x[:, 7], weight[:, 7, 1, 1] = random.integers(2049, 4096, (2, 7, 6)), 2049
+    x[0, 3, 0, 0], x[0, 4, 1, 1], x[1, 19, 6, 5], x[1, 0, 0, 5] = np.inf, -np.inf, np.nan, np.inf
+    with forced(gpu, method), np.errstate(invalid="ignore"):
+        result = fn.dnn.conv2d(on(gpu, x), on(gpu, weight), padding=1)
+        np.testing.assert_array_equal(on_host(result), convolved(x, weight, padding=1))
+
+
+@pytest.mark.parametrize(
+    ("problem", "dtype", "layout", "patch"),
+    [
+        (
+            ((2, 12, 9, 10), (12, 1, 7, 7), {"groups": 12, "padding": 3}),
+            "float16",
+            channels_last,
+            (4, 8),
+        ),
+        (
+            ((2, 3, 9, 19), (6, 1, 3, 3), {"groups": 3, "stride": 2, "dilation": (3, 1)}),
+            "float32",
+            arranged,
+            (2, 4),
+        ),
+        pytest.param(
+            ((1, 8, 90), (8, 4, 34), {"groups": 2}),
+            "bfloat16",
+            channels_last,
+            (1, 7),
+            marks=exhaustive,
+        ),
+        pytest.param(
+            ((2, 70, 4, 5, 6), (70, 1, 2, 3, 2), {"groups": 70}),
+            "float64",
+            channels_last,
+            (2, 2),
+            marks=exhaustive,
+        ),
+    ],
+)
+def test_direct_patches(gpu, problem, dtype, layout, patch):
+    patches = direct.patches
+    fn.plan_cache.clear()
+    with mock.patch.object(
+        direct, "patches", lambda *given: (x for x in patches(*given) if x[1:3] == patch)
+    ):
+        assert check(gpu, *problem[:2], dtype, layout, arranged, **problem[2]).startswith("direct")
+
+
+def test_a_problem_beyond_int32_is_cut_into_pieces(gpu):
+    fn.plan_cache.clear()
+    with mock.patch.object(planner, "MOST_PLACES", 16):
+        check(gpu, (2, 3, 2, 40), (9, 3, 2, 3), "float32", padding=(0, 2), stride=(1, 2))
+    fn.plan_cache.clear()
+
+
+@pytest.mark.parametrize("layout", [arranged, channels_last, LAYOUTS["gaps"]])
+@pytest.mark.parametrize("weight_shape", [(70, 40, 3, 3), (40, 1, 3, 5)])
+def test_cpu_blocks(weight_shape, layout):
+    cpu, groups = fn.devices()[-1], 40 // weight_shape[1]
+    check(cpu, (3, 40, 5, 203), weight_shape, "float32", layout, padding=2, groups=groups)
+
+
+@pytest.mark.parametrize("weight_shape", [(70, 40, 3, 3), (40, 1, 5, 5)])
+def test_the_number_of_threads_changes_no_bit(weight_shape):
+    x, weight = noise((1, 40, 60, 60), "float32"), noise(weight_shape, "float32")
+    results = []
+    for threads in (1, 3):
+        fn.plan_cache.clear()
+        with mock.patch.object(blocks, "thread_count", return_value=threads):
+            results.append(fn.dnn.conv2d(x, weight, padding=1, groups=40 // weight_shape[1]))
+    np.testing.assert_array_equal(*results)
