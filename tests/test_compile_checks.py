@@ -54,6 +54,7 @@ FAMILIES = {
     **dict.fromkeys(("pack_operands", "hopper_gemm"), (lambda x: x @ x, (2049, 2049), "f2")),
     "triangular_block": (lambda x: fn.blas.trsm(x, x), (64, 64), "f4"),
     "triangular_chain": (lambda x: fn.blas.trsv(x, x[0]), (300, 300), "f4"),
+    "triangular_outer": (lambda x: fn.blas.syr(x[0], x, out=x), (64, 64), "f4"),
     "triangular_sweep": (lambda x: fn.blas.symv(x, x[0]), (64, 64), "f4"),
     "window_of_taps": (lambda x: fn.dnn.max_pool2d(x, 3, 2, 1), (4, 8, 20, 20), "f4"),
     "normalize_sets": (lambda x: fn.dnn.layer_norm(x, (20000,), x[0]), (9, 20000), "f4"),

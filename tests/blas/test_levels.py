@@ -226,16 +226,31 @@ def test_the_other_triangle_is_zero_unless_out_is_c(name, device):
 
 
 @pytest.mark.parametrize("lower", [False, True])
-@pytest.mark.parametrize("n", [300, pytest.param(3000, marks=pytest.mark.gpu)])
-def test_a_large_syr_in_place_is_cut_into_blocks(n, lower, device):
-    x, start = noise((n,), "f4"), noise((n, n), "f4", 1)
-    used, a = (
-        np.tri(n, dtype=bool) if lower else ~np.tri(n, k=-1, dtype=bool),
-        on(device, start.copy()),
-    )
-    blas.syr(on(device, x), a, alpha=2, lower=lower, out=a)
-    assert_close(a, start + used * 2 * np.outer(in_double(x), x))
-    np.testing.assert_array_equal(on_host(a)[~used], start[~used])
+@pytest.mark.parametrize(
+    ("n", "dtype", "gap"),
+    [
+        (150, "f4", 1),
+        *(
+            pytest.param(*case, marks=pytest.mark.exhaustive)
+            for case in ((33, "c16", 1), (256, "f2", 1), (65, "c8", 2), (1000, "f8", 2))
+        ),
+    ],
+)
+def test_syr_in_place(n, dtype, gap, lower, device):
+    x, start, alpha = noise((n,), dtype), noise((2, n, n * gap), dtype, 1), [[[2.0]], [[-0.5]]]
+    factors = on(device, np.array(alpha))
+    for view in (lambda m: m[..., ::gap], lambda m: m[..., ::gap].mT):
+        whole, expected, changed = (
+            on(device, start.copy()),
+            in_double(start),
+            np.zeros(start.shape, bool),
+        )
+        a, used = view(whole), np.tri(n, dtype=bool) if lower else np.tri(n, dtype=bool).T
+        blas.syr(on(device, x), a, alpha=factors, lower=lower, out=a)
+        view(expected)[...] += used * np.outer(in_double(x), x) * alpha
+        view(changed)[...] = used
+        assert_close(whole, expected)
+        np.testing.assert_array_equal(on_host(whole)[~changed], start[~changed])
 
 
 def test_one_step_of_cholesky_within_one_matrix(device):

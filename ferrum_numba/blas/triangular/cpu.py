@@ -11,6 +11,7 @@ from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Linear, Slot, Stage
 from ferrum_numba.blas.product import Matrix
 from ferrum_numba.blas.triangular.cpu_block import TriangularBlock
+from ferrum_numba.blas.triangular.cpu_outer import TriangularOuter
 from ferrum_numba.blas.triangular.cpu_vector import TriangularSolve, TriangularSweep
 from ferrum_numba.blas.triangular.problem import OnTriangle, Sweep, matrices_of
 from ferrum_numba.core.plans import Plan, Task
@@ -53,6 +54,18 @@ def plan_sweep(task: Task[OnTriangle]) -> Plan:
         part * kernel.group, count * kernel.group,
     )  # fmt: skip
     return _plan("sweep", (parts, *counters), call, task.result.nbytes // count * n // 2)
+
+
+def plan_outer(task: Task[OnTriangle]) -> Plan:
+    (batch, (x, y, a)), n = matrices_of(task), task.result.shape[-1]
+    a, lower, *_ = Sweep.of(a, task.problem.triangle)
+    rows = -(-_WORK_PER_CALL * 4 // n)
+    bands, counters = Counter(-(-n // rows)), [*map(Counter, batch)]
+    call = TriangularOuter(a.dtype, x.dtype, a.has_dense_rows)(
+        *(_first_of(each, counters) for each in (x, y, a)),
+        a.down, a.across, n, int(lower), Linear.of(bands) * rows, rows,
+    )  # fmt: skip
+    return _plan("triangular outer product", (bands, *counters), call, task.result.nbytes)
 
 
 def _plan_one_column(task: Task[OnTriangle]) -> Plan:

@@ -187,12 +187,28 @@ def plan_block(task: Task[OnTriangle]) -> Plan:
     return gpu_plan(task.device, name, [Launch(kernel, blocks, _buffers(matrices), constants)])
 
 
-class SweepConstants(NamedTuple):
+class Squares(NamedTuple):
+    """The constants of a kernel whose blocks each take a square of a triangle, `tiles` high."""
+
     n: Any
     tiles: Any
     sizes: tuple[Divisor, ...]
     steps: tuple[Steps, ...]
-    signs: tuple[Any, Any]
+
+    @staticmethod
+    def of(n: int, tile: int, batch: Sequence[int], matrices: Sequence[Matrix]) -> Squares:
+        tiles = ceil_div(n, tile)
+        sizes = tuple(map(Divisor.of, (tiles + 1, ceil_div(tiles, 2), *batch)))
+        return Squares(n, np.int32(tiles), sizes, tuple(map(Steps.of, matrices)))
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(divisor.size for divisor in self.sizes)
+
+
+class SweepConstants(NamedTuple):
+    squares: Squares
+    signs: tuple[Any, ...]
     unit_diagonal: Any
 
 
@@ -221,12 +237,33 @@ def plan_sweep(task: Task[OnTriangle]) -> Plan:
     if not lower:
         matrices = [_backwards(x, 1 if x.slot else n, n) for x in matrices]
     kernel = SweepKernel(*_common(task, matrices))
-    tiles = ceil_div(n, kernel.tile)
-    sizes = tiles + 1, ceil_div(tiles, 2), *batch
+    squares = Squares.of(n, kernel.tile, batch, matrices)
     constants = SweepConstants(
-        n, np.int32(tiles), tuple(map(Divisor.of, sizes)), tuple(map(Steps.of, matrices)),
-        (np.int32(signs[0]), np.int32(signs[1])),
-        np.int32(triangle.unit_diagonal),
-    )  # fmt: skip
-    launch = Launch(kernel, math.prod(sizes), _buffers(matrices), constants)
+        squares, tuple(map(np.int32, signs)), np.int32(triangle.unit_diagonal)
+    )
+    launch = Launch(kernel, squares.blocks, _buffers(matrices), constants)
     return gpu_plan(task.device, "sweep", [launch])
+
+
+@dataclass(frozen=True)
+class OuterKernel(_Kernel):
+    tile = 64
+
+    @property
+    def resources(self) -> Resources:
+        return Resources(_THREADS, follows=self.follows)
+
+    def build(self) -> Any:
+        from ferrum_numba.blas.triangular.cuda_outer import build
+
+        return build(self)
+
+
+def plan_outer(task: Task[OnTriangle]) -> Plan:
+    (batch, (x, y, a)), n = matrices_of(task), task.result.shape[-1]
+    a, lower, *_ = Sweep.of(a, task.problem.triangle)
+    matrices = [x, y, a] if lower else [_backwards(m, n if m is a else 1, n) for m in (x, y, a)]
+    kernel = OuterKernel(*_common(task, matrices))
+    squares = Squares.of(n, kernel.tile, batch, matrices)
+    launch = Launch(kernel, squares.blocks, _buffers(matrices), squares)
+    return gpu_plan(task.device, "triangular outer product", [launch])

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from ferrum_numba.backends.cuda import ptx
-from ferrum_numba.backends.cuda.division import coordinates_of
 from ferrum_numba.backends.cuda.elements import load_elements, store_elements
 from ferrum_numba.backends.cuda.ptx_async import follow_earlier_launches
 from ferrum_numba.blas.cuda.writing import add, address_of, multiply_add, narrowed, zero
 from ferrum_numba.blas.triangular.arithmetic import diagonal_term, with_sign
 from ferrum_numba.blas.triangular.cuda import SweepConstants, SweepKernel
-from ferrum_numba.blas.triangular.cuda_tiles import Tile, Transfer
+from ferrum_numba.blas.triangular.cuda_tiles import Tile, Transfer, square_of_block
 from ferrum_numba.jit.bundles import Carried, choose, pairwise
 from ferrum_numba.jit.control import loop, when, where
 from ferrum_numba.jit.gpu import cuda, cuda_jit, unrolled
@@ -28,15 +27,11 @@ class _Square:
     """One tile. The first half of the threads have a row of it each, and the others a column."""
 
     def __init__(
-        self, spec: SweepKernel, shared: Value, buffers: Sequence[Value], given: SweepConstants
+        self, spec: SweepKernel, shared: Value, buffers: Sequence[Value], constants: SweepConstants
     ) -> None:
+        given, self.signs, self.unit_diagonal = constants
         self.spec, self.given, side = spec, given, spec.tile
-        across, down, *item = coordinates_of(ptx.block_index().view(np.uint32), given.sizes)
-        across, down = across.view(np.int32), down.view(np.int32)
-        # A row of tiles and its opposite fill one row of the grid.
-        self.row = where(across <= down, down, given.tiles - 1 - down)
-        self.column = where(across <= down, across, across - down - 1)
-        self.exists = (across <= down) | (self.row != down)
+        self.row, self.column, self.exists, item = square_of_block(given)
         self.first = [
             address_of(*pair, item, 0, 0) for pair in zip(buffers, given.steps, strict=True)
         ]
@@ -62,8 +57,8 @@ class _Square:
         self.x.at(self.thread, 0).put(0, 0, x)
 
     def total(self) -> Any:
-        given, dtype, side = self.given, self.spec.dtype, self.spec.tile
-        sign, sums = where(self.has_row, *given.signs), Carried((zero(dtype),) * _CHAINS)
+        dtype, side = self.spec.dtype, self.spec.tile
+        sign, sums = where(self.has_row, *self.signs), Carried((zero(dtype),) * _CHAINS)
         x = self.x.at(where(self.has_row, side, 0), 0)
 
         def walk(down: int, across: int, on_diagonal: bool) -> None:
@@ -82,7 +77,7 @@ class _Square:
 
         is_diagonal = self.row == self.column
         when(sign != 0, lambda: branch(~is_diagonal, lambda: along(False), lambda: along(True)))
-        signs, is_unit = given.signs[0] + given.signs[1], given.unit_diagonal != 0
+        signs, is_unit = self.signs[0] + self.signs[1], self.unit_diagonal != 0
         element = with_sign(self.a.at(self.line, self.line).get(), signs)
         term = diagonal_term(element, x.at(self.line, 0).get(), is_unit, is_real=signs == 0)
         total = pairwise(add, sums.get())

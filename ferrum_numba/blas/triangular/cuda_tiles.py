@@ -1,4 +1,4 @@
-"""Part of a matrix in shared memory, and its way from and to any strides, in `@unrolled` code."""
+"""Tiles of a matrix, and their way between shared memory and any strides, in `@unrolled` code."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from ferrum_numba.backends.cuda import ptx
+from ferrum_numba.backends.cuda.division import coordinates_of
 from ferrum_numba.backends.cuda.elements import load_elements, store_elements
 from ferrum_numba.blas.cuda.operands import Access, Steps
 from ferrum_numba.blas.cuda.writing import address_of
+from ferrum_numba.blas.triangular.cuda import Squares
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.jit.control import Condition, where
 from ferrum_numba.jit.values import Value
@@ -95,3 +97,15 @@ def squarest(threads: int, shape: tuple[int, int]) -> tuple[int, int]:
     """The patch of so many threads within a tile."""
     height = min(shape[0], max(1 << log2(threads) // 2, threads // shape[1]))
     return height, threads // height
+
+
+def square_of_block(given: Squares) -> tuple[Value, Value, Value, list[Value]]:
+    """Its row and column among a lower triangle's squares, whether it has one, and its item.
+
+    A row of squares and its opposite fill one row of the grid.
+    """
+    across, down, *item = coordinates_of(ptx.block_index().view(np.uint32), given.sizes)
+    across, down = across.view(np.int32), down.view(np.int32)
+    row = where(across <= down, down, given.tiles - 1 - down)
+    column = where(across <= down, across, across - down - 1)
+    return row, column, (across <= down) | (row != down), item

@@ -1,4 +1,4 @@
-"""The two operations on a triangle that have kernels of their own, as their planners see them."""
+"""The operations on a triangle that have kernels of their own, as their planners see them."""
 
 from __future__ import annotations
 
@@ -59,13 +59,13 @@ def _check(a: Layout, b: Layout, problem: OnTriangle) -> OnTriangle:
 BLOCK = Operation("triangular block", _check, ("a", "b"), in_place=True)
 # The product of a triangle and one contiguous row `x`, as rows that add up to it.
 SWEEP = Operation("triangular sweep", _check, ("a", "x"))
+# Adds to a triangle of the result the outer product of two contiguous rows, which are proportional.
+OUTER = Operation("triangular outer", _check, ("x", "y"), updates=True)
 
-registry.implement(
-    BLOCK, cpu=f"{__package__}.cpu:plan_block", cuda=f"{__package__}.cuda:plan_block"
-)
-registry.implement(
-    SWEEP, cpu=f"{__package__}.cpu:plan_sweep", cuda=f"{__package__}.cuda:plan_sweep"
-)
+for _operation, _name in ((BLOCK, "plan_block"), (SWEEP, "plan_sweep"), (OUTER, "plan_outer")):
+    registry.implement(
+        _operation, cpu=f"{__package__}.cpu:{_name}", cuda=f"{__package__}.cuda:{_name}"
+    )
 
 
 def rows_in_registers(dtype: DType) -> int:
