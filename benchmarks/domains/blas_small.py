@@ -65,7 +65,9 @@ def _gemv(size: int, dtype: str = "float32", turned: str = "") -> Row:
 def _targets() -> Iterator[Row]:
     for n, must in ((3, 1.1), (4, 1.2), (8, 3.0), (16, 2.0), (32, 1.0)):
         row = _batch(n, n, n)
-        yield replace(row, must=must, peers={**row.peers, "jax": jitted(_exact_in_jax)})
+        yield replace(
+            row, must=must, floor_suffices=True, peers={**row.peers, "jax": jitted(_exact_in_jax)}
+        )
     for turned in ("", "a"):
         yield replace(_gemv(16384, turned=turned), must=0.95)
     for k, n in ((4096, 14336), (14336, 4096)):

@@ -227,7 +227,8 @@ class Prepared:
         """The same into an `out` of the same kind, unless that takes a temporary or two streams."""
         if not self.one_stream or self.overlapping(pointers) is not None:
             return False
-        KINDS[type(out)].prepare_output(out)
+        for x in out if type(out) is tuple else (out,):
+            KINDS[type(x)].prepare_output(x)
         self.launch(array, self.kind.stream(array, self.device), *pointers)
         return True
 
@@ -341,18 +342,18 @@ def _call_on_several(operation: Operation, options: Options, arrays: Any, out: A
         if prepared is not None and prepared.one_stream:
             prepared.recently_used = True
             return prepared.into_new(arrays[prepared.data], described[prepared.data], *pointers)
-    elif (kind := KINDS.get(type(out))) is not None and type(out) is not tuple:
-        target, address, key = kind.describe(out)
-        described.append(target)
-        prepared = plan_cache.get((operation, options, (*keys, key, address == pointers[0])))
-        pointers.append(address)
-        if (
-            prepared
-            and target is out
-            and prepared.try_into(described[prepared.data], out, *pointers)
-        ):
+    elif given := _each(out):
+        for x in given:
+            if (kind := KINDS.get(type(x))) is None or (found := kind.describe(x))[0] is not x:
+                return execute(operation, options, arrays, out)
+            described.append(x)
+            pointers.append(found[1])
+            keys.append(found[2])
+        in_place = pointers[len(arrays)] == pointers[0]
+        prepared = plan_cache.get((operation, options, (*keys, in_place)))
+        if prepared and prepared.try_into(described[prepared.data], out, *pointers):
             prepared.recently_used = True
-            return out
+            return out if len(given) > 1 else given[0]
     return execute(operation, options, arrays, out)
 
 

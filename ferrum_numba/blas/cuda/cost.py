@@ -109,12 +109,13 @@ class Estimate:
             counts[name] += work * lines * tile.k * size / width
         read, math = (rows + columns) * depth * threads / 32, _MATHS.get(tile.math, tile.math)
         plain_reads = (math == "fma") * 8 * (rows + columns) / (rows * columns)  # share its issue
+        half_rate = math in ("wide", "f64") and limits.architecture != 90  # as float64 is there
         sums = "tiled runs" if self.writes_runs else "tiled singles"
         return counts | {
             "tiled" if tiled.is_brief(tile, steps * tile.k) else "tiled in turn": 1,
             "fill": stage * tile.stages / 1024,
             sums: each * tile.m * tile.n * tile.warps[2] ** 0.5,
-            math: work * tile.m * tile.n * tile.k * size * (1 + plain_reads),
+            math: work * tile.m * tile.n * tile.k * size * (1 + plain_reads + half_rate),
             "fragments": work * read * size,
             "conversions": work * read * (tile.math in ("wide", "split")),
             "rounds": rounds,

@@ -149,7 +149,7 @@ class Block:
         """A step is queued before the one before it is waited for."""
         totals = [Carried((self.zero,) * (self.spec.tile.n // 2)) for _ in rows]
         held = Variable(first)
-        for step in loop(first, last, rolled=True):
+        for step in loop(first, last):
             stage, address = self.ring.take(to_fill=False)
             for total, row in zip(totals, rows, strict=True):
                 total.set(self.start_products(total.get(), address, row, _SLICES, keep=True))
