@@ -115,6 +115,33 @@ def test_two_planes_are_used_only_when_safe(gpu, spoil, falls_back):
     assert np.array_equal(two, three) == falls_back
 
 
+def test_a_replayed_graph_checks_its_operands_each_time(gpu):
+    if gpu.limits.architecture != 90:
+        pytest.skip("needs Hopper")
+    a, b = operands()
+    dense, selection = (fn.asarray(np.float32(x), device=gpu) for x in (b, np.eye(K, N)))
+    x = fn.asarray(a, device=gpu)
+    with only(METHODS["two planes"]):
+        replay, expected = fn.capture(fn.matmul, x, dense), (x @ dense).numpy()
+        np.testing.assert_array_equal(replay(x, selection).numpy(), a[:, :N])
+        np.testing.assert_array_equal(replay(x, dense).numpy(), expected)
+
+
+@pytest.mark.gpu
+def test_a_chain_of_overlapping_launches_on_two_streams(gpu):
+    a = fn.asarray(noise((1536, 1536), "float32"), device=gpu)
+    shift = fn.asarray(np.roll(np.eye(1536, dtype=np.float32), 1, axis=1), device=gpu)
+    streams, results = [fn.cuda.Stream(gpu) for _ in range(2)], [a, -a]
+    gpu.sync()
+    for _ in range(30):
+        for i, stream in enumerate(streams):
+            with stream:
+                results[i] = results[i] @ shift
+    gpu.sync()
+    for sign, result in zip((1, -1), results, strict=True):
+        np.testing.assert_array_equal(result.numpy(), sign * np.roll(a.numpy(), 30, axis=1))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("kind", gemm_accuracy.KINDS)
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
