@@ -34,6 +34,7 @@ def _log_softmax(x, dim):
 
 
 def _standardized(x, axes, eps=1e-5):
+    x = x - x.mean(axes, keepdims=True)  # twice, or equal values would leave a rounding error
     return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + eps)
 
 
