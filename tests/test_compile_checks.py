@@ -10,7 +10,15 @@ import numpy as np
 import pytest
 
 import ferrum_numba as fn
-from benchmarks.domains import blas_gemm, blas_small, elementwise, fft_gpu, reductions, sorting
+from benchmarks.domains import (
+    blas_gemm,
+    blas_small,
+    dnn_norms,
+    elementwise,
+    fft_gpu,
+    reductions,
+    sorting,
+)
 from ferrum_numba.backends.cuda import ptx, ptx_matrix
 from ferrum_numba.backends.cuda.launch import compile_kernel
 from ferrum_numba.backends.cuda.limits import Limits
@@ -75,7 +83,7 @@ TUNED = {
     row.case: row for row in fft_gpu.rows() if row.group is fft_gpu.TARGETS and row.explainable
 } | {
     row.case: row
-    for domain in (blas_gemm, blas_small, elementwise, reductions, sorting)
+    for domain in (blas_gemm, blas_small, dnn_norms, elementwise, reductions, sorting)
     for row in domain.rows()
     if row.group is domain.TARGETS
 }

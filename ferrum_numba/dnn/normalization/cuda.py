@@ -18,7 +18,7 @@ from ferrum_numba.dnn.normalization import stepwise
 from ferrum_numba.dnn.normalization.problem import PARAMETERS, Normalization, Sets
 from ferrum_numba.tensor.reductions.cuda import power_of_two_from
 
-MOST_WORDS = 32  # of a set, in a thread
+MOST_WORDS = 32  # of a set, in a thread that has 64 registers
 _USUAL_WORDS = 16
 _USUAL_THREADS = 256
 _LEAST_THREADS = 128
@@ -186,8 +186,14 @@ def _choose_vectors(sets: Sets) -> Vectors:
     return next(filter(fits, _choices_of_vectors(sets)))
 
 
-def _crew(near: int, apart: int, length: int, words: int, nbytes: int, cluster: int) -> Crew | None:
-    """For `length` vectors of so many `words` and bytes, in at most `cluster` blocks."""
+def _crew(
+    near: int, apart: int, length: int, words: int, nbytes: int, cluster: int, can_double: bool
+) -> Crew | None:
+    """For `length` vectors of so many `words` and bytes, in at most `cluster` blocks.
+
+    Where threads `can_double` their share, blocks stay smaller: on an H100 that is as quick for
+    rows, and a tenth quicker for channels-last groups and for single half-precision elements.
+    """
     side, most = near * apart, max(1, MOST_WORDS // words)
     usual = most if nbytes < 4 else max(1, _USUAL_WORDS // words)
     far = power_of_two_from(-(-length // usual))
@@ -196,10 +202,12 @@ def _crew(near: int, apart: int, length: int, words: int, nbytes: int, cluster: 
         far = max(power_of_two_from(-(-length // most)), _USUAL_THREADS // side)
     elif side * far == 2 * WARP and 4 * length * side <= 3 * most * WARP:
         far //= 2  # a warp needs no barrier
+    if side * far > cluster * (MAX_THREADS if can_double else MAX_THREADS // 2):
+        return None
+    if can_double and side * far > _USUAL_THREADS * (1 if nbytes < 4 else cluster):
+        far //= 2
     cluster = min(cluster, max(1, side * far // _USUAL_THREADS))
     threads = max(side * far // cluster, _LEAST_THREADS)
-    if threads > MAX_THREADS:
-        return None
     return Crew(near, apart, far // cluster, threads, cluster, -(-length // far))
 
 
@@ -239,11 +247,12 @@ def choose_crew(sets: Sets, vectors: Vectors, limits: Limits) -> Crew | None:
     width, length = vectors.run * vectors.columns, math.prod(d.size for d in vectors.within)
     words = _words(width, [x.dtype, result.dtype])
     nbytes = width * x.dtype.itemsize
+    can_double = (
+        "residual" not in sets.operands and max(x.dtype.itemsize, result.dtype.itemsize) < 8
+    )
     for near, apart in _sides(vectors, nbytes):
-        crew = _crew(near, apart, length // near, words, nbytes, limits.max_cluster)
-        if crew is None or (x.size > _SMALL and _is_scattered(sets, crew, vectors)):
-            continue
-        if crew.threads < MAX_THREADS or not ("residual" in sets.operands or x.dtype.itemsize > 4):
+        crew = _crew(near, apart, length // near, words, nbytes, limits.max_cluster, can_double)
+        if crew and not (x.size > _SMALL and _is_scattered(sets, crew, vectors)):
             return crew
     return None
 
@@ -259,7 +268,10 @@ def _walk(access: Access, position: int, walked: Sequence[Dimension], width: int
 def _registers(sets: Sets, crew: Crew, width: int) -> int:
     x, result = sets.operands["input"], sets.operands["result"]
     words = crew.slots * _words(width, [x.dtype, result.dtype]) * (1 + ("sum" in sets.operands))
-    return 64 if words <= MOST_WORDS and result.dtype.itemsize < 8 else 128
+    if result.dtype.itemsize < 8 and words <= MOST_WORDS:
+        return 64
+    is_plain = len(sets.operands) == 2 and width == 1 and result.dtype.itemsize < 8
+    return 80 if is_plain and words <= 50 else 128
 
 
 def launch_of(task: Task[Normalization], sets: Sets, vectors: Vectors, crew: Crew) -> Launch:

@@ -96,6 +96,7 @@ class _Totals:
             self.has_met = True
         shared = SharedBundles(bundle, crew.cluster * crew.apart)
         own = ptx.rank_in_cluster() * crew.apart + self.slot
+        assert warps >= crew.cluster  # each writes to one block
         shared.send(warp & crew.cluster - 1, own, bundle, speaks & (warp < crew.cluster))
         ptx.cluster_arrive()
         ptx.cluster_wait()
@@ -229,7 +230,6 @@ class _Sweeps:
             return rule.terms(rule.prepared(x, self.centres[column]))
 
         sums = self._total(int(bool(rule.centring)), terms, operator.add, 0.0)
-        self._fetch(0, 1)
         self.factors = [rule.factors_from(rule.summary(x, given.share), given.eps) for x in sums]
 
     def store(self) -> None:
