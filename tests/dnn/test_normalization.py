@@ -151,6 +151,14 @@ def test_extreme_values(device, name, n):
         check(device, name, x, (n,), eps=1e-5)
 
 
+@pytest.mark.gpu
+def test_more_than_two_to_the_32_elements(gpu, whole_card):
+    rows = noise((2, 4096), "bfloat16")
+    x = fn.zeros((2**20 + 1, 4096), dtype=rows.dtype, device=gpu)
+    x[-2:] = rows
+    assert_each_close(fn.dnn.softmax(x, -1)[-2:], pytorchs("softmax", rows, -1), floor=0)
+
+
 def test_chunks_that_a_mask_hides_whole():
     x = noise((600, 20), "float32")
     x[:500], x[:, 3] = -np.inf, -np.inf
