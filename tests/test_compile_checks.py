@@ -77,6 +77,7 @@ FAMILIES = {
     "attention_by_rows": (lambda x: fn.dnn.scaled_dot_product_attention(x, x, x), (9, 260), "f4"),
     "each_token": (lambda x: fn.dnn.rotary_embedding(x, x.view("i4")[:, 0]), (9, 16), "f4"),
     "direct_convolution": (lambda x: fn.dnn.conv1d(x, x[:, None], groups=9), (9, 7), "f4"),
+    "quantized_rows": (lambda x: fn.dnn.linear(x[:2], in_four_bits(x)), (64, 512), "f4"),
     "search_sorted": (lambda x: fn.searchsorted(x, x), (1000,), "f4"),
 }
 TUNED = {
@@ -91,6 +92,7 @@ TUNED_IN_EVERY_RUN = (
     *("fft-1024", "fft-4096", "rfft-1024", "fft-65536", "fft-127"),
     *("4096x4096x4096", "4096x4096x4096-bfloat16", "4096x4096x4096-float64"),
 )
+FROM_AMPERE = ("quantized_rows",)
 ONLY_ON_HOPPER = (
     "hopper_attention",
     "hopper_gemm",
@@ -104,10 +106,18 @@ def posed(limits):
     return fn.cuda.Device.open(driver, 0)
 
 
+def architectures_of(family):
+    return (90,) if family in ONLY_ON_HOPPER else ARCHITECTURES[family in FROM_AMPERE :]
+
+
 def transposed(x):
     return fn.Tensor(
         x._storage, replace(x._layout, shape=x.shape[::-1], strides=x.strides[::-1]), x.device
     )
+
+
+def in_four_bits(x):
+    return fn.dnn.Quantized("int4", x.view("u1")[:, : x.shape[1] // 2], x[:, :4])
 
 
 def launches_of(function, limits, *inputs):
@@ -154,7 +164,7 @@ def test_every_family_has_a_case():
 
 @pytest.mark.parametrize(
     ("family", "architecture"),
-    [(x, each) for x in FAMILIES for each in ((90,) if x in ONLY_ON_HOPPER else ARCHITECTURES)],
+    [(family, each) for family in FAMILIES for each in architectures_of(family)],
 )
 def test_family_assembles(family, architecture):
     function, *x = FAMILIES[family]

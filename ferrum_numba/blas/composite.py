@@ -104,7 +104,8 @@ class _Recording:
 
     def reserve(self, layout: Layout) -> Placeholder:
         offset = self.reserved
-        self.reserved += layout.nbytes + -layout.nbytes % _BOUNDARY
+        nbytes = max(1, layout.nbytes)  # even an empty array needs the scratch's address
+        self.reserved += nbytes + -nbytes % _BOUNDARY
         return Placeholder(_Source(self, self.scratch_slot, layout), offset)
 
     def __call__(

@@ -91,6 +91,7 @@ _REDUCERS: dict[str, Callable[[DType, DType], Reducer]] = {
     "nrm2": _Norm,
     "asum": _SumOfMagnitudes,
     "iamax": _PlaceOfLargest,
+    "amax": lambda source, dtype: _LargestMagnitude(dtype, dtype, True),
 }
 
 

@@ -44,6 +44,9 @@ from ferrum_numba.dnn.pooling import (
     max_pool2d,
     max_pool3d,
 )
+from ferrum_numba.dnn.quantization.conversion import dequantize, quantize
+from ferrum_numba.dnn.quantization.linear import quantized_linear
+from ferrum_numba.dnn.quantization.stored import Quantized
 
 __all__: list[str] = []
 __all__ += [
@@ -63,3 +66,4 @@ __all__ += [
     "paged_attention", "rotary_embedding", "scaled_dot_product_attention",
     "scaled_dot_product_attention_backward", "update_paged_cache",
 ]  # fmt: skip
+__all__ += ["Quantized", "dequantize", "quantize", "quantized_linear"]

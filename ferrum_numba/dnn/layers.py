@@ -11,6 +11,8 @@ from ferrum_numba.blas.problem import Gemm, Settings, check_product
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
+from ferrum_numba.dnn.quantization.linear import quantized_linear
+from ferrum_numba.dnn.quantization.stored import Quantized
 from ferrum_numba.tensor.assignment import beside
 from ferrum_numba.tensor.indexing.arrays import index_array, outside
 from ferrum_numba.tensor.indexing.functions import take_unchecked
@@ -43,9 +45,13 @@ _AFFINE = Operation("gemm", _check_linear, ("input", "weight", "bias"))
 def linear(input: Any, weight: Any, bias: Any = None) -> Any:
     """`input @ weight.T + bias`, at full precision. Half precision is summed in float32.
 
+    `weight` may be a `Quantized`.
+
     >>> linear(np.array([1.0, 2.0]), np.array([[1.0, 1.0], [0.0, 3.0]]), np.array([0.5, 0.0]))
     array([3.5, 6. ])
     """
+    if type(weight) is Quantized:
+        return quantized_linear(input, weight, bias)
     if bias is None:
         return call(_LINEAR, (), input, None, weight)
     return call(_AFFINE, (), input, None, weight, bias)

@@ -45,6 +45,11 @@ def widen_half(kind: str, half: Value) -> Value:
     return inline_ptx("cvt.f32.f16 $0, $1;", [np.dtype(np.float32)], half, pure=True)[0]
 
 
+def multiply_add_halves(kind: str, a: Value, b: Value, c: Value) -> Value:
+    """`fma.rn.f16x2` or `.bf16x2` (sm_80): `a * b + c` in each half of three words."""
+    return inline_ptx(f"fma.rn.{kind}x2 $0, $1, $2, $3;", [_U32], a, b, c, pure=True)[0]
+
+
 def round_to_tf32(x: Value) -> Value:
     """`cvt.rna.tf32` (sm_80): a word whose low 13 bits are zero. Tensor cores would truncate."""
     return inline_ptx("cvt.rna.tf32.f32 $0, $1;", [_U32], x, pure=True)[0]

@@ -4,9 +4,10 @@ import ml_dtypes
 import numpy as np
 
 from tests.interpreter.instructions import rounding
-from tests.interpreter.operands import F32, F64
+from tests.interpreter.operands import F32, F64, FLOATS, U32
 
 MODES = ("rn", "rz", "rm", "rp")
+PAIRS = ("f16x2", "bf16x2")
 
 
 def flush(value):
@@ -86,11 +87,26 @@ _fma = _rounded(
     rounding.exact_fma, {F32: rounding.fma32, F64: lambda *abc: rounding.exact_fma(*abc)[0]}
 )
 
+
+def fma_of_pairs(form):
+    """In each half of three words."""
+    form.require(80)
+    form.ignore("rn")
+    (name,) = form.take_kinds(PAIRS)
+    half = FLOATS[name.removesuffix("x2")]
+
+    def fma(*words):
+        parts = [np.array(each).view(half).astype(F64) for each in np.broadcast_arrays(*words)]
+        return rounding.round_to(half, *rounding.exact_fma(*parts)).view(U32)
+
+    return form.compute(fma, U32, U32, U32)
+
+
 DECODERS = {
     "add": _rounded(rounding.exact_sum, _both(np.add)),
     "sub": _rounded(lambda a, b: rounding.exact_sum(a, -b), _both(np.subtract)),
     "mul": _rounded(rounding.exact_product, _both(np.multiply)),
-    "fma": _fma,
+    "fma": lambda form: _fma(form) if form.types else fma_of_pairs(form),
     "mad": _fma,
     "div": _plain(np.divide),
     "rcp": _plain(np.reciprocal),

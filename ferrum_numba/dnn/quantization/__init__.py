@@ -1,0 +1,1 @@
+"""Narrow formats for weights and activations, and the linear layer that reads them."""

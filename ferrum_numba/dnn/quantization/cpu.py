@@ -1,0 +1,114 @@
+"""The quantized linear layer on the CPU: dot products of rows with lines that stay packed."""
+
+from __future__ import annotations
+
+import math
+from collections import namedtuple
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ferrum_numba.backends.cpu.kernels import vector_bytes
+from ferrum_numba.backends.cpu.linking import cpu_plan
+from ferrum_numba.backends.cpu.pool import thread_count
+from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Stage
+from ferrum_numba.core.dtypes import DType, dtype_named
+from ferrum_numba.core.plans import Plan, Task
+from ferrum_numba.dnn.quantization.formats import Format, Minifloat, as_read
+from ferrum_numba.dnn.quantization.linear import Layer, Sizes, sizes_of, through_gemm
+from ferrum_numba.jit import simd
+from ferrum_numba.jit.bundles import Carried
+from ferrum_numba.jit.control import loop, minimum
+from ferrum_numba.jit.memory import decode, load
+from ferrum_numba.jit.values import Value, constant, shuffle
+
+_LINES, _ROWS = 4, 4  # whose sums are in registers together
+_MOST_ROWS = 16
+_WEIGHTS_PER_CALL, _WEIGHTS_PER_THREAD = 1 << 16, 1 << 19
+_LEAST_LANES = 4
+_ADDRESSES = "x", "data", "scale", "tensor_scale", "bias", "out"
+
+
+def _total(vector: Value) -> Value:
+    while vector.lanes > 1:
+        half = vector.lanes // 2
+        vector = shuffle(range(half), vector) + shuffle(range(half, 2 * half), vector)
+    return vector
+
+
+@dataclass(frozen=True)
+class DotsKernel(Kernel):
+    """`rows` rows from `top`, by lines `first` to `stop`. Past the last, it is repeated."""
+
+    format: Format
+    dtype: DType
+    scale_dtype: DType
+    has_bias: bool
+    rows: int
+    lanes: int
+
+    Arguments = namedtuple("Arguments", [*_ADDRESSES, "top", "first", "stop", *Sizes._fields])  # type: ignore[misc]
+
+    def _values(self, address: Value) -> Value:
+        element, lanes = self.format.element, self.lanes
+        stored = load(address, np.uint8, lanes // self.format.per_byte)
+        if element.bits == 8 and isinstance(element, Minifloat):
+            return decode(stored, dtype_named(self.format.data))
+        if element.bits == 8:
+            return element.decode(stored.astype(np.int32))
+        doubled = shuffle([lane // 2 for lane in range(lanes)], stored).astype(np.int32)
+        codes = doubled >> simd.constants([0, 4] * (lanes // 2), np.int32)
+        if lanes < 16:
+            return element.decode(codes)
+        return simd.permuted(element.decode(simd.constants(range(16), np.int32)), codes & 15)
+
+    def _scale(self, address: Value) -> Value:
+        return self.format.decode_scale(simd.load_elements(address, self.scale_dtype))
+
+    def _sums(self, given: Any, rows: list[Value], lines: list[Value]) -> Any:
+        size, zero = self.dtype.itemsize, constant(0, np.float32, self.lanes)
+        sums = Carried(((zero,) * len(rows),) * len(lines))
+        scales = [given.scale + line // given.height * given.scale_pitch for line in lines]
+        for group in loop(0, given.k // given.group):
+            factors = [self._scale(first + group * self.scale_dtype.itemsize) for first in scales]
+            for k in loop(group * given.group, (group + 1) * given.group, self.lanes, rolled=True):
+                starts = (given.x + row * given.x_pitch + k * size for row in rows)
+                inputs = [simd.load_elements(at, self.dtype, self.lanes) for at in starts]
+                column, added = given.data + (k >> self.format.per_byte - 1), []
+                for line, factor, own in zip(lines, factors, sums.get(), strict=True):
+                    weights = self._values(column + line * given.data_pitch) * factor
+                    added.append(tuple(s + weights * x for s, x in zip(own, inputs, strict=True)))
+                sums.set(tuple(added))
+        return sums.get()
+
+    def emit(self, given: Any) -> None:
+        rows = [minimum(given.top + i, given.m - 1) for i in range(self.rows)]
+        for first in loop(given.first, minimum(given.stop, given.n), _LINES):
+            lines = [minimum(first + i, given.n - 1) for i in range(_LINES)]
+            for line, own in zip(lines, self._sums(given, rows, lines), strict=True):
+                for row, total in zip(rows, map(_total, own), strict=True):
+                    if self.format.has_tensor_scale:
+                        total *= load(given.tensor_scale, np.float32)
+                    if self.has_bias:
+                        total += simd.load_elements(given.bias + line * given.bias_step, self.dtype)
+                    target = given.out + (row * given.n + line) * self.dtype.itemsize
+                    simd.store_elements(target, self.dtype, total)
+
+
+def plan(task: Task[Layer]) -> Plan:
+    layer, sizes, slots = task.problem, sizes_of(task), len(task.inputs) + 1
+    lanes = math.gcd(vector_bytes() // 4, sizes.group) if sizes else 0
+    if not sizes or sizes.m > _MOST_ROWS or lanes < _LEAST_LANES:
+        return through_gemm(task)
+    rows = min(_ROWS if vector_bytes() == 64 else 2, 1 << (sizes.m - 1).bit_length())
+    kernel = DotsKernel(
+        layer.format, layer.dtype, as_read(task.inputs[2].dtype), layer.has_bias, rows, lanes
+    )
+    lines = _LINES * -(-_WEIGHTS_PER_CALL // (_LINES * sizes.k))
+    down, across = Counter(-(-sizes.m // rows)), Counter(-(-sizes.n // lines))
+    addresses = (Linear.of(Slot(slot)) for slot in (0, 1, 2, 3, slots - 2, slots - 1))
+    first = Linear.of(across) * lines
+    call = kernel(*addresses, Linear.of(down) * rows, first, first + lines, *sizes)
+    threads = max(1, min(thread_count(), sizes.m * sizes.n * sizes.k // _WEIGHTS_PER_THREAD))
+    return cpu_plan("dequantized in registers", [[Stage((down, across), (call,), threads)]], slots)
