@@ -8,7 +8,7 @@ import pytest
 
 import ferrum_numba as fn
 from ferrum_numba.dnn.convolution.cpu import blocks
-from ferrum_numba.dnn.convolution.cuda import direct, implicit, planner
+from ferrum_numba.dnn.convolution.cuda import implicit, patches, planner
 from tests.blas.forcing import hopper, only, tiled
 from tests.comparing import noise, on, on_host
 from tests.dnn.convolving import channels_last, check, convolved
@@ -29,7 +29,7 @@ def forced(gpu, wanted):
     with (
         only(wanted),
         mock.patch.object(implicit, "ranked", chosen),
-        mock.patch.object(direct, "patches", return_value=iter(())),
+        mock.patch.object(patches, "patches", return_value=[]),
     ):
         yield
 
@@ -39,6 +39,7 @@ RAGGED = (3, 72, 11, 9), (40, 72, 2, 3), {"stride": (2, 1), "padding": (1, 3), "
 GROUPED = (2, 128, 70), (48, 64, 3), {"groups": 2, "stride": 3}
 VOLUME = (2, 40, 4, 5, 6), (16, 20, 2, 2, 2), {"groups": 2, "padding": (1, 0, 1)}
 SPREAD = (2, 64, 5, 6), (64, 32, 4, 4), {"stride": 2, "padding": 1, "output_padding": 0}
+PATCHES = (2, 3, 16, 32), (24, 3, 8, 8), {"stride": 8, "padding": (1, 8)}
 WIDE = (3, 64, 9, 10), (136, 64, 2, 1), {"padding": (1, 0)}
 
 
@@ -56,6 +57,8 @@ def case(method, problem, dtype, layout, *marks):
         case(hopper(64, 32), GROUPED, "float16", channels_last),
         case(tiled("f16", 64, packs=False), RAGGED, "float16", channels_last),
         case(tiled("wide", 32, packs=True), VOLUME, "float32", arranged),
+        case(tiled("f16", 128, packs=False), VOLUME, "float16", arranged),
+        case(tiled("f16", 64, packs=False), PATCHES, "float16", arranged),
         case(hopper(256, 64, (2, 1)), WIDE, "float16", channels_last, exhaustive),
         case(hopper(128, 64, (2, 2)), WIDE, "bfloat16", channels_last, exhaustive),
         case(hopper(64, 64), RAGGED, "float16", channels_last, exhaustive),
@@ -96,42 +99,31 @@ def test_split_float32_is_exact_and_passes_on_infinities(gpu, method):
         np.testing.assert_array_equal(on_host(result), convolved(x, weight, padding=1))
 
 
+DEPTHWISE = (2, 12, 9, 10), (12, 1, 7, 7), {"groups": 12, "padding": 3}
+DOUBLING = (2, 3, 9, 19), (6, 1, 3, 3), {"groups": 3, "stride": 2, "dilation": (3, 1)}
+STEM = (2, 3, 9, 24), (40, 3, 7, 7), {"stride": 2, "padding": 3}
+LONG = (1, 8, 96), (8, 4, 32), {"groups": 2, "padding": 5}
+CUBES = (2, 70, 4, 5, 6), (70, 1, 2, 3, 2), {"groups": 70}
+
+
 @pytest.mark.parametrize(
-    ("problem", "dtype", "layout", "patch"),
+    ("sides", "problem", "dtype", "layout"),
     [
-        (
-            ((2, 12, 9, 10), (12, 1, 7, 7), {"groups": 12, "padding": 3}),
-            "float16",
-            channels_last,
-            (4, 8),
-        ),
-        (
-            ((2, 3, 9, 19), (6, 1, 3, 3), {"groups": 3, "stride": 2, "dilation": (3, 1)}),
-            "float32",
-            arranged,
-            (2, 4),
-        ),
-        pytest.param(
-            ((1, 8, 90), (8, 4, 34), {"groups": 2}),
-            "bfloat16",
-            channels_last,
-            (1, 7),
-            marks=exhaustive,
-        ),
-        pytest.param(
-            ((2, 70, 4, 5, 6), (70, 1, 2, 3, 2), {"groups": 70}),
-            "float64",
-            channels_last,
-            (2, 2),
-            marks=exhaustive,
-        ),
+        case((4, 8), DEPTHWISE, "float16", channels_last),
+        case((2, 4), DOUBLING, "float32", arranged),
+        case((1, 8), STEM, "float32", arranged),
+        case((4, 4), DEPTHWISE, "bfloat16", arranged, exhaustive),
+        case((1, 4), STEM, "float32", channels_last, exhaustive),
+        case((1, 8), LONG, "float16", arranged, exhaustive),
+        case((1, 7), LONG, "bfloat16", channels_last, exhaustive),
+        case((2, 2), CUBES, "float64", channels_last, exhaustive),
     ],
 )
-def test_direct_patches(gpu, problem, dtype, layout, patch):
-    patches = direct.patches
+def test_direct_patches(gpu, sides, problem, dtype, layout):
+    ranked = patches.patches
     fn.plan_cache.clear()
     with mock.patch.object(
-        direct, "patches", lambda *given: (x for x in patches(*given) if x[1:3] == patch)
+        patches, "patches", lambda *given: [x for x in ranked(*given) if x[1:3] == sides]
     ):
         assert check(gpu, *problem[:2], dtype, layout, arranged, **problem[2]).startswith("direct")
 
@@ -139,7 +131,7 @@ def test_direct_patches(gpu, problem, dtype, layout, patch):
 def test_a_problem_beyond_int32_is_cut_into_pieces(gpu):
     fn.plan_cache.clear()
     with mock.patch.object(planner, "MOST_PLACES", 16):
-        check(gpu, (2, 3, 2, 40), (9, 3, 2, 3), "float32", padding=(0, 2), stride=(1, 2))
+        check(gpu, (2, 5, 2, 40), (9, 5, 2, 3), "float32", padding=(0, 2), stride=(1, 2))
     fn.plan_cache.clear()
 
 

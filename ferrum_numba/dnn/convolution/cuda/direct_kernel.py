@@ -16,19 +16,15 @@ from ferrum_numba.backends.cuda.elements import load_elements
 from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.blas.cuda.factors import as_factors, load_factors, load_words
 from ferrum_numba.blas.cuda.writing import Writer, zero
-from ferrum_numba.dnn.convolution.cuda.direct import (
-    Constants,
-    DirectKernel,
-    columns_read,
-    row_words,
-)
+from ferrum_numba.core.layout import WIDEST_ACCESS
+from ferrum_numba.dnn.convolution.cuda.direct import Constants, DirectKernel, row_words
 from ferrum_numba.dnn.convolution.cuda.gathering import is_inside, read_entry, window_at
 from ferrum_numba.jit.bundles import Carried
 from ferrum_numba.jit.control import loop, when, where
 from ferrum_numba.jit.gpu import cuda, cuda_jit, unrolled
 from ferrum_numba.jit.values import Value, constant
 
-_LOADS = 8  # of weights, in flight for each thread
+_LOADS = 8  # of weights or terms, in flight for each thread
 
 
 class _Thread:
@@ -43,10 +39,9 @@ class _Thread:
         self.own_filter = (thread & patch.lanes - 1) * patch.filters
         self.filter = self.first_filter + self.own_filter
         self.line = down * (patch.threads // patch.lanes) + (thread >> patch.lanes.bit_length() - 1)
-        self.exists = (self.line < given.windows.lines) & (self.filter < given.targets.n)
+        self.exists = (self.line < given.windows.lines) & (self.filter < given.filters)
         group = quotient(self.filter.view(np.uint32), given.group_filters)
         self.window = window_at(given.windows, buffers[0], group, self.line)
-        self.columns = columns_read(patch.width, spec.taps, spec.stride, spec.dilation)
 
     def share_weights(self) -> None:
         """A warp reads along a filter."""
@@ -54,52 +49,50 @@ class _Thread:
         filters, warps = spec.patch.lanes * spec.patch.filters, spec.patch.threads // WARP
         together = range(0, min(filters, warps * _LOADS), warps)
         for k in loop(thread & WARP - 1, given.products, WARP, rolled=True):
-            source = (
-                self.buffers[1] + strided_offsets(k.view(np.uint32), given.depth, given.taps)[0]
-            )
+            (offset,) = strided_offsets(k.view(np.uint32), given.depth, given.taps)
+            source = self.buffers[1] + offset
             for first in loop(thread >> 5, filters, warps * _LOADS, rolled=True):
                 held = []
                 for own in (self.first_filter + first + i for i in together):
                     sizes = [given.group_filters] * 2
                     at = source + strided_offsets(own.view(np.uint32), sizes, given.filter_steps)[0]
-                    held.append(load_factors(spec.weight, self.dtype, at, own < given.targets.n))
+                    held.append(load_factors(spec.weight, self.dtype, at, own < given.filters))
                 target = self.shared + k * spec.pitch + first * self.dtype.itemsize
                 for i, weight in zip(together, held, strict=True):
                     ptx.store_shared(target, i * self.dtype.itemsize, weight)
 
     def start_row(self, number: Value) -> Any:
         """The words of a row of the image, and where each row of the patch has its weights."""
-        spec, windows, words = self.spec, self.given.windows, row_words(self.spec.patch.height)
-        entry = read_entry(windows.table + number * (4 * words), 0, words)
-        present = self.exists & is_inside(
-            windows.sizes[1:], self.window.places[1:], entry.places[1:]
+        row, windows, height = self.spec.row, self.given.windows, self.spec.patch.height
+        entry = read_entry(windows.table + number * (4 * row_words(height)), 0, row_words(height))
+        is_present = is_inside(windows.sizes[1:], self.window.places[1:], entry.places[1:])
+        width = where(self.exists & is_present, windows.sizes[0], 0).view(np.uint32)
+        left, first = self.window.places[0] + entry.places[0], self.window.address + entry.address
+        step = row.access.dtype.itemsize if row.is_pixels else windows.steps[0]
+        words = tuple(
+            tuple(load_words(row.access, first + step * j, (left + j).view(np.uint32) < width))
+            for j in row.loads
         )
-        width = where(present, windows.sizes[0], 0).view(np.uint32)
-        left = self.window.places[0] + entry.places[0]
-        first, step = self.window.address + entry.address, windows.steps[0]
-        row = tuple(
-            tuple(load_words(spec.image, first + step * j, (left + j).view(np.uint32) < width))
-            for j in self.columns
-        )
-        return row, entry.places[3 : 3 + spec.patch.height]
+        return words, entry.places[3 : 3 + height]
 
-    def add_row(self, sums: Carried, row: dict[int, list[Value]], first: Value) -> None:
+    def by_column(self, words: Any) -> dict[int, list[Value]]:
+        """The channels at each place in a row."""
+        row = self.spec.row
+        factors = (as_factors(row.access, self.dtype, each) for each in words)
+        runs = dict(zip(row.loads, factors, strict=True))
+        if not row.is_pixels:
+            return runs
+        return {j + i: [pixel] for j, run in runs.items() for i, pixel in enumerate(run)}
+
+    def add_row(self, sums: Carried, columns: dict[int, list[Value]], first: Value) -> None:
         spec, count, size = self.spec, self.spec.patch.filters, self.dtype.itemsize
-        own, totals = (
-            self.shared + first * spec.pitch + self.own_filter * size,
-            list(map(list, sums.get())),
-        )
-        for tap in range(spec.taps):
-            weights = load_elements(
-                own,
-                tap * spec.pitch,
-                self.dtype,
-                count,
-                min(16, count * size),
-                load=ptx.load_shared,
-            )
+        own = self.shared + first * spec.pitch + self.own_filter * size
+        totals, alignment = list(map(list, sums.get())), min(WIDEST_ACCESS, count * size)
+        for tap in range(spec.row.taps):
+            at = tap * spec.pitch
+            weights = load_elements(own, at, self.dtype, count, alignment, load=ptx.load_shared)
             for j, i in itertools.product(range(spec.patch.width), range(count)):
-                channels = row[j * spec.stride + tap * spec.dilation]
+                channels = columns[j * spec.row.stride + tap * spec.row.dilation]
                 totals[j][i] += channels[i % len(channels)] * weights[i]
         sums.set(tuple(map(tuple, totals)))
 
@@ -108,18 +101,21 @@ class _Thread:
         x, y, *others = coordinates_of(self.line.view(np.uint32), given.windows.counts)
         for i, row in enumerate(sums):
             top = y.view(np.int32) * spec.patch.height + i
-            corner = [top, *others], x * spec.patch.width, self.filter
+            corner, lines = (x * spec.patch.width, self.filter), row.get()
+            if spec.writes_pixels:
+                corner, lines = corner[::-1], zip(*lines, strict=True)
             runs = [
-                (j, at, totals[at : at + run])
-                for j, totals in enumerate(row.get())
-                for at in range(0, len(totals), run)
+                (j, at, line[at : at + run])
+                for j, line in enumerate(lines)
+                for at in range(0, len(line), run)
             ]
-            writer = Writer(spec.ending, self.buffers[2:], given.targets, *corner)
-            writer.write(runs, self.exists & (top < given.height))
+            writer = Writer(spec.ending, self.buffers[2:], given.targets, [top, *others], *corner)
+            for first in range(0, len(runs), _LOADS):
+                writer.write(runs[first : first + _LOADS], self.exists & (top < given.height))
 
     def run(self) -> None:
         """A row is on its way while the one before it is multiplied."""
-        spec, patch = self.spec, self.spec.patch
+        patch = self.spec.patch
         zeros = ((zero(self.dtype),) * patch.filters,) * patch.width
         sums = [Carried(zeros) for _ in range(patch.height)]
         ahead = Carried(self.start_row(constant(0, np.int32)))
@@ -127,8 +123,7 @@ class _Thread:
         ptx.barrier()
         for number in loop(1, self.given.rows + 1, rolled=True):
             words, firsts = ahead.get()
-            factors = (as_factors(spec.image, self.dtype, each) for each in words)
-            row = dict(zip(self.columns, factors, strict=True))
+            row = self.by_column(words)
             ahead.set(self.start_row(number))
             for total, first in zip(sums, firsts, strict=True):
                 when(patch.height == 1 or first >= 0, partial(self.add_row, total, row, first))

@@ -35,6 +35,7 @@ from ferrum_numba.dnn.convolution.cuda.windows import (
     Order,
     Windows,
     has_channel_runs,
+    has_tap_runs,
     weights_as_matrix,
     windows_of,
 )
@@ -112,6 +113,8 @@ def _stand_ins(problem: Correlation, order: Order) -> tuple[Matrix, Matrix]:
         else _by_elements(each)
         for each in (x, weight)
     )
+    if not order.by_taps and has_tap_runs(problem):
+        a = _in_runs(x)
     if matrix and has_channel_runs(matrix, problem.channels * problem.taps):
         b = _in_runs(matrix)
     elif not b.has_dense_rows and abs(weight.across) < abs(weight.down):
@@ -174,6 +177,12 @@ def _estimate(problem: Correlation, product: Product, limits: Limits) -> Estimat
     return estimate
 
 
+def _shallower(tile: tiled.Tile) -> tiled.Tile:
+    """Each element that is gathered alone takes registers, so it is better to have half as many."""
+    is_deep = tile.of_a_warp[2] >= (64 if tile.math in tiled.PACKED_MATHS else 32)
+    return replace(tile, k=tile.k // 2) if is_deep else tile
+
+
 def _gathered(problem: Correlation, limits: Limits) -> Iterator[tuple[float, Way]]:
     """The tiled kernel, on the operands as they lie."""
     weight = problem.weight
@@ -183,7 +192,8 @@ def _gathered(problem: Correlation, limits: Limits) -> Iterator[tuple[float, Way
     estimate = _estimate(problem, product, limits)
     for method in methods(product, limits):
         if isinstance(method.tile, tiled.Tile) and not any(method.packs):
-            yield estimate.microseconds(method), Way(method, order)
+            tile = method.tile if product.a.has_dense_rows else _shallower(method.tile)
+            yield estimate.microseconds(method), Way(replace(method, tile=tile), order)
 
 
 def _stepped(problem: Correlation, depth: int, limits: Limits) -> Iterator[tuple[float, Way]]:

@@ -12,7 +12,7 @@ from ferrum_numba.blas.cuda.routes import Route
 from ferrum_numba.core.errors import Unsupported
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.dnn.convolution.correlation import Correlation, correlations
-from ferrum_numba.dnn.convolution.cuda import direct, implicit
+from ferrum_numba.dnn.convolution.cuda import direct, implicit, patches
 from ferrum_numba.dnn.convolution.problem import Convolution
 
 _LEAST_PRODUCT_ROWS = 512  # fewer would leave too much of each image's last tile empty
@@ -36,8 +36,8 @@ def route(problem: Correlation, limits: Limits) -> Route:
     product = problem.as_product(_LEAST_PRODUCT_ROWS)
     if product is None or problem.groups > 1:
         four = problem.in_four_axes()
-        if patch := next(direct.patches(four, limits), None):
-            return direct.route_by(patch, four)
+        if found := patches.patches(four, limits):
+            return direct.route_by(found[0], four)
     if product is not None:
         return products.route(product, limits)
     return implicit.route_by(implicit.ranked(problem, limits)[0], problem, limits)

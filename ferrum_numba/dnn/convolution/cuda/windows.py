@@ -102,6 +102,13 @@ def has_channel_runs(x: Matrix, channels: int) -> bool:
     return is_whole and x.has_dense_rows and x.row_alignment == WIDEST_ACCESS
 
 
+def has_tap_runs(problem: Correlation) -> bool:
+    """Whether each row of a window is aligned runs, all inside the image or all outside."""
+    axis, pixels = problem.axes[0], problem.x.transposed
+    multiple = math.gcd(axis.size, axis.taps, axis.stride, axis.start)
+    return axis.dilation == 1 and has_channel_runs(pixels, multiple)
+
+
 def weights_as_matrix(problem: Correlation, order: Order) -> Matrix | None:
     """With a row for each filter, if they have one stride along k."""
     weight = problem.weight
