@@ -10,8 +10,10 @@ import ferrum_numba as fn
 from ferrum_numba.dnn.convolution.cpu import blocks
 from ferrum_numba.dnn.convolution.cuda import implicit, patches, planner
 from tests.blas.forcing import hopper, only, tiled
-from tests.comparing import noise, on, on_host
+from tests.comparing import assert_close, in_double, noise, on, on_host
 from tests.dnn.convolving import channels_last, check, convolved
+from tests.dnn.torch_calls import channels_last as in_pixels
+from tests.dnn.torch_calls import ours
 from tests.operations.layouts import LAYOUTS, arranged
 
 exhaustive = pytest.mark.exhaustive
@@ -82,6 +84,18 @@ def test_implicit_products(gpu, method, problem, dtype, layout):
 )
 def test_every_architecture(any_gpu, dtype):
     check(any_gpu, (2, 8, 6, 5), (12, 8, 3, 2), dtype, channels_last, padding=1)
+
+
+@pytest.mark.parametrize(
+    ("method", "dtype", "arrange"),
+    [(hopper(64, 64), "float16", in_pixels), (hopper(64, 64, planes=3), "float32", np.array)],
+)
+def test_a_residual_on_hopper(gpu, method, dtype, arrange):
+    x, weight = arrange(noise((3, 40, 5, 6), dtype)), noise((40, 40, 3, 3), dtype, 1)
+    with forced(gpu, method):
+        result = ours(gpu, "conv_bn_act", x, weight, padding=1, residual=x, activation="relu")
+    exact = convolved(in_double(x), weight, padding=1) + x
+    assert_close(result, np.maximum(exact, 0), terms=360)
 
 
 @pytest.mark.parametrize(

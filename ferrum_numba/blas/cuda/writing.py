@@ -22,6 +22,7 @@ from ferrum_numba.jit.memory import from_bits
 from ferrum_numba.jit.values import Value, constant
 
 _FAR = 1 << 30  # beyond any tile
+_LINE_BYTES = 128
 
 Sums = list[list[Any]]
 Places = Sequence[tuple[Value, Value]]
@@ -138,6 +139,19 @@ class Writer:
             for terms, element in zip(found, elements, strict=True):
                 terms[name] = element
         return found
+
+    def prefetch(self, term: str, shape: tuple[int, int], thread: Value, threads: int) -> None:
+        """Start to bring a term's tile into L2, if there is such a term."""
+        ending = self.ending
+        outer, inner = shape[::-1] if ending.by_columns else shape
+        for which, (name, access) in enumerate(ending.terms, 1):
+            run = min(inner, _LINE_BYTES // access.dtype.itemsize)
+            runs = inner // run
+            for first in range(0, outer * runs if name == term else 0, threads):
+                line, along = (thread + first) // runs, (thread + first) % runs * run
+                row, column = (along, line) if ending.by_columns else (line, along)
+                wanted = both(self.wants(row, column), line < outer)
+                ptx.prefetch(self._address(which, access, row, column), wanted)
 
     def write(
         self, runs: Sequence[tuple[Any, Any, Sequence[Any]]], valid: Condition = True

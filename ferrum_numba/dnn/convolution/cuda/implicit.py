@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrum_numba.backends.cuda.division import Divisor
-from ferrum_numba.backends.cuda.launch import Buffer, Launch
+from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources
 from ferrum_numba.backends.cuda.limits import Limits
 from ferrum_numba.backends.cuda.tensor_maps import Pixels, TensorMap
 from ferrum_numba.blas.cuda import hopper, packing, tiled
@@ -78,6 +78,14 @@ class HopperConstants(NamedTuple):
 
 
 class TiledConvolution(TiledKernel):
+    @property
+    def resources(self) -> Resources:
+        """Gathering elements waits on memory, which a second block hides if registers allow."""
+        tile, least = self.tile, super().resources
+        is_light = tile.math in tiled.PACKED_MATHS and tile.m * tile.n <= 32 * tile.threads
+        crowds = is_light and self.a.access.run == 1
+        return least._replace(blocks_per_sm=max(1, 512 // tile.threads)) if crowds else least
+
     def build(self) -> Any:
         from ferrum_numba.blas.cuda.tiled_kernel import build
         from ferrum_numba.dnn.convolution.cuda.implicit_kernels import TiledBlock

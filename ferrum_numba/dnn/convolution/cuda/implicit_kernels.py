@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ferrum_numba.backends.cuda import ptx_async
+from ferrum_numba.backends.cuda import ptx, ptx_async
 from ferrum_numba.backends.cuda.division import coordinates_of
 from ferrum_numba.blas.cuda import hopper_kernel, tiled_kernel
 from ferrum_numba.blas.cuda.grid import Place
+from ferrum_numba.blas.cuda.hopper import GROUP_THREADS
 from ferrum_numba.blas.cuda.tiled_loads import Loader
 from ferrum_numba.blas.cuda.writing import Mend, Writer
 from ferrum_numba.dnn.convolution.cuda.gathering import WindowLoader, places_of, rescuer
@@ -53,6 +54,12 @@ class HopperBlock(hopper_kernel.Block):
         ptx_async.load_box(
             target, ptx_async.tensor_map(0), [channel, *pixel], full, blocks, offsets
         )
+
+    def consume(self, warp: Value, place: Place, first: Value, last: Value) -> None:
+        """The tensor cores stand idle while a residual is read, so it is fetched beforehand."""
+        tile, writer = self.spec.tile, self.writer(place, *self.own(place))
+        writer.prefetch("c", (tile.m, tile.n), ptx.thread_index(), tile.groups * GROUP_THREADS)
+        super().consume(warp, place, first, last)
 
     def mend(self, writer: Writer, place: Place) -> Mend | None:
         return rescuer(self.spec.rescue, self.originals, self.given.windows, writer, place)

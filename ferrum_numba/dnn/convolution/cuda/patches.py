@@ -109,7 +109,7 @@ def _cost(patch: Patch, problem: Correlation, limits: Limits) -> float:
     loads, weights = rows * len(row.loads), patch.height * depth * ceil_div(patch.filters, 4)
     stores = sums // result_access(patch, problem).run
     issued = sums * (depth + 3) + weights + loads * (4 + row.access.run) + 30 * rows + 6 * stores
-    accessed = loads * lines(problem.x, x.stride) + weights + 2 * stores * lines(problem.out, 1)
+    accessed = loads * lines(problem.x, x.stride) + 2 * weights + 2 * stores * lines(problem.out, 1)
     threads = ceil_div(x.results, patch.width) * ceil_div(y.results, patch.height) * z.results
     threads *= batch.results * problem.groups * problem.filters // patch.filters
     return math.hypot(issued + 300, 4 * accessed) * max(threads, limits.sm_count * 256)
