@@ -8,7 +8,7 @@ import pytest
 
 import ferrum_numba as fn
 from ferrum_numba.dnn.convolution.cpu import blocks
-from ferrum_numba.dnn.convolution.cuda import implicit, patches, planner
+from ferrum_numba.dnn.convolution.cuda import patches, planner, ways
 from tests.blas.forcing import hopper, only, tiled
 from tests.comparing import assert_close, in_double, noise, on, on_host
 from tests.dnn.convolving import channels_last, check, convolved
@@ -20,17 +20,18 @@ exhaustive = pytest.mark.exhaustive
 
 
 @contextlib.contextmanager
-def forced(gpu, wanted):
+def forced(gpu, wanted, pads_colours=False):
     if gpu.limits.architecture != 90:
         pytest.skip("needs Hopper")
-    ranked = implicit.ranked
+    ranked = ways.ranked
 
     def chosen(problem, limits):
-        return [way for way in ranked(problem, limits) if wanted(way.method)]
+        found = (way for way in ranked(problem, limits) if way.pads_colours == pads_colours)
+        return [way for way in found if wanted(way.method)]
 
     with (
         only(wanted),
-        mock.patch.object(implicit, "ranked", chosen),
+        mock.patch.object(ways, "ranked", chosen),
         mock.patch.object(patches, "patches", return_value=[]),
     ):
         yield
@@ -140,6 +141,14 @@ def test_direct_patches(gpu, sides, problem, dtype, layout):
         patches, "patches", lambda *given: [x for x in ranked(*given) if x[1:3] == sides]
     ):
         assert check(gpu, *problem[:2], dtype, layout, arranged, **problem[2]).startswith("direct")
+
+
+@pytest.mark.parametrize(
+    "layout", [channels_last, pytest.param(LAYOUTS["odd-address"], marks=exhaustive)]
+)
+def test_padded_colours(gpu, layout):
+    with forced(gpu, tiled("f16", 128), pads_colours=True):
+        assert "padded" in check(gpu, *STEM[:2], "float16", layout, **STEM[2])
 
 
 def test_a_problem_beyond_int32_is_cut_into_pieces(gpu):

@@ -13,9 +13,9 @@ from ferrum_numba.blas.cuda.routes import ceil_div, rounded_up
 from ferrum_numba.blas.product import Matrix
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.dnn.convolution.correlation import Axis, Correlation
+from ferrum_numba.dnn.convolution.cuda.colours import COLOURS
 
 _FEW_FILTERS, _FEW_CHANNELS = 8, 16  # in a group
-_COLOURS = 4  # channels of an image, too few to be read in runs
 _SHALLOW = {2: 48, 4: 256, 8: 256}  # products, below which gathering colours costs more than FMAs
 _MOST_TAPS = 16  # of a row, that are unrolled
 _MOST_HELD, _MOST_SUMS = 40, 64  # registers
@@ -130,7 +130,7 @@ def patches(problem: Correlation, limits: Limits) -> list[Patch]:
     """Best first, and none if an implicit product suits better. `problem` has four axes."""
     size, depth = problem.accumulator.itemsize, problem.channels * problem.taps
     is_narrow = problem.filters <= _FEW_FILTERS and problem.channels <= _FEW_CHANNELS
-    is_shallow = problem.channels <= _COLOURS and depth <= _SHALLOW[problem.x.dtype.itemsize]
+    is_shallow = problem.channels <= COLOURS and depth <= _SHALLOW[problem.x.dtype.itemsize]
     if not (depth and (is_narrow or is_shallow)):
         return []
     (filters, lanes), y = _filters_and_lanes(problem), problem.axes[1]
@@ -144,7 +144,6 @@ def patches(problem: Correlation, limits: Limits) -> list[Patch]:
         sums = filters * patch.height * patch.width * size // 4
         return is_useful and sums <= _MOST_SUMS and (patch.width == 1 or held <= _MOST_HELD)
 
-    every = (
-        Patch(filters, *sides, lanes) for sides in itertools.product(_SIDES, repeat=2) if lanes
-    )
+    sides = itertools.product(_SIDES if lanes else (), repeat=2)
+    every = (Patch(filters, height, width, lanes) for height, width in sides)
     return sorted(filter(fits, every), key=lambda patch: _cost(patch, problem, limits))

@@ -12,7 +12,7 @@ from ferrum_numba.blas.cuda.routes import Route
 from ferrum_numba.core.errors import Unsupported
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.dnn.convolution.correlation import Correlation, correlations
-from ferrum_numba.dnn.convolution.cuda import direct, implicit, patches
+from ferrum_numba.dnn.convolution.cuda import direct, implicit, patches, ways
 from ferrum_numba.dnn.convolution.problem import Convolution
 
 _LEAST_PRODUCT_ROWS = 512  # fewer would leave too much of each image's last tile empty
@@ -40,7 +40,7 @@ def route(problem: Correlation, limits: Limits) -> Route:
             return direct.route_by(found[0], four)
     if product is not None:
         return products.route(product, limits)
-    return implicit.route_by(implicit.ranked(problem, limits)[0], problem, limits)
+    return implicit.route_by(ways.ranked(problem, limits)[0], problem, limits)
 
 
 def plan(task: Task[Convolution]) -> Plan:
