@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,34 @@ from ferrum_numba.blas.finishing import ACTIVATIONS
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
+from ferrum_numba.core.promotion import is_half
 from ferrum_numba.dnn.operands import require_floating
+from ferrum_numba.dnn.rough import ROUGH_FUNCTIONS
+from ferrum_numba.jit.trace import on_gpu
 from ferrum_numba.tensor.elementwise.fusion import check_fused
 from ferrum_numba.tensor.elementwise.walk import Mapped, mapping
 
 __all__ = ["gelu", "relu", "sigmoid", "silu", "swiglu"]
 
 _FLOAT32 = np.dtype(np.float32)
+
+
+@dataclass(frozen=True)
+class _InHalfPrecision:
+    """With exact functions, a GPU would take longer to compute a result than to move it."""
+
+    exact: Any
+
+    @property
+    def cost(self) -> int:
+        return self.exact.cost
+
+    def __call__(self, *numbers: Any) -> Sequence[Any]:
+        from ferrum_numba.jit.tracing.replay import replay
+
+        if not on_gpu():
+            return self.exact(*numbers)
+        return replay(self.exact.graph, numbers, True, ROUGH_FUNCTIONS)
 
 
 def _activation(name: str, meaning: Callable[..., Any], *inputs: str) -> Operation:
@@ -31,7 +52,10 @@ def _activation(name: str, meaning: Callable[..., Any], *inputs: str) -> Operati
         for each, operand in zip(inputs, operands, strict=True):
             if name != "relu" or operand.dtype.kind not in "iu":
                 require_floating(each, operand.dtype)
-        return check_fused(inputs, *operands, traces_of(meaning))
+        step = check_fused(inputs, *operands, traces_of(meaning))
+        return (
+            replace(step, formula=_InHalfPrecision(step.formula)) if is_half(step.dtype) else step
+        )
 
     return mapping(check, *inputs)
 

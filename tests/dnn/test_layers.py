@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.special
 
 import ferrum_numba as fn
 from tests.comparing import noise, on, on_host
@@ -70,6 +71,16 @@ def test_activation(device, name, dtype):
     x = np.array([*np.linspace(-20, 20, 801), -1000, 1000, np.nan], noise((), dtype).dtype)
     name, *form = name.split()
     assert check(device, name, x, **({"approximate": "tanh"} if form else {})).dtype == x.dtype
+
+
+@pytest.mark.parametrize("name", ["gelu", "silu"])
+def test_every_float16_is_rounded_all_but_exactly(gpu, name):
+    x = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    x = x[np.isfinite(x)]
+    wide = x.astype(np.float64)
+    exact = wide * (scipy.special.ndtr if name == "gelu" else scipy.special.expit)(wide)
+    errors = abs(on_host(ours(gpu, name, x)) - exact)
+    assert (errors <= np.maximum(abs(exact) * 2.0**-11, 2.0**-25) * 1.1).all()
 
 
 def test_activations_in_place_and_of_integers(device):

@@ -126,6 +126,11 @@ def power_of_two(x: Value) -> Value:
     return inline_ptx("ex2.approx.ftz.f32 $0, $1;", [x.dtype], x, pure=True)[0]
 
 
+def reciprocal(x: Value) -> Value:
+    """`rcp.approx.ftz`: 1 / x in float32, within an ulp. A subnormal result is zero."""
+    return inline_ptx("rcp.approx.ftz.f32 $0, $1;", [x.dtype], x, pure=True)[0]
+
+
 def larger_number(a: Value, b: Value) -> Value:
     """`max` of floats, which is NaN only if both are."""
     return inline_ptx(f"max.f{8 * a.dtype.itemsize} $0, $1, $2;", [a.dtype], a, b, pure=True)[0]

@@ -11,9 +11,8 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ferrum_numba.backends.cuda import ptx
+from ferrum_numba.dnn.rough import ROUGH_FUNCTIONS
 from ferrum_numba.jit.functions import FUNCTIONS
 from ferrum_numba.jit.trace import on_gpu
 from ferrum_numba.jit.values import Value, select
@@ -26,9 +25,7 @@ def larger(a: Value, b: Value) -> Value:
 
 def exponential(x: Value, rough: bool) -> Value:
     """A `rough` one is for a result in half precision."""
-    if rough and on_gpu() and x.dtype == np.float32:
-        return ptx.power_of_two(x * math.log2(math.e))
-    return FUNCTIONS["exp"](x)
+    return (ROUGH_FUNCTIONS if rough and on_gpu() else FUNCTIONS)["exp"](x)
 
 
 def inverse_deviation(variance: Value, eps: Value) -> Value:

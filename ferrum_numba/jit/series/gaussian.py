@@ -14,7 +14,7 @@ _MIDDLE = 3  # of the arguments, which (x - _MIDDLE) / (x + _MIDDLE) maps to zer
 _VANISHES = {4: 10.5, 8: 27.5}  # for each size of float, where erfc has underflowed
 
 
-def _without_its_decay(x: Decimal) -> Decimal:
+def without_its_decay(x: Decimal) -> Decimal:
     """erfc(x) * exp(x * x), by a series near zero and a continued fraction elsewhere."""
     root_of_pi = (2 * Decimal(HALF_PI.numerator) / HALF_PI.denominator).sqrt()
     if x < 3:
@@ -28,12 +28,12 @@ def _without_its_decay(x: Decimal) -> Decimal:
 
 def _nearly_zero(mapped: Decimal) -> Decimal:
     x = _MIDDLE * (1 + mapped) / (1 - mapped)
-    return (1 + 2 * x) * _without_its_decay(x) - 1
+    return (1 + 2 * x) * without_its_decay(x) - 1
 
 
 def _erf_over_x(square: Decimal) -> Decimal:
     x = square.sqrt()
-    return (1 - _without_its_decay(x) / square.exp()) / x
+    return (1 - without_its_decay(x) / square.exp()) / x
 
 
 def erfc(x: Value) -> Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import repeat
 from typing import Any
 
@@ -15,6 +15,8 @@ from ferrum_numba.jit.functions import FUNCTIONS, convert, rounded_product
 from ferrum_numba.jit.indices import staged
 from ferrum_numba.jit.tracing.graph import MIXED_SIGNS, Graph, Node, Snapshot, dtype_of
 from ferrum_numba.jit.values import Value, constant, select
+
+Functions = Mapping[str, Callable[..., Value]]
 
 
 def _lookup(snapshot: Snapshot, subscript: Value) -> Value:
@@ -32,16 +34,20 @@ def _compare_mixed_signs(name: str, a: Value, b: Value) -> Value:
     return select((a < 0) | (b < 0), by_sign, compare(a.astype(np.uint64), b.astype(np.uint64)))
 
 
-def _apply(node: Node, operands: list[Value], integer: str, contract: bool) -> Value:
+def _apply(
+    node: Node, operands: list[Value], integer: str, contract: bool, functions: Functions
+) -> Value:
     if integer == MIXED_SIGNS:
         return _compare_mixed_signs(node.operation, *operands)
     if node.operation == "multiply" and node.kind == "f" and not contract:
         return rounded_product(*operands)
     operands = [x.astype(integer) if x.dtype.kind in "iu" else x for x in operands]
-    return FUNCTIONS[node.operation](*operands)
+    return functions[node.operation](*operands)
 
 
-def replay(graph: Graph, arguments: Sequence[Any], contract: bool) -> list[Any]:
+def replay(
+    graph: Graph, arguments: Sequence[Any], contract: bool, functions: Functions = FUNCTIONS
+) -> list[Any]:
     """With `contract`, a product and a sum may become one instruction, which rounds once."""
     numbers = [z if isinstance(z, Complex) else Complex(z) for z in arguments]
     parts: list[tuple[Any, Any]] = [(staged(z.real), z.imag) for z in numbers]
@@ -60,7 +66,7 @@ def replay(graph: Graph, arguments: Sequence[Any], contract: bool) -> list[Any]:
         elif node.operation == "convert":
             value = convert(operands[0], np.dtype(node.detail or dtype)).astype(dtype)
         else:
-            value = _apply(node, operands, integer, contract)
+            value = _apply(node, operands, integer, contract, functions)
         values.append(value)
     lanes = max((part.lanes for z in parts for part in z if isinstance(part, Value)), default=1)
     results = [[values[position].broadcast(lanes) for position in z] for z in graph.results]
