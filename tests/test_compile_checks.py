@@ -79,6 +79,14 @@ FAMILIES = {
     "pad_colours": (lambda x: fn.dnn.conv2d(x, x[..., :7, :7]), (64, 3, 200, 200), "f2"),
     "direct_convolution": (lambda x: fn.dnn.conv1d(x, x[:, None], groups=9), (9, 7), "f4"),
     "quantized_rows": (lambda x: fn.dnn.linear(x[:2], in_four_bits(x)), (64, 512), "f4"),
+    **dict.fromkeys(
+        ("route_tokens", "routed_gemm"),
+        (
+            lambda x: fn.dnn.moe(x[0], x[0, :, :2], x[0].view("i4")[:, :2], x, x, x),
+            (4, 64, 64),
+            "f2",
+        ),
+    ),
     "search_sorted": (lambda x: fn.searchsorted(x, x), (1000,), "f4"),
 }
 TUNED = {

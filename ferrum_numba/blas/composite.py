@@ -33,6 +33,7 @@ class Composite:
     dtype: DType
     steps: Callable[..., None]
     batch_axes: tuple[int, ...] = ()
+    other_results: tuple[Layout, ...] = ()
 
 
 def composite(

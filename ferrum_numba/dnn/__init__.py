@@ -17,6 +17,7 @@ from ferrum_numba.dnn.convolution.functions import (
     conv_transpose2d,
     conv_transpose3d,
 )
+from ferrum_numba.dnn.experts.functions import moe, moe_permute, moe_route, moe_unpermute
 from ferrum_numba.dnn.interpolation import interpolate
 from ferrum_numba.dnn.layers import embedding, linear
 from ferrum_numba.dnn.losses import cross_entropy
@@ -67,3 +68,4 @@ __all__ += [
     "scaled_dot_product_attention_backward", "update_paged_cache",
 ]  # fmt: skip
 __all__ += ["Quantized", "dequantize", "quantize", "quantized_linear"]
+__all__ += ["moe", "moe_permute", "moe_route", "moe_unpermute"]

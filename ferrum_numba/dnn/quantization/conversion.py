@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,11 +17,6 @@ from ferrum_numba.dnn.operands import require_floating
 from ferrum_numba.dnn.quantization import steps
 from ferrum_numba.dnn.quantization.formats import Format, format_named
 from ferrum_numba.dnn.quantization.stored import Quantized, Shape, block_of, check_parts, parts_of
-
-
-@dataclass(frozen=True)
-class _WithScales(Composite):
-    other_results: tuple[Layout, ...] = ()
 
 
 def _counts(shape: Shape, format: Format, axis: int | None, group: int | None) -> Shape:
@@ -49,7 +43,7 @@ def _problem(x: Layout, format: Format, counts: Shape, work: Any) -> Composite:
     scales = [Layout.contiguous(counts, dtype_named(format.scale))]
     scales += [Layout.contiguous((), np.dtype(np.float32))] * format.has_tensor_scale
     shape = *x.shape[:-1], x.shape[-1] // format.per_byte
-    return _WithScales(shape, dtype_named(format.data), work, (), tuple(scales))
+    return Composite(shape, dtype_named(format.data), work, (), tuple(scales))
 
 
 def _check_input(x: Layout) -> None:

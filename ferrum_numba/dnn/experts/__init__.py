@@ -1,0 +1,1 @@
+"""Mixture of experts: routing, sorting tokens by expert, and the layer."""
