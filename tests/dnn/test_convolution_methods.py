@@ -159,7 +159,7 @@ def test_a_problem_beyond_int32_is_cut_into_pieces(gpu):
 
 
 @pytest.mark.parametrize("layout", [arranged, channels_last, LAYOUTS["gaps"]])
-@pytest.mark.parametrize("weight_shape", [(70, 40, 3, 3), (40, 1, 3, 5)])
+@pytest.mark.parametrize("weight_shape", [(70, 40, 3, 3), (40, 1, 3, 5), (30, 4, 2, 3)])
 def test_cpu_blocks(weight_shape, layout):
     cpu, groups = fn.devices()[-1], 40 // weight_shape[1]
     check(cpu, (3, 40, 5, 203), weight_shape, "float32", layout, padding=2, groups=groups)

@@ -15,15 +15,16 @@ _VARIANCE = Array((9,), domain=lambda x: abs(x) + 0.5)
 
 
 def _fused(x, weight, mean, variance, gain, offset, residual, activation, **options):
-    assert activation == "relu"
+    assert activation == "silu"
     mean, variance, gain, offset = (per_channel(each, 2) for each in (mean, variance, gain, offset))
     normalized = (convolved(in_double(x), weight, **options) - mean) / np.sqrt(variance + 1e-5)
-    return np.maximum(normalized * gain + offset + in_double(residual), 0).astype(x.dtype)
+    total = normalized * gain + offset + in_double(residual)
+    return (total / (1 + np.exp(-total))).astype(x.dtype)
 
 
 def _layer(batch, width):
     residual, statistics = Array((batch, 9, 5, width)), (_VECTOR, _VARIANCE, _VECTOR, _VECTOR)
-    options = {"padding": 1, "residual": residual, "activation": "relu"}
+    options = {"padding": 1, "residual": residual, "activation": "silu"}
     return Sample((batch, 4, 5, width), _FILTERS, *statistics, **options)
 
 

@@ -71,12 +71,13 @@ def copier(source: DType, target: DType, place: Place, columns: int, transposes:
 
 
 class Blocks:
-    """An image has `depth` channels of a group, and a block of sums has `width` for each pixel.
+    """A pixel of an image has `runs` of `depth` channels, and a pixel of sums has `width`.
 
-    `inputs` are the source's channels of this image, and `outputs` those of the block of results.
+    `inputs` are the source's channels in a run, and `outputs` those of the block of results.
     """
 
     name: str
+    runs: int
     depth: int
     width: int
     inputs: Span
@@ -113,17 +114,18 @@ class Blocks:
     def _image_steps(self) -> list[int]:
         """Along each axis, and then the size of the image. Rows have room for overruns."""
         x, y, z, _ = self.problem.axes
-        pixel = self.depth * self.itemsize
+        pixel = self.runs * self.depth * self.itemsize
         row = round_up((x.extent + SQUARE) * pixel, CACHE_LINE) + CACHE_LINE
         return [pixel, row, row * y.extent, row * y.extent * z.extent]
 
-    def _copy_image(self, image: Linear, rows: Cut, planes: Cut) -> Call:
+    def _copy_image(self, image: Linear, rows: Cut, planes: Cut, runs: Cut) -> Call:
         problem, x, steps = self.problem, self.problem.x, self._image_steps()
-        starts = rows.start, planes.start, self.images.start, self.groups.start
-        across = self.channel_step(x)
-        source = Place(address_of(x, starts, (*x.folded, *x.batch)), x.folded[0], x.down, across)
+        starts = rows.start, planes.start, self.images.start, self.groups.start, runs.start
+        first = address_of(x, starts, (*x.folded, *x.batch, x.across))
+        source = Place(first, x.folded[0], x.down, self.channel_step(x))
         image += sum(-axis.start * step for axis, step in zip(problem.axes, steps, strict=True))
         image += rows.start * steps[1] + planes.start * steps[2]
+        image += runs.start * (self.depth * self.itemsize)
         fills_squares = self.depth % min(SQUARE, lanes_for(self.depth, problem.accumulator)) == 0
         kernel = copier(x.dtype, problem.accumulator, source, self.depth, fills_squares)
         target = Panels(image, steps[1], 0, steps[0], self.depth)
@@ -183,16 +185,17 @@ class Blocks:
         clear = [Clear()(image, nbytes)] * is_padded
         parts = 1 if is_private else self.threads
         lines = Cut(axes[1].size, ceil_div(axes[1].size, parts)), Cut(axes[2].size)
-        copy, block = self._copy_image(image, *lines), self._block(image)
+        runs, block = Cut(self.runs), self._block(image)
+        copy = repeated([runs], self._copy_image(image, *lines, runs))
         weights = self.stage([self.filters, self.groups], *self.pack_weights())
         blocks = [self.filters, *self.pixels]
         if is_private:
-            body = *clear, *repeated(lines, copy), *repeated(blocks, *block)
+            body = *clear, *repeated(lines, *copy), *repeated(blocks, *block)
             return [weights, self.stage(images, *body)]
         return [
             weights,
             *(self.stage(images, each) for each in clear),
-            self.stage([*lines, *images], copy),
+            self.stage([*lines, *images], *copy),
             self.stage([*blocks, *images], *block),
         ]
 

@@ -43,16 +43,18 @@ class Taps(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Channelwise(BlockKernel):
-    """Each of `lanes * vectors` channels by its own filter, for a few `pixels` at a time.
+class TableTiles(BlockKernel):
+    """Sums for `lanes * vectors` filters and a few `pixels` at a time, over a table of taps.
 
-    A row is rounded up to a multiple of `pixels`, so the image and the sums need room for that.
+    Each filter has its own channel of the image, unless one element `is_shared` by all. A row is
+    rounded up to a multiple of `pixels`, so the image and the sums need room for that.
     """
 
     dtype: DType
     lanes: int
     vectors: int
     pixels: int
+    is_shared: bool
 
     @property
     def records(self) -> tuple[Any, ...]:
@@ -72,7 +74,8 @@ class Channelwise(BlockKernel):
                     own = taps.weights + tap * vectors.stop
                     weights = {j: load(own + j, self.dtype, self.lanes) for j in vectors}
                     for (i, j), total in totals.items():
-                        x = load(at + i * image.down + j, self.dtype, self.lanes)
+                        along, lanes = (0, 1) if self.is_shared else (j, self.lanes)
+                        x = load(at + i * image.down + along, self.dtype, lanes)
                         total.set(total.get() + x * weights[j])
                 target = sums.address + row * sums.item + column * sums.down
                 for (i, j), total in totals.items():

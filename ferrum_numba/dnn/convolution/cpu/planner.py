@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 import operator
 from collections.abc import Sequence
 
@@ -32,12 +31,13 @@ from ferrum_numba.dnn.convolution.cpu.blocks import (
     repeated,
     whole,
 )
-from ferrum_numba.dnn.convolution.cpu.kernels import Channelwise, Clear, Taps
+from ferrum_numba.dnn.convolution.cpu.kernels import Clear, TableTiles, Taps
 from ferrum_numba.dnn.convolution.problem import Convolution
 
 _LEAST_PRODUCT_ROWS = 32
 _DEPTH_BYTES = 2048  # of one call, as in a matrix product
-_FEW_FILTERS = 4  # in a group, which leave most of a vector's lanes idle
+_FEW = 4  # filters or channels in a group, which leave most of a vector's lanes idle
+_SHORT_RUN = 32  # of products, after which storing the sums would cost too much
 
 
 def tap_offsets(counts: tuple[int, ...], steps: tuple[int, ...]) -> np.ndarray:
@@ -98,6 +98,13 @@ class _Packing(Blocks):
         clear = [Clear()(self.panel, self.panel_bytes)] * is_ragged
         return *clear, *before, *repeated([rows, planes], copy)
 
+    def by_table(self, kernel: TableTiles, image: Place, steps: Sequence[int], sums: Place) -> Body:
+        """`steps` are from channel to channel, and then from tap to tap."""
+        problem, (columns, rows, _) = self.problem, self.pixels
+        table = Table(tap_offsets, ((problem.channels, *self.counts), tuple(steps)))
+        taps = Taps(problem.channels * problem.taps, Linear.of(table), self.panel)
+        return (call(kernel, rows.span, columns.span, image, taps, sums),)
+
 
 class _Dense(_Packing):
     """The product's tiles, with pixels down and filters across, for one row of taps at a time."""
@@ -111,7 +118,7 @@ class _Dense(_Packing):
         tallest, pixels = min(8, (registers() - 2) // vectors - 1), problem.axes[0].results
         rows = min(range(tallest, tallest // 2, -1), key=lambda n: ceil_div(pixels, n) * (n + 0.5))
         self.kernel = Tiles(dtype, (1, 1), False, lanes, min(rows, pixels), vectors, False)
-        self.depth, self.width = problem.channels, self.kernel.width
+        self.runs, self.depth, self.width = 1, problem.channels, self.kernel.width
         self.groups, self.filters = Cut(problem.groups), Cut(problem.filters, self.width)
         self.inputs, self.outputs = whole(problem.channels), self.filters.span
         super().__init__(problem, self.kernel.rows)
@@ -124,6 +131,10 @@ class _Dense(_Packing):
         run = self.depth
         if self.problem.axes[0].dilation == 1:  # a row's taps then lie together
             run, counts = run * counts[0], (1, *counts[1:])
+        if run < _SHORT_RUN and self.depth * self.problem.taps * size <= _DEPTH_BYTES:
+            tile = self.kernel
+            kernel = TableTiles(tile.dtype, tile.lanes, tile.vectors, tile.rows, is_shared=True)
+            return self.by_table(kernel, image, (size, *offsets), sums)
         block = even_block(run, _DEPTH_BYTES // size)
         starts = enumerate(tap_offsets(counts, tuple(offsets)).tolist())
         calls = []
@@ -138,15 +149,16 @@ class _Dense(_Packing):
 
 
 class _Depthwise(_Packing):
-    """Groups of one channel fill the lanes, and their filters are taken in turn."""
+    """Groups of few channels fill the lanes, and their filters are taken in turn."""
 
-    name = "channelwise vectors"
+    name = "vectors of groups"
 
     def __init__(self, problem: Correlation) -> None:
         lanes = lanes_for(problem.groups, problem.accumulator)
         vectors = min(2, ceil_div(problem.groups, lanes))
         pixels = even_block(problem.axes[0].results, SQUARE if registers() > 16 else SQUARE // 2)
-        self.kernel = Channelwise(problem.accumulator, lanes, vectors, pixels)
+        self.kernel = TableTiles(problem.accumulator, lanes, vectors, pixels, is_shared=False)
+        self.runs = problem.channels
         self.depth = self.width = lanes * vectors
         self.groups, self.filters = Cut(problem.groups, self.width), Cut(problem.filters)
         self.inputs = self.outputs = self.groups.span
@@ -156,13 +168,12 @@ class _Depthwise(_Packing):
         return x.batch[0]
 
     def multiply(self, image: Place, offsets: Sequence[int], sums: Place) -> Body:
-        table = Linear.of(Table(tap_offsets, (self.counts, tuple(offsets))))
-        taps, (columns, rows, _) = Taps(math.prod(self.counts), table, self.panel), self.pixels
-        return (call(self.kernel, rows.span, columns.span, image, taps, sums),)
+        return self.by_table(self.kernel, image, (self.row, *offsets), sums)
 
 
 def _schedule(problem: Correlation) -> tuple[str, list[Stage]]:
-    is_depthwise = problem.channels == 1 and problem.filters < min(_FEW_FILTERS, problem.groups)
+    is_narrow = problem.channels > 0 and max(problem.channels, problem.filters) <= _FEW
+    is_depthwise = is_narrow and problem.groups > problem.filters
     if not is_depthwise and (product := problem.as_product(_LEAST_PRODUCT_ROWS)):
         return schedule(product)
     blocks = (_Depthwise if is_depthwise else _Dense)(problem.in_four_axes())
