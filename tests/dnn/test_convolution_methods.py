@@ -117,7 +117,8 @@ def test_split_float32_is_exact_and_passes_on_infinities(gpu, method):
 DEPTHWISE = (2, 12, 9, 10), (12, 1, 7, 7), {"groups": 12, "padding": 3}
 DOUBLING = (2, 3, 9, 19), (6, 1, 3, 3), {"groups": 3, "stride": 2, "dilation": (3, 1)}
 STEM = (2, 3, 9, 24), (40, 3, 7, 7), {"stride": 2, "padding": 3}
-LONG = (1, 8, 96), (8, 4, 32), {"groups": 2, "padding": 5}
+LONG = (1, 8, 96), (8, 4, 29), {"groups": 2, "padding": 5}
+LARGE = (1, 4, 9, 20), (4, 1, 5, 17), {"groups": 4, "padding": "same", "dilation": (1, 2)}
 CUBES = (2, 70, 4, 5, 6), (70, 1, 2, 3, 2), {"groups": 70}
 
 
@@ -129,8 +130,9 @@ CUBES = (2, 70, 4, 5, 6), (70, 1, 2, 3, 2), {"groups": 70}
         case((1, 8), STEM, "float32", arranged),
         case((4, 4), DEPTHWISE, "bfloat16", arranged, exhaustive),
         case((1, 4), STEM, "float32", channels_last, exhaustive),
-        case((1, 8), LONG, "float16", arranged, exhaustive),
+        case((1, 8), LONG, "float16", arranged),
         case((1, 7), LONG, "bfloat16", channels_last, exhaustive),
+        case((2, 2), LARGE, "float32", channels_last, exhaustive),
         case((2, 2), CUBES, "float64", channels_last, exhaustive),
     ],
 )

@@ -122,7 +122,7 @@ def route_by(patch: Patch, problem: Correlation) -> Route:
     )  # fmt: skip
     kernel = replace(kernel, shared_bytes=rounded_up(depth * kernel.pitch, _SHARED_STEP))
     windows, across = _windows(patch, problem), ceil_div(filters, patch.lanes * patch.filters)
-    rows = depth // y.taps // kernel.row.taps * len(places_read(patch.height, y))
+    rows = patches.rows_read(patch.height, problem)
     constants = Constants(
         windows, np.int32(rows), np.int32(filters), Divisor.of(across), Divisor.of(problem.filters),
         (weight.down, *weight.batch), np.int32(depth),

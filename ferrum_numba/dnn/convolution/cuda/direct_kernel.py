@@ -20,7 +20,7 @@ from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.dnn.convolution.cuda.direct import Constants, DirectKernel, row_words
 from ferrum_numba.dnn.convolution.cuda.gathering import is_inside, read_entry, window_at
 from ferrum_numba.jit.bundles import Carried
-from ferrum_numba.jit.control import loop, when, where
+from ferrum_numba.jit.control import both, loop, when, where
 from ferrum_numba.jit.gpu import cuda, cuda_jit, unrolled
 from ferrum_numba.jit.values import Value, constant
 
@@ -62,7 +62,7 @@ class _Thread:
                     ptx.store_shared(target, i * self.dtype.itemsize, weight)
 
     def start_row(self, number: Value) -> Any:
-        """The words of a row of the image, and where each row of the patch has its weights."""
+        """The words of a row of the image, its first tap's place, and each patch row's weights."""
         row, windows, height = self.spec.row, self.given.windows, self.spec.patch.height
         entry = read_entry(windows.table + number * (4 * row_words(height)), 0, row_words(height))
         is_present = is_inside(windows.sizes[1:], self.window.places[1:], entry.places[1:])
@@ -73,7 +73,7 @@ class _Thread:
             tuple(load_words(row.access, first + step * j, (left + j).view(np.uint32) < width))
             for j in row.loads
         )
-        return words, entry.places[3 : 3 + height]
+        return words, entry.places[0], entry.places[3 : 3 + height]
 
     def by_column(self, words: Any) -> dict[int, list[Value]]:
         """The channels at each place in a row."""
@@ -84,11 +84,13 @@ class _Thread:
             return runs
         return {j + i: [pixel] for j, run in runs.items() for i, pixel in enumerate(run)}
 
-    def add_row(self, sums: Carried, columns: dict[int, list[Value]], first: Value) -> None:
+    def add_taps(
+        self, sums: Carried, columns: dict[int, list[Value]], first: Value, taps: range
+    ) -> None:
         spec, count, size = self.spec, self.spec.patch.filters, self.dtype.itemsize
         own = self.shared + first * spec.pitch + self.own_filter * size
         totals, alignment = list(map(list, sums.get())), min(WIDEST_ACCESS, count * size)
-        for tap in range(spec.row.taps):
+        for tap in taps:
             at = tap * spec.pitch
             weights = load_elements(own, at, self.dtype, count, alignment, load=ptx.load_shared)
             for j, i in itertools.product(range(spec.patch.width), range(count)):
@@ -115,18 +117,25 @@ class _Thread:
 
     def run(self) -> None:
         """A row is on its way while the one before it is multiplied."""
-        patch = self.spec.patch
+        patch, row = self.spec.patch, self.spec.row
         zeros = ((zero(self.dtype),) * patch.filters,) * patch.width
         sums = [Carried(zeros) for _ in range(patch.height)]
         ahead = Carried(self.start_row(constant(0, np.int32)))
         self.share_weights()
         ptx.barrier()
+        last_piece = (self.given.depth[0].size.astype(np.int32) - row.last_taps) * row.dilation
         for number in loop(1, self.given.rows + 1, rolled=True):
-            words, firsts = ahead.get()
-            row = self.by_column(words)
+            words, piece, firsts = ahead.get()
+            columns = self.by_column(words)
             ahead.set(self.start_row(number))
             for total, first in zip(sums, firsts, strict=True):
-                when(patch.height == 1 or first >= 0, partial(self.add_row, total, row, first))
+                add, meets = (
+                    partial(self.add_taps, total, columns, first),
+                    patch.height == 1 or first >= 0,
+                )
+                when(meets, partial(add, range(row.last_taps)))
+                if rest := range(row.last_taps, row.taps):
+                    when(both(meets, piece < last_piece), partial(add, rest))
         self.write(sums)
 
 

@@ -17,7 +17,7 @@ from ferrum_numba.dnn.convolution.cuda.colours import COLOURS
 
 _FEW_FILTERS, _FEW_CHANNELS = 8, 16  # in a group
 _SHALLOW = {2: 48, 4: 256, 8: 256}  # products, below which gathering colours costs more than FMAs
-_MOST_TAPS = 16  # of a row, that are unrolled
+_MOST_TAPS, _TAPS_OF_A_PIECE = 13, 8  # a longer row of taps is taken in pieces
 _MOST_HELD, _MOST_SUMS = 40, 64  # registers
 _MOST_SHARED = 48 << 10
 _LINE_BYTES = 128
@@ -37,13 +37,15 @@ class Patch(NamedTuple):
 class Row(NamedTuple):
     """How a thread reads a row of the image: `access` at each of `loads`, from its first tap.
 
-    A run `is_pixels`, or else it has a channel for each filter, or one that they all share.
+    A run `is_pixels`, or else it has a channel for each filter, or one that they all share. A piece
+    of the row has so many `taps`, but for the last, which has `last_taps`.
     """
 
     access: Access
     is_pixels: bool
     loads: tuple[int, ...]
     taps: int
+    last_taps: int
     stride: int
     dilation: int
 
@@ -54,7 +56,14 @@ def places_read(results: int, axis: Axis) -> list[int]:
 
 
 def unrolled_taps(axis: Axis) -> int:
-    return max(n for n in range(1, _MOST_TAPS + 1) if axis.taps % n == 0)
+    return axis.taps if axis.taps <= _MOST_TAPS else _TAPS_OF_A_PIECE
+
+
+def rows_read(height: int, problem: Correlation) -> int:
+    """By a patch, counting each piece."""
+    x, y, z, _ = problem.axes
+    pieces = ceil_div(x.taps, unrolled_taps(x))
+    return problem.channels * z.taps * len(places_read(height, y)) * pieces
 
 
 def along_filters(x: Matrix, problem: Correlation) -> Matrix:
@@ -80,7 +89,8 @@ def row_of(patch: Patch, problem: Correlation) -> Row:
         runs = sorted({at - (at + x.start) % pixels.run for at in loads})
         if len(runs) < len(loads) and len(runs) * pixels.run < 2 * len(loads):
             access, is_pixels, loads = pixels, True, runs
-    return Row(access, is_pixels, tuple(loads), part.taps, x.stride, x.dilation)
+    last_taps = x.taps % part.taps or part.taps
+    return Row(access, is_pixels, tuple(loads), part.taps, last_taps, x.stride, x.dilation)
 
 
 def writes_pixels(problem: Correlation) -> bool:
@@ -105,7 +115,7 @@ def _cost(patch: Patch, problem: Correlation, limits: Limits) -> float:
         return min(patches, 1 + patches * span // _LINE_BYTES)
 
     sums, depth = patch.filters * patch.height * patch.width, problem.channels * problem.taps
-    rows = len(places_read(patch.height, y)) * depth // y.taps // row.taps
+    rows = rows_read(patch.height, problem)
     loads, weights = rows * len(row.loads), patch.height * depth * ceil_div(patch.filters, 4)
     stores = sums // result_access(patch, problem).run
     issued = sums * (depth + 3) + weights + loads * (4 + row.access.run) + 30 * rows + 6 * stores
