@@ -15,7 +15,17 @@ from benchmarks import catalogue
 from benchmarks.rows import Row
 from benchmarks.run import run
 
-PEERS = ("torch", "torch.compile", "cupy", "jax", "numpy", "scipy", "pyfftw", "ferrum_numba")
+PEERS = (
+    "torch",
+    "torch.compile",
+    "torch.flash",
+    "cupy",
+    "jax",
+    "numpy",
+    "scipy",
+    "pyfftw",
+    "ferrum_numba",
+)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -131,7 +131,7 @@ def _neighbours() -> Iterator[Row]:
     yield from (_activation(name, (2**13, 2**13), "bfloat16") for name in ("relu", "gelu", "silu"))
 
 
-def _on_cpu(row: Row, group: Group) -> Row:
+def on_cpu(row: Row, group: Group) -> Row:
     """Both sides take the same PyTorch tensors."""
 
     def on_tensors(function: Callable[..., Any]) -> Form:
@@ -161,7 +161,7 @@ def rows() -> Iterator[Row]:
     yield from _neighbours()
     for size, n in ((2**18, 128), (2**18, 768), (2**22, 128), (2**22, 4096), (2**22, 131072)):
         for row in (_softmax, _layer_norm):
-            yield _on_cpu(row((size // n, n), "float32"), ON_CPU)
+            yield on_cpu(row((size // n, n), "float32"), ON_CPU)
     images = (8, 128, 56, 56)
     for row in (
         _softmax((8, 21, 128, 128), "float32", 1),
@@ -171,4 +171,4 @@ def rows() -> Iterator[Row]:
         _cross_entropy((256, 10000), "float32"),
         *(_activation(name, (1024, 1024), "float32") for name in ("gelu", "silu")),
     ):
-        yield _on_cpu(row, OTHERS_ON_CPU)
+        yield on_cpu(row, OTHERS_ON_CPU)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -83,9 +84,9 @@ def exhaustive(*cases):
 CAUSAL = Case("bfloat16", 330, 300, (64, 64), causal=True)
 MASKED = Case("float32", 40, 50, (16, 8), mask="bool")
 CASES = [
+    CAUSAL,
+    MASKED,
     *exhaustive(
-        CAUSAL,
-        MASKED,
         Case("bfloat16", 256, 384, (128, 128), (2, 2)),
         Case("float16", 130, 270, (128, 128), (4, 2), causal=True),
         Case("float16", 200, 131, (80, 40), mask="float16"),
@@ -93,6 +94,7 @@ CASES = [
         Case("bfloat16", 129, 100, (256, 256), (1, 1), scale=-0.05),
         Case("float16", 3, 700, (64, 64), (4, 1), mask="float32"),
         Case("float16", 70, 20, (7, 33), causal=True),
+        Case("float16", 90, 140, (20, 20)),
         Case("float32", 1, 300, (128, 128)),
         Case("float32", 70, 70, (256, 256), (1, 1), causal=True),
         Case("float32", 20, 9, (300, 260), scale=0.0, mask="float32"),
@@ -106,6 +108,7 @@ def test_results_and_gradients(device, case):
     check_both(device, case, case.arrays())
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_results_and_gradients_on_each_architecture(any_gpu, case):
     check_both(any_gpu, case, case.arrays())
@@ -114,7 +117,7 @@ def test_results_and_gradients_on_each_architecture(any_gpu, case):
 @pytest.mark.parametrize("case", [CAUSAL, MASKED], ids=str)
 def test_a_hidden_key_has_no_effect(device, case):
     """The last keys are hidden from all, and the one before them from some."""
-    case = case._replace(queries=case.keys - 6) if case.causal else case
+    case = case._replace(queries=66, keys=72, heads=(1, 1)) if case.causal else case
     query, key, value, *masks = arrays = case.arrays()
     for mask in masks:
         mask[..., -6:] = False
@@ -124,3 +127,80 @@ def test_a_hidden_key_has_no_effect(device, case):
     value[..., -9, 4] = np.nan
     out, _ = check_forward(device, case, arrays)
     assert 0 < np.isnan(in_double(out)).sum() < query[..., 0].size
+
+
+def test_the_oldest_tensor_cores(any_gpu):
+    case = Case("float16", 20, 300, (16, 16), (2, 2))
+    check_forward(any_gpu, case, case.arrays())
+
+
+def test_many_tiles_for_each_block_and_the_same_bits(gpu):
+    """Causal tiles then go in pairs, with one left over."""
+    case = CAUSAL._replace(heads=(gpu.limits.sm_count, gpu.limits.sm_count // 2))
+    first, second = (check_both(gpu, case, case.arrays()) for _ in range(2))
+    assert [x.tobytes() for x in first] == [x.tobytes() for x in second]
+
+
+@pytest.mark.parametrize("case", [CAUSAL, *exhaustive(MASKED._replace(queries=70))], ids=str)
+def test_rows_that_cannot_be_read_in_bulk(device, case):
+    query, key, value, *masks = arrays = case.arrays()
+    given = [
+        on(device, np.ascontiguousarray(query.swapaxes(-1, -2))).mT,
+        on(device, np.concatenate([key[..., :1], key], -1))[..., 1:],
+        on(device, value[:, :, ::-1].copy())[:, :, ::-1],
+    ]
+    result = attend(*given, *(on(device, x) for x in masks), **case.options)
+    assert_like(result, models.attention(*widened(arrays), **case.options), case.keys)
+
+
+def test_the_lowest_float_as_a_mask_weighs_keys_equally(device):
+    """As in PyTorch: it is a number, which swallows the scores, and it hides nothing."""
+    query, key, value = Case("bfloat16", 2, 300, (16, 16), (1, 1)).arrays()
+    mask = np.full((2, 300), ml_dtypes.finfo(query.dtype).min, query.dtype)
+    mask[1, :70] = 0
+    result = attend(*(on(device, x) for x in (query, key, value, mask)))
+    assert_close(result[0, 0, 0], in_double(value).mean(2)[0, 0])
+    assert_close(result, models.attention(*widened([query, key, value, mask])))
+
+
+def test_huge_scores_pick_the_best_key(device):
+    query, key, value = CAUSAL._replace(queries=66, heads=(1, 1)).arrays()
+    query[:, :, ::9] *= query.dtype.type(2.0**40)
+    result = attend(*(on(device, x) for x in (query, key, value)), **CAUSAL.options)
+    assert_close(result, models.attention(*widened([query, key, value]), **CAUSAL.options))
+
+
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_batch_beyond_the_limits_of_a_grid(place):
+    x = noise((65536, 8, 4, 8), "float32")
+    result = on_host(attend(*[fn.asarray(x, device=place)] * 3))
+    assert_close(result[::-4095], models.attention(*[in_double(x[::-4095])] * 3))
+
+
+def test_memory_is_linear_in_the_sequence(device):
+    x = fn.empty((1, 2, 2**16, 64), dtype="bfloat16", device=device)
+    assert fn.explain(attend, x, x, x, is_causal=True).scratch_bytes < x.nbytes // 4
+
+
+def test_tokens_before_heads_in_memory_stay_so(device):
+    x = fn.permute_dims(fn.asarray(noise((2, 9, 3, 16), "float32"), device=device), (0, 2, 1, 3))
+    for result in attend(x, x, x), fn.dnn.rotary_embedding(x, fn.arange(9, device=device)):
+        assert result.strides == x.strides
+
+
+@pytest.mark.parametrize("seed", [*range(2), *exhaustive(*range(2, 40))])
+def test_a_drawn_call_matches_pytorch(device, seed):
+    torch = pytest.importorskip("torch")
+    pick = np.random.default_rng(seed).choice
+    mask = pick([None, "bool", "float32"])
+    case = Case(
+        "float32", *pick([2, 7, 65, 130], 2), tuple(pick([8, 16], 2)), (4, pick([1, 2, 4])),
+        mask is None and seed % 2 == 0, mask, pick([None, 0.3]),
+    )  # fmt: skip
+    arrays = case.arrays()
+    tensors = [torch.from_numpy(x).requires_grad_(i < 3) for i, x in enumerate(widened(arrays))]
+    out = torch.nn.functional.scaled_dot_product_attention(*tensors, **case.options)
+    grad_out = torch.from_numpy(in_double(noise(out.shape, "float32", 4)))
+    exact = out.detach(), *torch.autograd.grad(out, tensors[:3], grad_out)
+    for ours, theirs in zip(check_both(device, case, arrays), exact, strict=True):
+        assert_close(ours, theirs.numpy(), terms=case.keys + case.queries)

@@ -89,3 +89,26 @@ def test_rotation_is_accurate_at_any_position(device, dtype, width, rotary_dim, 
     options = {"rotary_dim": rotary_dim, "interleaved": interleaved}
     result = fn.dnn.rotary_embedding(on(device, x), on(device, positions), **options)
     assert_close(result, models.rotary_embedding(in_double(x), positions, **options))
+
+
+def test_a_captured_step_decodes_token_after_token(gpu):
+    """It gives what causal attention does over the whole rotated sequence."""
+    tokens, sources = 5, [(1, heads, 5, 16) for heads in (4, 2, 2)]
+    query, key, value = (noise(shape, "float32", seed) for seed, shape in enumerate(sources))
+    caches = [on(gpu, np.full((3, 2, 2, 16), np.nan, np.float32)) for _ in range(2)]
+    table = on(gpu, np.array([[2, 0, 1]], np.int32))
+
+    def step(query, key, value, lengths):
+        query, key = (fn.dnn.rotary_embedding(x, lengths[:, None] - 1) for x in (query, key))
+        fn.dnn.update_paged_cache(key, value, *caches, table, lengths)
+        return fn.dnn.paged_attention(query, *caches, table, lengths)
+
+    def inputs(t):
+        arrays = [x[:, :, t : t + 1].copy() for x in (query, key, value)]
+        return [on(gpu, x) for x in (*arrays, np.array([t + 1], np.int32))]
+
+    captured = fn.capture(step, *inputs(0))
+    results = [on_host(captured(*inputs(t))).copy() for t in range(tokens)]
+    rotated = (models.rotary_embedding(in_double(x), np.arange(tokens)) for x in (query, key))
+    exact = models.attention(*rotated, value, is_causal=True, enable_gqa=True)
+    assert_close(np.concatenate(results, 2), exact)

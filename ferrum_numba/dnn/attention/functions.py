@@ -19,7 +19,7 @@ def _operation(check: Callable[..., problem.Attention], *inputs: str) -> Operati
     return operation
 
 
-_SOURCES, _SAVED = ("query", "key", "value"), ("grad_out", "out", "logsumexp")
+_SOURCES, _SAVED = ("query", "key", "value"), ("grad_out", "output", "logsumexp")
 _FORWARD = _operation(problem.check_forward, *_SOURCES)
 _MASKED_FORWARD = _operation(problem.check_forward, *_SOURCES, "attn_mask")
 _BACKWARD = _operation(problem.check_backward, *_SAVED, *_SOURCES)
@@ -64,18 +64,18 @@ def scaled_dot_product_attention(
 
 
 def scaled_dot_product_attention_backward(
-    grad_out: Any, query: Any, key: Any, value: Any, out: Any, logsumexp: Any,
+    grad_out: Any, query: Any, key: Any, value: Any, output: Any, logsumexp: Any,
     attn_mask: Any = None, dropout_p: float = 0.0, is_causal: bool = False, *,
     scale: float | None = None, enable_gqa: bool = False,
 ) -> Any:  # fmt: skip
     """The gradients of `query`, `key` and `value`, with the same bits every time.
 
-    `out` and `logsumexp` are the results of the forward call, whose other arguments are repeated.
+    `output` and `logsumexp` are the forward call's results, and its other arguments are repeated.
     """
     options = _options(dropout_p, is_causal, scale, enable_gqa)
     if attn_mask is None:
-        return call(_BACKWARD, options, grad_out, None, out, logsumexp, query, key, value)
-    arrays = out, logsumexp, query, key, value, attn_mask
+        return call(_BACKWARD, options, grad_out, None, output, logsumexp, query, key, value)
+    arrays = output, logsumexp, query, key, value, attn_mask
     return call(_MASKED_BACKWARD, options, grad_out, None, *arrays)
 
 

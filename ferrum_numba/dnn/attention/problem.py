@@ -148,12 +148,11 @@ def check_backward(
     *rest: object,
 ) -> Attention:  # fmt: skip
     problem = _attention(query, key, value, *rest)
-    dtype, shape = check_floats(query=query, grad_out=grad_out, out=out), problem.shape
+    dtype, shape = check_floats(query=query, grad_out=grad_out, output=out), problem.shape
     check_shape("grad_out", grad_out, shape)
-    check_shape("out", out, shape)
+    check_shape("output", out, shape)
     check_shape("logsumexp", lse, shape[:-1])
-    if lse.dtype != computed_as(dtype):
-        raise RuntimeError(f"logsumexp has dtype {lse.dtype}; it must be {computed_as(dtype)}")
+    check_floats(logsumexp=lse)
     of_keys = (*problem.batch, problem.key_heads)[: len(shape) - 2]
     if query.shape[:-2] != shape[:-2] or not key.shape[:-2] == value.shape[:-2] == of_keys:
         raise NotImplementedError(

@@ -19,6 +19,7 @@ from ferrum_numba.blas.cpu.blocks import BlockKernel, Place
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.dnn.attention.cpu.lanes import Panels, Rows
 from ferrum_numba.dnn.attention.problem import OF_VALUES
+from ferrum_numba.jit import simd
 from ferrum_numba.jit.bundles import Carried
 from ferrum_numba.jit.control import Condition, loop, minimum, when
 from ferrum_numba.jit.functions import FUNCTIONS
@@ -294,9 +295,13 @@ class _Block:
         self._end(0, "grad_query", [self.scale] * panels.vectors)
 
     def _summaries(self, member: Value, first: Value, row: Value) -> list[list[Value]]:
-        places = (self.places[name] for name in ("lse", "delta"))
-        addresses = (x.address + member * x.item + (first + row) * x.down for x in places)
-        return [[load(at, self.real)] * self.panels.vectors for at in addresses]
+        found = []
+        for name in "lse", "delta":
+            place = self.places[name]
+            at = place.address + member * place.item + (first + row) * place.down
+            number = simd.load_elements(at, self.forms[name][0]).astype(self.real)
+            found.append([number] * self.panels.vectors)
+        return found
 
     def key_gradients(self) -> None:
         sizes, memory, ones = self.sizes, self.memory, self.panels.filled(1)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
@@ -78,7 +77,7 @@ def plan(task: Task[Attention]) -> Plan:
         return cpu_plan(name, [[_stage(problem, batch, arrays, pages)]], slot)
     real, shape = computed_as(problem.dtype), (*batch[::-1], problem.heads, problem.queries)
     down, *steps = contiguous_strides(shape, real.itemsize)[::-1]
-    arrays["delta"] = replace(arrays["lse"], slot=slot, down=down, batch=tuple(steps))
+    arrays["delta"] = Matrix(slot, real, down, 0, tuple(steps), real.itemsize)
     stages = [
         _stage(problem, batch, {name: x for name, x in arrays.items() if name not in others}, 0)
         for others in (("grad_key", "grad_value"), ("grad_query", "out"))

@@ -36,6 +36,8 @@ class _Products:
         self.resident = resident + group * (GROUP_ROWS * ROW_BYTES)
         self.kinds = spec.setting.kind, spec.setting.kind
 
+    before_dots = after_dots = staticmethod(lambda: None)  # type: Any
+
     def zeros(self, name: str) -> tuple[Value, ...]:
         return (constant(0, np.float32),) * (self.spec.pitch(name) // 4)
 
@@ -43,6 +45,7 @@ class _Products:
         spec, names = self.spec, self.setting.resident
         own = self.resident + which * spec.rows * spec.pitch(names[0])
         a, b = (ptx_matrix.matrix_descriptor(x, 16, SWIZZLE_BYTES) for x in (own, tile))
+        when(which == 0, self.before_dots)
         sums = ptx_matrix.wgmma_fence(ptx_matrix.blank_sums(spec.step // 2))
         for k in range(0, self.setting.width(names[which]), 16):
             x, y = (
@@ -50,6 +53,7 @@ class _Products:
             )
             sums = ptx_matrix.wgmma(self.kinds, a + (x >> 4), b + (y >> 4), sums, keep=k > 0)
         ptx_matrix.wgmma_commit()
+        when(which == 1, self.after_dots)
         return sums
 
     def operand(self, weights: Sums) -> Sums:
@@ -190,7 +194,11 @@ class _Block:
 
     def differentiate(self, share: Share) -> None:
         held, resident = self.resident.take(to_fill=False)
-        gradients = Gradients(share, self.warp, _Products(self.spec, share, resident, self.group))
+        products, variant = _Products(self.spec, share, resident, self.group), self.spec.variant
+        if "turns" in variant:
+            products.after_dots = self.pass_turn
+            products.before_dots = self.wait_for_turn
+        gradients = Gradients(share, self.warp, products)
         for step in loop(0, share.steps, rolled=True):
             stages, tiles = zip(*[self.streamed.take(to_fill=False) for _ in range(2)], strict=True)
             gradients.add(tiles, step)
@@ -207,10 +215,10 @@ class _Block:
 
         def consumer() -> None:
             ptx_matrix.set_registers(many, more=True)
-            if self.setting.wants:
+            if self.setting.wants and self.spec.variant != "turns":
                 return self.each_share(self.differentiate)
             when(self.group == groups - 1, self.pass_turn)
-            self.each_share(self.attend)
+            self.each_share(self.differentiate if self.setting.wants else self.attend)
             when(self.group == 0, self.wait_for_turn)
 
         def producer() -> None:

@@ -42,7 +42,7 @@ def build_summary(spec: SummaryKernel) -> Any:
             a, b = (views[x].read(query, lane * run, column, run) for x in ("out", "grad_out"))
             products += map(operator.mul, a, b)
         delta = warp_reduce(pairwise(operator.add, products), operator.add, SUMMARY_LANES)
-        (lse,) = views["lse"].read(query)
+        lse = views["lse"].read(query)[0].astype(arrays.real)
         reference = lse * LOG2_E if spec.setting.folds else lse
         line = Line(item, position, (number < given.total) & (lane == 0))
         views["reference"].write(

@@ -18,7 +18,7 @@ from ferrum_numba.blas.cuda.operands import Steps
 from ferrum_numba.blas.cuda.routes import Scratch, ceil_div, rounded_up
 from ferrum_numba.blas.product import Matrix
 from ferrum_numba.core.errors import Unsupported
-from ferrum_numba.core.layout import WIDEST_ACCESS
+from ferrum_numba.core.layout import WIDEST_ACCESS, Layout, contiguous_strides
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.core.promotion import computed_as, is_half
 from ferrum_numba.dnn.attention.cuda import specs
@@ -32,6 +32,8 @@ from ferrum_numba.dnn.attention.cuda.specs import (
     TiledKernel,
 )
 from ferrum_numba.dnn.attention.problem import OF_VALUES, Attention, matrices_of
+from ferrum_numba.tensor.copy import plan_on_gpu
+from ferrum_numba.tensor.shapes import broadcast_strides
 
 _WIDEST_HEAD = 256  # whose sums fit a warp's registers
 _MOST_ROWS = 2**30
@@ -233,12 +235,46 @@ def _backward(call: _Call, scratch: Scratch) -> list[Launch]:
 _NAMES = {HopperKernel: "wgmma", TiledKernel: "mma", specs.RowsKernel: "a warp for each row"}
 
 
+def _packed(task: Task[Attention], slot: int, scratch: Scratch) -> tuple[Layout, int, list[Launch]]:
+    """A copy of an input with aligned rows, in scratch: its layout, its offset and its launches."""
+    x = task.inputs[slot]
+    sizes = [size if stride else 1 for size, stride in zip(x.shape[:-1], x.strides, strict=False)]
+    pitch = rounded_up(x.shape[-1] * x.dtype.itemsize, WIDEST_ACCESS)
+    strides = contiguous_strides(sizes, pitch)
+    source = replace(x, shape=(*sizes, x.shape[-1]))
+    target = Layout(source.shape, (*strides, x.dtype.itemsize), x.dtype)
+    places = Buffer(slot), Buffer(scratch.slot, scratch.take(math.prod(sizes) * pitch))
+    launches = [
+        replace(each, buffers=tuple(places[buffer.slot] for buffer in each.buffers))
+        for each in plan_on_gpu(Task(task.problem, (source,), target, task.device)).launches
+    ]
+    repeated = broadcast_strides(target.shape, target.strides, x.shape)
+    return Layout(x.shape, repeated, x.dtype), places[1].offset, launches
+
+
+def _with_aligned_rows(
+    task: Task[Attention], call: _Call, scratch: Scratch
+) -> tuple[_Call, list[Launch]]:
+    """Rows that many blocks read are worth copying first, if they cannot be read in bulk."""
+    problem, inputs, offsets, launches = task.problem, list(task.inputs), {}, []
+    if _has_tensor_cores(call) and problem.queries > _FEW_ROWS and not problem.page_size:
+        for name in filter(call.arrays.__contains__, ("query", "key", "value", "grad_out")):
+            x = call.arrays[name]
+            if not can_map(x, 1):
+                inputs[x.slot], offsets[name], copies = _packed(task, x.slot, scratch)
+                launches += copies
+    batch, arrays = matrices_of(replace(task, inputs=tuple(inputs)))
+    arrays |= {x: replace(arrays[x], slot=scratch.slot, offset=at) for x, at in offsets.items()}
+    return replace(call, batch=batch, arrays=arrays), launches
+
+
 def plan(task: Task[Attention]) -> Plan:
     assert isinstance(task.device, Device)
     problem, scratch = task.problem, Scratch(len(task.problem.names))
     pages = task.inputs[1].shape[0] if problem.page_size else 0
     call = _Call(problem, *matrices_of(task), task.device.limits, pages)
-    launches = [
+    call, launches = _with_aligned_rows(task, call, scratch)
+    launches += [
         x for x in (_backward if problem.is_backward else _forward)(call, scratch) if x.blocks
     ]
     notes = [*dict.fromkeys(filter(None, (_NAMES.get(type(x.kernel)) for x in launches)))]
