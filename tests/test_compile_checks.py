@@ -13,6 +13,7 @@ import ferrum_numba as fn
 from benchmarks.domains import (
     blas_gemm,
     blas_small,
+    dnn_convolution,
     dnn_norms,
     elementwise,
     fft_gpu,
@@ -93,7 +94,15 @@ TUNED = {
     row.case: row for row in fft_gpu.rows() if row.group is fft_gpu.TARGETS and row.explainable
 } | {
     row.case: row
-    for domain in (blas_gemm, blas_small, dnn_norms, elementwise, reductions, sorting)
+    for domain in (
+        blas_gemm,
+        blas_small,
+        dnn_convolution,
+        dnn_norms,
+        elementwise,
+        reductions,
+        sorting,
+    )
     for row in domain.rows()
     if row.group is domain.TARGETS
 }

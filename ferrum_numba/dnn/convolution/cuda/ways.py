@@ -62,11 +62,11 @@ def _packs(problem: Correlation, order: Order, form: Form) -> tuple[bool, bool]:
 
 
 def _estimate(problem: Correlation, product: Product, limits: Limits) -> Estimate:
-    """The image is far smaller than the matrix of its windows."""
+    """The image is far smaller than the matrix of its windows, but is packed with its padding."""
     estimate = Estimate(product, limits)
-    sizes = (axis.size for axis in problem.axes)
-    estimate.elements[0] = math.prod(sizes) * problem.groups * problem.channels
-    estimate.bytes[0] = estimate.elements[0] * problem.x.dtype.itemsize
+    pixels = math.prod(axis.size for axis in problem.axes) * problem.groups
+    estimate.elements[0] = pixels * (product.k // problem.taps)
+    estimate.bytes[0] = pixels * problem.channels * problem.x.dtype.itemsize
     return estimate
 
 
