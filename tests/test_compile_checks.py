@@ -13,6 +13,7 @@ import ferrum_numba as fn
 from benchmarks.domains import (
     blas_gemm,
     blas_small,
+    dnn_attention,
     dnn_convolution,
     dnn_norms,
     elementwise,
@@ -97,6 +98,7 @@ TUNED = {
     for domain in (
         blas_gemm,
         blas_small,
+        dnn_attention,
         dnn_convolution,
         dnn_norms,
         elementwise,

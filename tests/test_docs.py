@@ -35,6 +35,7 @@ def check(session):
         "blas.md",
         "blas-levels.md",
         "dnn.md",
+        "dnn-attention.md",
         "dnn-norms.md",
         "dnn-pooling.md",
         "fft.md",

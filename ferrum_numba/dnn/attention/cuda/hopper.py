@@ -90,7 +90,7 @@ class _Block:
         streamed = memory + few * spec.resident_bytes
         barriers = streamed + many * spec.stage_bytes
         self.resident = Ring(memory, barriers, few, spec.resident_bytes)
-        self.streamed = Ring(streamed, barriers + ROW_BYTES, many, spec.stage_bytes)
+        self.streamed = Ring(streamed, barriers + ROW_BYTES, many, spec.stage_bytes, spec.cluster)
 
     def each_share(self, work: Callable[[Share], None]) -> None:
         """A causal tile is paired with its mirror image, so that all pieces of work are equal."""
@@ -113,11 +113,16 @@ class _Block:
     def _copy(
         self, position: int, rows: int, item: Item, first: Value, target: Value, full: Value
     ) -> None:
-        name = (*self.setting.resident, *self.setting.streamed)[position]
+        """The blocks of a cluster stream the same tiles, and each copies its rows to them all."""
+        name, blocks = (*self.setting.resident, *self.setting.streamed)[position], None
+        if self.spec.cluster > 1 and position >= len(self.setting.resident):
+            skipped = (ptx.block_index() & self.spec.cluster - 1) * (rows // self.spec.cluster)
+            first, target = first + skipped, target + skipped * ROW_BYTES
+            blocks = constant(2**self.spec.cluster - 1, np.int32)
         for panel in range(self.spec.pitch(name) // ROW_BYTES):
             corner = constant(panel * PANEL, np.int32), first, *self._corner(name, item)
             at = target + panel * rows * ROW_BYTES
-            ptx_async.load_box(at, ptx_async.tensor_map(position), corner, full)
+            ptx_async.load_box(at, ptx_async.tensor_map(position), corner, full, blocks)
 
     def _stream(self, share: Share, which: int, step: Value) -> None:
         spec, (item, first) = self.spec, share.streamed(step)
@@ -175,7 +180,7 @@ class _Block:
             self.pass_turn()
             dots = products.wait(1, started)
             ring.release(keys)
-            fresh, factors = softmax.weigh(dots, step)
+            fresh, factors = softmax.weigh(dots, step, "lazy" in self.spec.variant)
             ahead.set(ring.take(to_fill=False))  # ptxas hoists no wait for products past this one
             done = products.wait(0, [*mixed, *fresh])
             ring.release(values)
@@ -224,6 +229,7 @@ class _Block:
         def producer() -> None:
             ptx_matrix.set_registers(few, more=False)
             when(leads, partial(self.each_share, self.produce))
+            when(leads, self.streamed.outlast_cluster)
 
         branch(self.group < groups, consumer, producer)
 

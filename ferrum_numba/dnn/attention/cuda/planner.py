@@ -125,7 +125,10 @@ def _suits_hopper(call: _Call) -> bool:
 
 def _maps(call: _Call, kernel: HopperKernel) -> Iterator[TensorMap]:
     problem, setting = call.problem, kernel.setting
-    for names, box_rows in (setting.resident, kernel.rows), (setting.streamed, kernel.step):
+    for names, box_rows in (
+        (setting.resident, kernel.rows),
+        (setting.streamed, kernel.step // kernel.cluster),
+    ):
         for name in names:
             of_keys = name in ("key", "value")
             shape = problem.keys if of_keys else problem.queries, problem.widths[name in OF_VALUES]
@@ -149,7 +152,8 @@ def _on_hopper(call: _Call) -> Launch:
     launch = call.launch(kernel, ceil_div(tiles, 2) if pairs else tiles, heads)
     assert isinstance(launch.constants, Constants)
     return replace(
-        launch, blocks=min(launch.blocks, limits.sm_count), tensor_maps=tuple(_maps(call, kernel)),
+        launch, blocks=min(launch.blocks, limits.sm_count // kernel.cluster * kernel.cluster),
+        tensor_maps=tuple(_maps(call, kernel)),
         constants=launch.constants._replace(paired_tiles=np.int32(tiles * pairs)),
     )  # fmt: skip
 

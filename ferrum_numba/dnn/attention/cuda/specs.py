@@ -177,6 +177,7 @@ class HopperKernel(Kernel):
     groups: int
     step: int
     shared_limit: int
+    cluster: int = 1
     variant: str = ""
     builder = "hopper:build"
 
@@ -209,4 +210,6 @@ class HopperKernel(Kernel):
     def resources(self) -> Resources:
         resident, streamed = self.stages
         shared = resident * self.resident_bytes + streamed * self.stage_bytes + 2 * SWIZZLE_BYTES
-        return Resources((self.groups + 1) * GROUP_THREADS, shared, follows=True)
+        return Resources(
+            (self.groups + 1) * GROUP_THREADS, shared, cluster=self.cluster, follows=True
+        )
