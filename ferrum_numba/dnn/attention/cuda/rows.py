@@ -28,10 +28,13 @@ from ferrum_numba.jit.values import Value, constant
 
 
 class RowSums:
-    """A weighted sum of rows of one array, whose columns the lanes take in turn."""
+    """A weighted sum of rows of one array, whose columns the lanes take in turn.
 
-    def __init__(self, arrays: Operands, source: str) -> None:
-        self.arrays, self.source = arrays, arrays.views[source]
+    One that `mends` replaces only the elements of its target that are not finite.
+    """
+
+    def __init__(self, arrays: Operands, source: str, mends: bool) -> None:
+        self.arrays, self.source, self.mends = arrays, arrays.views[source], mends
         self.columns = range(0, arrays.setting.width(source), WARP)
         self.sums = Carried(tuple(arrays.number(0) for _ in self.columns))
 
@@ -51,8 +54,10 @@ class RowSums:
         self.sums.set(tuple(old * factor + new for old, new in pairs))
 
     def write(self, target: str, line: Line, factor: Any) -> None:
+        view, lane = self.arrays.views[target], self.arrays.lane
         for column, total in zip(self.columns, self.sums.get(), strict=True):
-            self.arrays.views[target].write(line, [total * factor], self.arrays.lane, column)
+            wanted = view.read(line, lane, column)[0] * 0.0 != 0 if self.mends else True
+            view.write(line._replace(valid=wanted), [total * factor], lane, column)
 
 
 def _dot(arrays: Operands, names: tuple[str, str], lines: Sequence[Line]) -> Value:
@@ -70,8 +75,8 @@ def _score(arrays: Operands, query: Line, key: Line, stored: Line) -> tuple[Valu
     return arrays.score(_dot(arrays, ("query", "key"), (query, stored)), term, seen)
 
 
-def attend_row(arrays: Operands, query: Line, step: int) -> None:
-    keys, sums = arrays.keys_of(query.item, step), RowSums(arrays, "value")
+def attend_row(arrays: Operands, query: Line, step: int, mends: bool) -> None:
+    keys, sums = arrays.keys_of(query.item, step), RowSums(arrays, "value", mends)
     stop, state = arrays.stop_for(keys, query.position), (-math.inf, 0)
     peak, total = (Variable(arrays.number(x)) for x in state)
     for first in loop(keys.start, stop, WARP, rolled=True):
@@ -96,8 +101,8 @@ def _slopes(arrays: Operands, query: Line, key: Line) -> tuple[Value, Value, Con
     return weight, weight * (_dot(arrays, ("grad_out", "value"), (query, key)) - delta), seen
 
 
-def query_gradient(arrays: Operands, query: Line) -> None:
-    sums = RowSums(arrays, "key")
+def query_gradient(arrays: Operands, query: Line, mends: bool) -> None:
+    sums = RowSums(arrays, "key", mends)
     stop = arrays.stop_for(arrays.keys_of(query.item, 1), query.position)
     for first in loop(0, stop, WARP, rolled=True):
         key = Line(arrays.key_item(query.item), first + arrays.lane, first + arrays.lane < stop)
@@ -105,8 +110,8 @@ def query_gradient(arrays: Operands, query: Line) -> None:
     sums.write("grad_query", query, arrays.given.scale)
 
 
-def key_gradients(arrays: Operands, key: Line) -> None:
-    of_key, of_value = RowSums(arrays, "query"), RowSums(arrays, "grad_out")
+def key_gradients(arrays: Operands, key: Line, mends: bool) -> None:
+    of_key, of_value = RowSums(arrays, "query", mends), RowSums(arrays, "grad_out", mends)
     start, stop = key.position if arrays.setting.causal else 0, arrays.given.queries
     for member in loop(0, arrays.group, rolled=True):
         item = key.item[0] * arrays.group + member, *key.item[1:]
@@ -120,11 +125,11 @@ def key_gradients(arrays: Operands, key: Line) -> None:
             sums.write(name, key, factor)
 
 
-def compute_row(arrays: Operands, line: Line, step: int = WARP) -> None:
+def compute_row(arrays: Operands, line: Line, step: int = WARP, mends: bool = False) -> None:
     """Whatever the setting wants. Parts of the keys start at multiples of `step`."""
     if not arrays.setting.wants:
-        return attend_row(arrays, line, step)
-    return (key_gradients if arrays.setting.by_key else query_gradient)(arrays, line)
+        return attend_row(arrays, line, step, mends)
+    return (key_gradients if arrays.setting.by_key else query_gradient)(arrays, line, mends)
 
 
 def build(spec: RowsKernel) -> Any:

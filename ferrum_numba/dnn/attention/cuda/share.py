@@ -170,6 +170,6 @@ class Share:
             for row in loop(constant(0, np.int32), WARP_ROWS, rolled=True):
                 votes = where(row < 8, upper, lower) >> (4 * (row & 7)).view(np.uint32) & 15
                 line = self.line(warp * WARP_ROWS + row)._replace(valid=True)
-                when(votes != 0, partial(compute_row, self.arrays, line, self.step))
+                when(votes != 0, partial(compute_row, self.arrays, line, self.step, mends=True))
 
         when(upper | lower != 0, each_row)

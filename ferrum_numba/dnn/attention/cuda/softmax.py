@@ -61,11 +61,12 @@ class Softmax:
             total = _over_row(self.totals.get()[half], operator.add)
             leader = line._replace(valid=both(line.valid, share.column == 0))
             factor = arrays.finish(leader, peak, total, share.keys.spoiled)
-            is_finite = share.write("out", line, [x * factor for x in in_half(sums, half)])
+            huge = both(setting.folds, (peak * peak > _LARGEST_FOLDED**2) & (peak != -math.inf))
             # Only float32's planes turn a score into NaN that is not one.
             doubt = both(setting.hides, factor == factor) if is_half(setting.dtype) else True
-            huge = (peak * peak > _LARGEST_FOLDED**2) & (peak != -math.inf)
-            spoiled.append(either(both(doubt, ~is_finite), both(setting.folds, huge)))
+            factor = where(huge, math.nan, factor)
+            is_finite = share.write("out", line, [x * factor for x in in_half(sums, half)])
+            spoiled.append(either(both(doubt, ~is_finite), huge))
         share.mend(self.warp, self.lines, spoiled)
 
 
