@@ -8,7 +8,7 @@ guards it against overlapping an input, so a step may update one block of a matr
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -164,6 +164,11 @@ def plan(task: Task[Composite]) -> Plan:
         recording.reserved + max(step.plan.scratch_bytes for step in steps),
         lambda: _load(steps),
     )
+
+
+def plan_steps(task: Task[Any], steps: Callable[..., None]) -> Plan:
+    """For the planner of any operation that hands some of its problems on to others."""
+    return plan(replace(task, problem=Composite(task.result.shape, task.result.dtype, steps)))
 
 
 registry.implement(composite(Composite, (), False), cpu=plan, cuda=plan)

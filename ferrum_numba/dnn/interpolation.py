@@ -8,9 +8,10 @@ from typing import Any
 
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.layout import Layout
+from ferrum_numba.dnn.operands import require_floating
 from ferrum_numba.dnn.taps import axes
 from ferrum_numba.dnn.taps.axes import Axis, Listed, Sliding
-from ferrum_numba.dnn.taps.checks import check_floating, check_planes, whole
+from ferrum_numba.dnn.taps.checks import check_planes, whole
 from ferrum_numba.dnn.taps.problem import Method, Resampling, operation
 
 _SHIFTS = {"nearest": 0.0, "nearest-exact": 0.5}
@@ -28,7 +29,7 @@ def _check_mode(x: Layout, mode: str, align_corners: bool | None, antialias: boo
     if mode not in modes:
         raise NotImplementedError(f"mode is {mode!r}; an input of {x.ndim} axes takes {modes}")
     if mode not in _SHIFTS or x.dtype.itemsize > 8:
-        check_floating(x)
+        require_floating("input", x.dtype)
 
 
 def _each(name: str, given: Any, rank: int) -> tuple[Any, ...]:

@@ -9,8 +9,9 @@ from typing import Any
 from ferrum_numba.blas.composite import Composite, Placeholder, composite
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.layout import Layout
+from ferrum_numba.dnn.operands import require_floating
 from ferrum_numba.dnn.taps.axes import Axis, Sliding, adaptive
-from ferrum_numba.dnn.taps.checks import check_floating, check_planes, for_each_axis, whole
+from ferrum_numba.dnn.taps.checks import check_planes, for_each_axis, whole
 from ferrum_numba.dnn.taps.problem import Method, Resampling, operation
 from ferrum_numba.tensor.reductions.functions import reduce
 
@@ -39,7 +40,7 @@ def _check_pool(
     x: Layout, rank: int, method: Method, window: tuple[Any, ...], ceil_mode: bool, divisor: int
 ) -> Resampling:
     sizes = check_planes(x, rank)
-    check_floating(x)
+    require_floating("input", x.dtype)
     if not divisor:
         raise RuntimeError("divisor_override must not be zero")
     kernel_size, stride, *others = window
@@ -53,7 +54,7 @@ def _check_pool(
 
 def _check_adaptive(x: Layout, rank: int, method: Method, output_size: Any) -> Resampling:
     sizes = check_planes(x, rank, least_channels=0)
-    check_floating(x)
+    require_floating("input", x.dtype)
     wanted = for_each_axis("output_size", output_size, rank)
     outputs = [size if count is None else count for size, count in zip(sizes, wanted, strict=True)]
     if min(outputs) < 0:
@@ -64,7 +65,7 @@ def _check_adaptive(x: Layout, rank: int, method: Method, output_size: Any) -> R
 def _check_global(x: Layout, name: str, keepdim: bool) -> Composite:
     if x.ndim < 3 or 0 in x.shape[2:]:
         raise RuntimeError(f"input has shape {x.shape}; it must be (N, C, ...), with pixels")
-    check_floating(x)
+    require_floating("input", x.dtype)
 
     def steps(x: Placeholder, out: Placeholder) -> None:
         reduce(name, x, tuple(range(2, x.ndim)), out=out, keepdims=keepdim)

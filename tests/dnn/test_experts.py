@@ -10,9 +10,10 @@ from ferrum_numba.blas.cuda.hopper import HopperKernel, HopperTile
 from ferrum_numba.dnn.experts import cuda_products
 from tests.comparing import assert_close, in_double, noise, on, on_host
 from tests.dnn import expert_models as models
+from tests.dnn.sweeps import seeds
 
 DTYPES = ("bfloat16", "float32", "float16", "float64")
-SEEDS = [0, 1, *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(2, 24))]
+SEEDS = seeds(2, 24)
 
 
 def run(device, function, *arguments):

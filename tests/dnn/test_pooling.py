@@ -7,12 +7,13 @@ import pytest
 
 import ferrum_numba as fn
 from tests.comparing import assert_close, in_double, noise, on, on_host
+from tests.dnn.sweeps import seeds
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
 
 DTYPES = ("float32", "float16", "bfloat16", "float64")
-SEEDS = [*range(6), *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(6, 100))]
+SEEDS = seeds(3, 100)
 
 
 def placed(device, x, channels_last):

@@ -10,15 +10,12 @@ from ferrum_numba.core.dtypes import dtype_named
 from ferrum_numba.dnn import Quantized
 from tests.comparing import assert_close, in_double, noise, on, on_host
 from tests.dnn import quantized_models as models
+from tests.dnn.sweeps import seeds
 
 FORMATS = list(models.ELEMENTS)
 PLAIN = [name for name in FORMATS if name not in models.GROUPS]
 DTYPES = ("float16", "float32", "bfloat16")
 DIRECT = "dequantized in registers"
-
-
-def seeds(quick, total):
-    return [pytest.param(i, marks=[pytest.mark.exhaustive] * (i >= quick)) for i in range(total)]
 
 
 def each_part(function, quantized):
@@ -101,7 +98,7 @@ def check_linear(device, x, weight, bias=None, direct=True):
     assert_close(result, models.linear(in_double(x), weight, bias))
 
 
-@pytest.mark.parametrize("seed", seeds(12, 120))
+@pytest.mark.parametrize("seed", seeds(6, 120))
 def test_few_rows(seed, device):
     draw, format, dtype = random.Random(seed), FORMATS[seed % 6], DTYPES[(seed + seed // 6) % 3]
     m, n, k = draw.choice([1, 3, 8, 13]), draw.choice([5, 16, 37]), draw.choice([64, 576, 4608])

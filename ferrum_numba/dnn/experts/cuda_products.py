@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources
 from ferrum_numba.backends.cuda.limits import Limits
 from ferrum_numba.blas.cuda import cost, hopper, tiled
@@ -23,7 +24,9 @@ from ferrum_numba.blas.problem import check_product
 from ferrum_numba.blas.product import Matrix, Product
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Task
+from ferrum_numba.core.promotion import is_half
 from ferrum_numba.dnn.experts.parts import Part
+from ferrum_numba.jit.values import Value
 
 _TILES = 32, 64, 128, 256
 _ROWS, _OWNERS, _GATE, _RESULT, _SCRATCH = 0, 1, 2, 5, 6  # the runner's slots
@@ -46,6 +49,14 @@ class RoutedKernel:
         return build(self)
 
 
+@dataclass(frozen=True)
+class _RoughSilu:
+    """An epilogue for half precision. A true division would idle the tensor cores for longer."""
+
+    def replay(self, x: Value) -> Value:
+        return x * ptx.reciprocal(1 + ptx.power_of_two(x * -math.log2(math.e)))
+
+
 def _matrix(slot: int, x: Layout) -> Matrix:
     *experts, down, across = (step * (n > 1) for n, step in zip(x.shape, x.strides, strict=True))
     return Matrix(slot, x.dtype, down, across, (*experts, 0)[:1], x.alignment)
@@ -59,21 +70,13 @@ def _products(matrices: Sequence[Layout], rows: int, scratch: Scratch) -> list[P
 
     def product(i: int, a: Matrix, c: Matrix, activation: str | None, **terms: Matrix) -> Product:
         gemm = check_product({"a": one, "b": one}, settings_of(activation, "full", None))
+        rough: Any = _RoughSilu()
+        finish = (
+            replace(gemm.finish, epilogue=rough) if activation and is_half(dtype) else gemm.finish
+        )
         b, (_, n, k) = _matrix(_GATE + i, matrices[i]).transposed, matrices[i].shape
         return Product(
-            rows,
-            n,
-            k,
-            (count,),
-            a,
-            b,
-            c,
-            terms,
-            gemm.accumulator,
-            gemm.finish,
-            "full",
-            "",
-            _SCRATCH,
+            rows, n, k, (count,), a, b, c, terms, gemm.accumulator, finish, "full", "", _SCRATCH
         )
 
     return [

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -50,5 +50,4 @@ def plan_layer(task: Task[Layer], tile: int, spare_rows: int = 0) -> Plan:
         parts.transform([rows, places[-1], gate, up, down], [results], (tile, slots))
         parts.mix([results, positions, weights], [as_matrix(out)])
 
-    whole = composite.Composite(task.problem.shape, task.problem.dtype, work)
-    return composite.plan(replace(task, problem=whole))  # type: ignore[arg-type]
+    return composite.plan_steps(task, work)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ferrum_numba.blas import composite
@@ -75,8 +75,7 @@ def through_gemm(task: Task[Layer]) -> Plan:
             steps.decode(layer.format, weight, *parts)
         gemm(x, weight._view(weight.shape[::-1], weight.strides[::-1]), bias=bias, out=out)
 
-    whole = composite.Composite(layer.shape, layer.dtype, work)
-    return composite.plan(replace(task, problem=whole))  # type: ignore[arg-type]
+    return composite.plan_steps(task, work)
 
 
 @functools.cache

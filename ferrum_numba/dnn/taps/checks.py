@@ -36,8 +36,3 @@ def check_planes(x: Layout, rank: int, least_channels: int = 1) -> tuple[int, ..
     if 0 in x.shape[-rank:] or x.shape[-rank - 1] < least_channels:
         raise RuntimeError(f"input has shape {x.shape}; only its batch may be empty")
     return x.shape[-rank:]
-
-
-def check_floating(x: Layout) -> None:
-    if x.dtype.name not in ("float16", "bfloat16", "float32", "float64"):
-        raise TypeError(f"input has dtype {x.dtype}; use float16, bfloat16, float32 or float64")

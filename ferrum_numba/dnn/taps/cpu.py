@@ -18,6 +18,7 @@ from ferrum_numba.core.plans import Plan, Table, Task
 from ferrum_numba.core.promotion import computed_as
 from ferrum_numba.dnn.taps.arithmetic import Read, Tap, Taps, Window
 from ferrum_numba.dnn.taps.axes import Axis, Sliding
+from ferrum_numba.dnn.taps.composites import as_reduction, with_columns_last
 from ferrum_numba.dnn.taps.problem import (
     INDEX,
     MOST_AXES,
@@ -26,7 +27,6 @@ from ferrum_numba.dnn.taps.problem import (
     Geometry,
     Resampling,
 )
-from ferrum_numba.dnn.taps.tiling import as_reduction
 from ferrum_numba.jit import simd
 from ferrum_numba.jit.bundles import leaves, shaped_like
 from ferrum_numba.jit.control import Condition, both, loop, minimum, where
@@ -187,6 +187,13 @@ def plan(task: Task[Resampling]) -> Plan:
         return reduction
     geometry = Geometry.of(task)
     kernel, channels = _kernel(geometry, task.problem.axes[-1]), geometry.channels
+    has_dense_rows = geometry.axes[-1].step == task.result.dtype.itemsize
+    if (
+        has_dense_rows
+        and not (kernel.across_channels or kernel.vectors)
+        and (steps := with_columns_last(task))
+    ):
+        return steps
     total = math.prod(axis.outputs for axis in geometry.axes[:-1]) * geometry.items.size
     total *= 1 if kernel.across_channels else channels.size
     work = task.result.size * geometry.taps

@@ -11,8 +11,8 @@ from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
 from ferrum_numba.core.layout import alignment_of
 from ferrum_numba.core.plans import Plan, Task
+from ferrum_numba.dnn.taps.composites import as_reduction
 from ferrum_numba.dnn.taps.problem import AxisConstants, Form, Geometry, Resampling
-from ferrum_numba.dnn.taps.tiling import as_reduction
 
 THREADS = 128
 _CHANNELS = 8  # for a thread, which then has enough loads in flight and shares their arithmetic

@@ -151,6 +151,20 @@ def test_conversions_for_tensor_cores(gpu):
     np.testing.assert_array_equal(got, np.concatenate(wanted, 1))
 
 
+@pytest.mark.parametrize("kind", ["f16", "bf16"])
+def test_pairs_of_halves_are_multiplied_and_added_with_one_rounding(kind, gpu):
+    needs(gpu, 80)
+
+    def body(shared, x, out):
+        store_each(out, [ptx_matrix.multiply_add_halves(kind, *load_each(x, 3, U32))])
+
+    x = np.random.default_rng(4).standard_normal((32, 3, 2)).astype(KINDS[kind])
+    x[0] = [[ml_dtypes.finfo(x.dtype).smallest_subnormal, 0], [2**14, -1], [-0.0, -0.0]]
+    a, b, c = x.astype(float).swapaxes(0, 1)
+    got = run(gpu, body, x.view(U32)[..., 0], np.zeros((32, 1), U32), staged=True)
+    np.testing.assert_array_equal(got, (a * b + c).astype(x.dtype, order="C").view(U32))
+
+
 def by_warpgroup(device, kind, a, b, multiply_step, transposed):
     """`a @ b.T` as fragments, for 64 rows and 128 bytes of depth that tensor maps bring in.
 

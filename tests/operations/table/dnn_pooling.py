@@ -67,7 +67,11 @@ def _planes(rank):
 
 def _record(name, reference, samples, mistakes, draws, routine):
     integers = _bad(
-        TypeError, "dtype int32", *samples[0].arguments, dtype="int32", **samples[0].options
+        NotImplementedError,
+        "dtype int32",
+        *samples[0].arguments,
+        dtype="int32",
+        **samples[0].options,
     )
     return Operation(
         f"dnn.{name}", reference, _DTYPES, samples, [*mistakes, integers], draws,

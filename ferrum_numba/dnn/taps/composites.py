@@ -1,0 +1,54 @@
+"""Problems that are quicker as other steps."""
+
+from __future__ import annotations
+
+import math
+
+from ferrum_numba.blas import composite
+from ferrum_numba.core.dispatch import call
+from ferrum_numba.core.plans import Plan, Task
+from ferrum_numba.core.promotion import is_half
+from ferrum_numba.dnn.taps.axes import Axis, Sliding
+from ferrum_numba.dnn.taps.problem import Resampling, operation
+from ferrum_numba.tensor.reductions.functions import reduce
+
+_REDUCTIONS = {"max": "max", "mean": "mean", "padded mean": "mean"}
+_STEP = operation(lambda x, method, axes: Resampling.of(x, method, list(axes)))
+_LEAST_TAPS = 256  # a reduction makes a pass for each axis, unless a window is a whole plane
+_LEAST_PLANE = 33  # a smaller window is unrolled
+
+
+def as_reduction(task: Task[Resampling]) -> Plan | None:
+    """For large windows that lie end to end, each of which many threads can then share."""
+    problem, name = task.problem, _REDUCTIONS.get(task.problem.method)
+    axes, leading = problem.axes, len(problem.shape) - len(problem.axes)
+    tiles = all(isinstance(axis, Sliding) and axis.tiles for axis in axes)
+    least = _LEAST_PLANE if all(axis.outputs == 1 for axis in axes) else _LEAST_TAPS
+    if name is None or not tiles or math.prod(axis.taps for axis in axes) < least:
+        return None
+
+    def steps(x: composite.Placeholder, out: composite.Placeholder) -> None:
+        taps, within = tuple(axis.taps for axis in axes), x.strides[leading:]
+        between = (count * step for count, step in zip(taps, within, strict=True))
+        windows = x._view((*out.shape, *taps), (*x.strides[:leading], *between, *within))
+        reduce(name, windows, tuple(range(-len(taps), 0)), out=out)
+
+    return composite.plan_steps(task, steps)
+
+
+def with_columns_last(task: Task[Resampling]) -> Plan | None:
+    """Rows are combined first, so that only as many as the result has need gathering."""
+    method, (*outer, last) = task.problem.method, task.problem.axes
+    is_separable = method == "max" or not (
+        method in ("argmax", "sum") or is_half(task.result.dtype)
+    )
+    if not is_separable or all(axis.taps == 1 for axis in outer):
+        return None
+
+    def steps(x: composite.Placeholder, out: composite.Placeholder) -> None:
+        rows = x.temporary((*out.shape[:-1], last.size), x.dtype)
+        kept: list[Axis] = [Sliding(axis.outputs, axis.outputs) for axis in outer]
+        call(_STEP, (method, (*outer, Sliding(last.size, last.size))), x, rows)
+        call(_STEP, (method, (*kept, last)), rows, out)
+
+    return composite.plan_steps(task, steps)
