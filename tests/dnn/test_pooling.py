@@ -119,7 +119,7 @@ def test_interpolate(seed, device):
     compare(device, "interpolate", x, last, **options)
 
 
-@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("last", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize(
     ("name", "arguments", "options", "reduces"),
     [

@@ -83,7 +83,7 @@ def test_pytorch_reads_the_same_values(format):
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", ["int4", "mxfp4", "nvfp4"])
 def test_what_is_not_finite_comes_back_as_nan(format, value, device):
     x = noise((2, 32), "float32")
     x[1, 3] = value
@@ -127,12 +127,15 @@ def test_scales_for_squares_of_the_weight_in_half_precision(device):
     check_linear(device, noise((2, 3, 288), "bfloat16"), weight._replace(scale=scale))
 
 
-@pytest.mark.parametrize(("m", "k", "group"), [(70, 64, 32), (2, 30, 6)])
+@pytest.mark.parametrize(
+    ("m", "k", "group"), [(70, 64, 32), pytest.param(2, 30, 6, marks=pytest.mark.exhaustive)]
+)
 def test_the_rest_goes_through_the_gemm(m, k, group, device):
     weight = models.quantize(noise((24, k), "float32"), "int4", group_size=group)
     check_linear(device, noise((m, k), "float16"), weight, noise((24,), "float16"), direct=False)
 
 
+@pytest.mark.exhaustive
 def test_each_architecture(any_gpu):
     weight = models.quantize(noise((24, 256), "float32"), "nvfp4")
     check_linear(

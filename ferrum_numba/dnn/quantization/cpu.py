@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections import namedtuple
 from dataclasses import dataclass
 from typing import Any
@@ -18,8 +19,8 @@ from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.dnn.quantization.formats import Format, Minifloat, as_read
 from ferrum_numba.dnn.quantization.linear import Layer, Sizes, sizes_of, through_gemm
 from ferrum_numba.jit import simd
-from ferrum_numba.jit.bundles import Carried
-from ferrum_numba.jit.control import loop, minimum
+from ferrum_numba.jit.bundles import Carried, each
+from ferrum_numba.jit.control import loop, minimum, where
 from ferrum_numba.jit.memory import decode, load
 from ferrum_numba.jit.values import Value, constant, shuffle
 
@@ -27,7 +28,10 @@ _LINES, _ROWS = 4, 4  # whose sums are in registers together
 _MOST_ROWS = 16
 _WEIGHTS_PER_CALL, _WEIGHTS_PER_THREAD = 1 << 16, 1 << 19
 _LEAST_LANES = 4
+_CHAIN = 1024  # of depth: two short chains of additions round less than one long one
 _ADDRESSES = "x", "data", "scale", "tensor_scale", "bias", "out"
+
+Values = list[Value]
 
 
 def _total(vector: Value) -> Value:
@@ -66,13 +70,26 @@ class DotsKernel(Kernel):
     def _scale(self, address: Value) -> Value:
         return self.format.decode_scale(simd.load_elements(address, self.scale_dtype))
 
-    def _sums(self, given: Any, rows: list[Value], lines: list[Value]) -> Any:
-        size, zero = self.dtype.itemsize, constant(0, np.float32, self.lanes)
-        sums = Carried(((zero,) * len(rows),) * len(lines))
+    def _zeros(self) -> Carried:
+        return Carried(((constant(0, np.float32, self.lanes),) * self.rows,) * _LINES)
+
+    def _sums(self, given: Any, rows: Values, lines: Values) -> Any:
+        totals = self._zeros()
         scales = [given.scale + line // given.height * given.scale_pitch for line in lines]
-        for group in loop(0, given.k // given.group):
+        for start in loop(0, given.k, _CHAIN):
+            depth = start, minimum(start + _CHAIN, given.k)
+            chain = self._chain(given, rows, lines, scales, *depth)
+            totals.set(each(operator.add, totals.get(), chain))
+        return totals.get()
+
+    def _chain(
+        self, given: Any, rows: Values, lines: Values, scales: Values, start: Value, stop: Value
+    ) -> Any:
+        size, sums = self.dtype.itemsize, self._zeros()
+        for group in loop(start // given.group, (stop - 1) // given.group + 1):
+            left, right = group * given.group, (group + 1) * given.group
             factors = [self._scale(first + group * self.scale_dtype.itemsize) for first in scales]
-            for k in loop(group * given.group, (group + 1) * given.group, self.lanes, rolled=True):
+            for k in loop(where(left > start, left, start), minimum(right, stop), self.lanes, True):
                 starts = (given.x + row * given.x_pitch + k * size for row in rows)
                 inputs = [simd.load_elements(at, self.dtype, self.lanes) for at in starts]
                 column, added = given.data + (k >> self.format.per_byte - 1), []
