@@ -96,7 +96,10 @@ def _by_pixels(problem: Correlation, limits: Limits) -> Iterator[tuple[float, Wa
     estimate = _estimate(problem, product, limits)
     for method in methods(product, limits):
         if isinstance(method.tile, tiled.Tile) and method.forms:
-            way = Way(replace(method, tile=_shallower(method.tile)), order, pads_colours=True)
+            tile = _shallower(method.tile)
+            if (tile.m, tile.n) == (128, 64):  # on an H100, four warps take 12% less than eight
+                tile = replace(tile, warps=(2, 2, 1))
+            way = Way(replace(method, tile=tile), order, pads_colours=True)
             yield estimate.microseconds(replace(method, packs=(True, True))), way
 
 
