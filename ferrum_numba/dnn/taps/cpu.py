@@ -176,7 +176,10 @@ def _kernel(geometry: Geometry, last: Axis) -> TapsKernel:
     lanes = vector_bytes() // max(4, computed_as(form.dtype).itemsize)
     if geometry.channels.strides == (size, size):
         return TapsKernel(form, lanes, True)
-    vectors = _vectors_spanned(last, lanes) if row.step == size else 0
+    # Around a loop of taps LLVM takes a permutation apart, and it is then slower than a gather.
+    is_unrolled = all(axis.taps for axis in form.axes)
+    is_loaded = row.step == size and (is_unrolled or isinstance(last, Sliding))
+    vectors = _vectors_spanned(last, lanes) if is_loaded else 0
     return TapsKernel(
         form, lanes, False, vectors * (vectors <= _MOST_VECTORS), row.out_step == size
     )
