@@ -12,6 +12,7 @@ import pytest
 import ferrum_numba as fn
 from benchmarks.domains import (
     blas_gemm,
+    blas_levels,
     blas_small,
     dnn_attention,
     dnn_convolution,
@@ -98,6 +99,7 @@ TUNED = {
     row.case: row
     for domain in (
         blas_gemm,
+        blas_levels,
         blas_small,
         dnn_attention,
         dnn_convolution,
@@ -155,9 +157,9 @@ def assemble(image, architecture):
     return linker.get_info_log()
 
 
-def local_bytes(image, architecture):
+def local_bytes(log):
     """A thread's stack frame, which holds its spills and any array that stayed out of registers."""
-    return int(re.search(r"(\d+) bytes stack frame", assemble(image, architecture))[1])
+    return int(re.search(r"(\d+) bytes stack frame", log)[1])
 
 
 def float64_instructions(image):
@@ -173,7 +175,9 @@ def check_row(row, limits):
     assert launches
     for launch in {launch.kernel: launch for launch in launches}.values():
         entry, image = compile_kernel(launch, limits, "ptx")
-        frame = local_bytes(image, limits.architecture)
+        log = assemble(image, limits.architecture)
+        assert "Performance Loss" not in log  # such as `wgmma`s that wait for each other
+        frame = local_bytes(log)
         assert frame == 0 or limits != H100, f"{entry} spills {frame} bytes"
         is_meant = row.inputs[0].dtype in ("float64", "complex128") or sums_in_float64(launch)
         assert is_meant or not float64_instructions(image)
@@ -243,5 +247,5 @@ def test_the_checks_notice_a_spill_and_a_float64():
 
     launch = launch_of(body, [np.dtype(np.float64)], threads=1024, staged=True)
     image = compile_kernel(launch, H100, "ptx").image
-    assert local_bytes(image, 90) > 0
+    assert local_bytes(assemble(image, 90)) > 0
     assert float64_instructions(image)

@@ -21,7 +21,7 @@ def test_half_precision_assembles_and_moves_16_bytes_at_a_time(architecture):
     limits = Limits.typical(architecture, sm_count=64)
     chain = fn.fuse(lambda x, y: np.tanh(0.5 * x + y) * np.exp(-x * x))
     image = compiled(chain, limits, (SQUARE, "float16"), (SQUARE[:1], "float16"))
-    assert checks.local_bytes(image, architecture) == 0
+    assert checks.local_bytes(checks.assemble(image, architecture)) == 0
     assert not checks.float64_instructions(image)
     assert (image.count(b"ld.global.v4"), image.count(b"st.global.v4")) == (2, 1)
 
