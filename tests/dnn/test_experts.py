@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ferrum_numba as fn
-from ferrum_numba.blas.cuda.hopper import HopperKernel, HopperTile
+from ferrum_numba.blas.cuda.hopper import HopperTile
 from ferrum_numba.dnn.experts import cuda_products
 from tests.comparing import assert_close, in_double, noise, on, on_host
 from tests.dnn import expert_models as models
@@ -81,24 +81,35 @@ def test_each_architecture(any_gpu):
     check_layer(any_gpu, *layer_arguments(40, 4, 2, 64, 48, "float16"))
 
 
-@pytest.mark.parametrize(
-    "tile",
-    [HopperTile(64, 64), pytest.param(HopperTile(128, 128, 2, 1), marks=pytest.mark.exhaustive)],
-)
-def test_wgmma_with_uneven_experts(tile, gpu, monkeypatch):
+_HOPPER_CASES = [
+    (HopperTile(64, 128), "", 2),
+    (HopperTile(64, 64), "", 2),
+    (HopperTile(128, 256), "", 2),
+    (HopperTile(128, 128, 2, 1), "", 2),
+    (HopperTile(64, 128, 2, 2), "gate up", 2),
+    (HopperTile(64, 128), "up", 3),
+    (HopperTile(64, 32), "", 3),
+]
+
+
+@pytest.mark.parametrize("case", seeds(1, len(_HOPPER_CASES)))
+def test_wgmma_with_uneven_experts(case, gpu, monkeypatch):
     if not gpu.limits.capability == gpu.limits.architecture == 90:
         pytest.skip("needs Hopper")
-    every = cuda_products.methods
+    (tile, transposed, products), every = _HOPPER_CASES[case], cuda_products.methods
     monkeypatch.setattr(
         cuda_products, "methods", lambda *a: (x for x in every(*a) if x.tile == tile)
     )
-    x, weights, experts, *matrices = layer_arguments(70, 4, 2, 72, 80, "bfloat16")
+    x, weights, experts, *matrices = layer_arguments(70, 4, 2, 136, 200, "bfloat16")
     experts[:, 0], experts[:, 1] = 3, experts[:, 1] % 2
-    arrays = x, weights, experts, *matrices
+    arrays = [on(gpu, each) for each in (x, weights, experts)] + [
+        on(gpu, each.swapaxes(1, 2).copy()).mT if name in transposed else on(gpu, each)
+        for name, each in zip(("gate", "up", "down"), matrices, strict=True)
+    ]
     fn.plan_cache.clear()
-    (plan,) = fn.explain(fn.dnn.moe, *(on(gpu, each) for each in arrays)).plans
-    assert all(isinstance(launch.kernel.product, HopperKernel) for launch in plan.launches[2:5])
-    check_layer(gpu, *arrays)
+    (plan,) = fn.explain(fn.dnn.moe, *arrays).plans
+    assert [each.kernel.product.tile for each in plan.launches[2:-1]] == [tile] * products
+    assert_close(fn.dnn.moe(*arrays), models.layer(in_double(x), weights, experts, *matrices))
     fn.plan_cache.clear()
 
 

@@ -15,8 +15,9 @@ from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources
 from ferrum_numba.backends.cuda.limits import Limits
 from ferrum_numba.blas.cuda import cost, hopper, tiled
 from ferrum_numba.blas.cuda.grid import Grid
-from ferrum_numba.blas.cuda.hopper import HopperTile
+from ferrum_numba.blas.cuda.hopper import HopperKernel, HopperTile
 from ferrum_numba.blas.cuda.methods import Method, methods
+from ferrum_numba.blas.cuda.operands import is_deep
 from ferrum_numba.blas.cuda.packing import Packed
 from ferrum_numba.blas.cuda.routes import Route, Scratch
 from ferrum_numba.blas.general import settings_of
@@ -29,15 +30,22 @@ from ferrum_numba.dnn.experts.parts import Part
 from ferrum_numba.jit.values import Value
 
 _TILES = 32, 64, 128, 256
+# With no more rows than this for each expert, the work is reading their matrices. On an H100 the
+# shortest tiles did that 12% sooner than the cost model's choice.
+_STREAMED_ROWS = 16
 _ROWS, _OWNERS, _GATE, _RESULT, _SCRATCH = 0, 1, 2, 5, 6  # the runner's slots
 
 
 @dataclass(frozen=True)
 class RoutedKernel:
-    """Its first buffer is the table, and an entry of that serves `share` rows of the grid."""
+    """Its first buffer is the table, and an entry of that serves `share` rows of the grid.
+
+    With a `half`, the product is a `GatedKernel`, and each half of its `b` is copied as for that.
+    """
 
     product: Any
     share: int
+    half: HopperKernel | None = None
 
     @property
     def resources(self) -> Resources:
@@ -49,8 +57,16 @@ class RoutedKernel:
         return build(self)
 
 
+class GatedKernel(HopperKernel):
+    """A tile's first columns are the gate's, and the rest the up projection's, from a last map."""
+
+    @property
+    def columns(self) -> int:
+        return self.tile.n // 2
+
+
 @dataclass(frozen=True)
-class _RoughSilu:
+class RoughSilu:
     """An epilogue for half precision. A true division would idle the tensor cores for longer."""
 
     def replay(self, x: Value) -> Value:
@@ -70,7 +86,7 @@ def _products(matrices: Sequence[Layout], rows: int, scratch: Scratch) -> list[P
 
     def product(i: int, a: Matrix, c: Matrix, activation: str | None, **terms: Matrix) -> Product:
         gemm = check_product({"a": one, "b": one}, settings_of(activation, "full", None))
-        rough: Any = _RoughSilu()
+        rough: Any = RoughSilu()
         finish = (
             replace(gemm.finish, epilogue=rough) if activation and is_half(dtype) else gemm.finish
         )
@@ -107,6 +123,8 @@ def _best(product: Product, tile: int, slots: int, limits: Limits) -> tuple[floa
 
 
 def best_tile(matrices: Sequence[Layout], slots: int, limits: Limits) -> int:
+    if 1 <= slots / matrices[0].shape[0] <= _STREAMED_ROWS:
+        return _TILES[0]
     products = _products(matrices, slots + _TILES[-1], Scratch(_SCRATCH))
     return min(_TILES, key=lambda tile: sum(_best(x, tile, slots, limits)[0] for x in products))
 
@@ -126,9 +144,31 @@ def _launch(product: Product, method: Method, tile_rows: int, limits: Limits) ->
     return replace(launch, kernel=kernel, buffers=(Buffer(_OWNERS), *launch.buffers))
 
 
+def _gated(gate: Product, up: Product, tile: int, slots: int, limits: Limits) -> Launch | None:
+    """Both in one launch, where Hopper's kernel suits them and can copy them alike."""
+    plain = replace(gate, finish=up.finish), replace(up, terms={})
+    (_, method), (_, other) = (_best(replace(x, n=2 * x.n), tile, slots, limits) for x in plain)
+    if method is None or method != other or not isinstance(method.tile, HopperTile):
+        return None
+    half = replace(method.tile, n=method.tile.n // 2)
+    if half.n % (hopper.CHUNK if is_deep(gate.b.transposed) else hopper.PANEL):
+        return None
+    first, second = (_launch(x, replace(method, tile=half), tile, limits) for x in plain)
+    if (first.kernel, first.constants) != (second.kernel, second.constants):
+        return None
+    routed = first.kernel
+    assert isinstance(routed, RoutedKernel)
+    whole = GatedKernel(**vars(routed.product) | {"tile": method.tile})
+    kernel = RoutedKernel(whole, routed.share, routed.product)
+    return replace(first, kernel=kernel, tensor_maps=(*first.tensor_maps, second.tensor_maps[1]))
+
+
 def route(task: Task[Part], limits: Limits) -> Route:
-    (tile, slots), scratch, launches = task.problem.setting, Scratch(_SCRATCH), []
-    for product in _products(task.inputs[_GATE:], task.result.shape[0], scratch):
+    (tile, slots), scratch = task.problem.setting, Scratch(_SCRATCH)
+    gate, up, down = _products(task.inputs[_GATE:], task.result.shape[0], scratch)
+    gated = _gated(gate, up, tile, slots, limits)
+    launches = [gated] if gated else []
+    for product in (down,) if gated else (gate, up, down):
         _, method = _best(product, tile, slots, limits)
         assert method is not None
         launches.append(_launch(product, method, tile, limits))

@@ -61,7 +61,9 @@ def _kernel(task: Task[Resampling], geometry: Geometry, architecture: int) -> Ta
     if channels.strides == (size, size):
         run = max(1, math.gcd(alignment, channels.size * size) // size)
     alignment = run * size if run > 1 else math.gcd(alignment, size, channels.strides[0])
-    is_heavy = geometry.taps > 9 or size > 4 or geometry.form.method == "argmax"
+    is_heavy = (
+        geometry.taps > (9 if size < 4 else 4) or size > 4 or geometry.form.method == "argmax"
+    )
     most = max(1, _CHANNELS // (2 if is_heavy else 1) // run)
     pieces = min(most, 1 << (channels.size // run - 1).bit_length())
     across = geometry.has_channels_innermost and channels.size >= _LEAST_LANES
