@@ -1,4 +1,4 @@
-"""The quantized linear layer against PyTorch's on the dequantized weight, and the conversions."""
+"""The quantized linear layer against PyTorch's on the dequantized weight."""
 
 from __future__ import annotations
 
