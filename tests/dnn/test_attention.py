@@ -94,6 +94,11 @@ CASES = [
         Case("bfloat16", 129, 100, (256, 256), (1, 1), scale=-0.05),
         Case("float16", 3, 700, (64, 64), (4, 1), mask="float32"),
         Case("float16", 70, 20, (7, 33), causal=True),
+        Case("bfloat16", 140, 400, (128, 128), mask="bool"),
+        Case("float16", 140, 264, (64, 64), mask="float16", causal=True),
+        Case("bfloat16", 70, 200, (256, 256), (1, 1), mask="float32"),
+        Case("bfloat16", 70, 208, (192, 64), (1, 1), mask="bool"),
+        Case("float16", 380, 270, (40, 64), causal=True),
         Case("float16", 90, 140, (20, 20)),
         Case("float32", 1, 300, (128, 128)),
         Case("float32", 70, 70, (256, 256), (1, 1), causal=True),
@@ -127,6 +132,11 @@ def test_a_hidden_key_has_no_effect(device, case):
     value[..., -9, 4] = np.nan
     out, _ = check_forward(device, case, arrays)
     assert 0 < np.isnan(in_double(out)).sum() < query[..., 0].size
+
+
+def test_a_mask_that_is_copied_in_bulk(gpu):
+    case = Case("bfloat16", 130, 400, (16, 16), mask="bool")
+    check_forward(gpu, case, case.arrays())
 
 
 def test_the_oldest_tensor_cores(any_gpu):
@@ -188,7 +198,7 @@ def test_tokens_before_heads_in_memory_stay_so(device):
         assert result.strides == x.strides
 
 
-@pytest.mark.parametrize("seed", [*range(2), *exhaustive(*range(2, 40))])
+@pytest.mark.parametrize("seed", [0, *exhaustive(*range(1, 40))])
 def test_a_drawn_call_matches_pytorch(device, seed):
     torch = pytest.importorskip("torch")
     pick = np.random.default_rng(seed).choice

@@ -13,7 +13,7 @@ from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, gpu_plan
 from ferrum_numba.backends.cuda.limits import WARP, Limits
 from ferrum_numba.backends.cuda.tensor_maps import TensorMap
-from ferrum_numba.blas.cuda.hopper import MOST_BATCH_AXES, WARP_ROWS, box_map, can_map
+from ferrum_numba.blas.cuda.hopper import GROUP_ROWS, MOST_BATCH_AXES, WARP_ROWS, box_map, can_map
 from ferrum_numba.blas.cuda.operands import Steps
 from ferrum_numba.blas.cuda.routes import Scratch, ceil_div, rounded_up
 from ferrum_numba.blas.product import Matrix
@@ -41,9 +41,8 @@ _LONGEST_STEP = 128
 _FEW_ROWS = 64  # that half of a Hopper tile would be wasted on
 _LEAST_PART = 64  # keys
 _MOST_PARTS = 128
-_WARPS_FOR_EACH_SM = 24
-_DECODE = 32, 2
-_HOPPER = None
+_WARPS_FOR_EACH_SM = 24  # about four waves, which cost sequences of one length 3% on an H100
+_GAIN_OF_THREE_GROUPS = 1.18  # on an H100 at a width of 64, where exponentials are the limit
 _OF_ROWS = "query", "key", "grad_query", "grad_key", *OF_VALUES
 
 
@@ -125,10 +124,7 @@ def _suits_hopper(call: _Call) -> bool:
 
 def _maps(call: _Call, kernel: HopperKernel) -> Iterator[TensorMap]:
     problem, setting = call.problem, kernel.setting
-    for names, box_rows in (
-        (setting.resident, kernel.rows),
-        (setting.streamed, kernel.step // kernel.cluster),
-    ):
+    for names, box_rows in ((setting.resident, kernel.rows), (setting.streamed, kernel.step)):
         for name in names:
             of_keys = name in ("key", "value")
             shape = problem.keys if of_keys else problem.queries, problem.widths[name in OF_VALUES]
@@ -138,21 +134,43 @@ def _maps(call: _Call, kernel: HopperKernel) -> Iterator[TensorMap]:
         folded = replace(call.arrays[name], down=4 * WARP, across=4)
         shape = rounded_up(problem.queries, _LONGEST_STEP) // WARP, WARP
         yield box_map(folded, shape, (problem.heads, *call.batch), kernel.step // WARP)
+    if kernel.mask_pitch:
+        shape = problem.queries, problem.keys
+        yield box_map(call.arrays["mask"], shape, (problem.heads, *call.batch), kernel.rows)
+
+
+def _groups(call: _Call) -> int:
+    """Narrow heads leave registers for a third, which pays unless its taller tiles add waste."""
+    problem, items = call.problem, call.problem.heads * math.prod(call.batch)
+    if call.wants or max(problem.widths) > 64 or "mask" in call.arrays:
+        return 2
+
+    def time(rows: int) -> int:
+        waves = ceil_div(ceil_div(problem.queries, rows) * items, call.limits.sm_count)
+        return waves * rows * (problem.queries + rows * problem.causal)
+
+    return 3 if time(3 * GROUP_ROWS) < time(2 * GROUP_ROWS) * _GAIN_OF_THREE_GROUPS else 2
+
+
+def _hopper_kernel(call: _Call) -> HopperKernel:
+    setting, mask = call.setting, call.arrays.get("mask")
+    size = mask.dtype.itemsize if mask and not call.wants and mask.down and can_map(mask, 1) else 0
+    widest = 64 if setting.by_key else 128  # that leaves registers for the longest step
+    roomy = max(setting.widths) <= widest and (mask is None or 0 < size <= 2)
+    step = _LONGEST_STEP if roomy else _LONGEST_STEP // 2
+    pitch = rounded_up(step * size, specs.ROW_BYTES)
+    return HopperKernel(setting, _groups(call), step, call.limits.shared_per_block, pitch)
 
 
 def _on_hopper(call: _Call) -> Launch:
     setting, limits, (rows, heads) = call.setting, call.limits, call.own_side
-    widest, masked = max(setting.widths), "mask" in call.arrays
-    roomy = widest <= 128 and not masked and not (setting.by_key and widest > 64)
-    kernel = HopperKernel(setting, 2, _LONGEST_STEP if roomy else 64, limits.shared_per_block)
-    if _HOPPER:
-        kernel = _HOPPER(kernel)
+    kernel = _hopper_kernel(call)
     tiles = ceil_div(rows, kernel.rows)
     pairs = setting.causal and tiles * heads * math.prod(call.batch) > limits.sm_count
     launch = call.launch(kernel, ceil_div(tiles, 2) if pairs else tiles, heads)
     assert isinstance(launch.constants, Constants)
     return replace(
-        launch, blocks=min(launch.blocks, limits.sm_count // kernel.cluster * kernel.cluster),
+        launch, blocks=min(launch.blocks, limits.sm_count),
         tensor_maps=tuple(_maps(call, kernel)),
         constants=launch.constants._replace(paired_tiles=np.int32(tiles * pairs)),
     )  # fmt: skip
@@ -170,8 +188,6 @@ def _tiled_kernel(call: _Call, rows: int) -> TiledKernel:
         for step in (64, 32, 16)
         if step <= (longest if streamed > 16 else 16)
     ]
-    if rows <= WARP_ROWS and streamed > 16:
-        kernels.insert(0, TiledKernel(setting, 16, *_DECODE))
     fitting = [x for x in kernels if x.resources.shared_bytes <= limits.shared_per_block]
     twice = (x for x in fitting if 2 * (x.resources.shared_bytes + 1024) <= limits.shared_per_sm)
     return next((x for x in twice if x.rows == fitting[0].rows), fitting[0])

@@ -14,6 +14,11 @@ import numpy as np
 from ferrum_numba.backends.cuda import ptx, ptx_sync
 from ferrum_numba.backends.cuda.ptx_matrix import pack_halves
 from ferrum_numba.blas.cuda.hopper import WARP_ROWS
+from ferrum_numba.blas.cuda.operands import Access
+from ferrum_numba.blas.cuda.tiled import Load
+from ferrum_numba.blas.cuda.tiled_loads import Shared
+from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.dnn.attention.cuda.operands import Item, Line, Operands
 from ferrum_numba.dnn.attention.cuda.rows import compute_row
 from ferrum_numba.jit.bundles import Carried
@@ -35,6 +40,12 @@ def column_of(i: int) -> int:
 
 def in_half(sums: Sums, half: int) -> list[Value]:
     return [x for i, x in enumerate(sums) if half_of(i) == half]
+
+
+def swizzled(tile: Value, dtype: DType, pitch: int) -> Shared:
+    """Rows in shared memory, as bulk copies lay them if the pitch is 128 bytes."""
+    columns = pitch // dtype.itemsize
+    return Shared(Load(Access(dtype, 1, 1), dtype, True, True, 0, columns, WIDEST_ACCESS), tile)
 
 
 def _transposed(words: Sums, lane: Value) -> list[Value]:
@@ -118,10 +129,13 @@ class Share:
         stop = self.arrays.stop_for(self.keys, line.position) - first
         return lambda column: stop > column
 
-    def scores(self, dots: Sums, lines: Sequence[Line], step: Value) -> Sums:
-        """With minus infinity for the pairs that are hidden."""
+    def scores(
+        self, dots: Sums, lines: Sequence[Line], step: Value, terms: Sequence[Sums] | None = None
+    ) -> Sums:
+        """With minus infinity for the pairs that are hidden. `terms` are any mask's, by row."""
         arrays, (item, first) = self.arrays, self.streamed(step)
-        terms = [self._terms(x, item, first) for x in lines] if "mask" in arrays.views else None
+        if "mask" in arrays.views and not terms:
+            terms = [self._terms(line, item, first) for line in lines]
         scores = Carried(
             tuple(
                 arrays.score(x, terms[half_of(i)][i // 4 * 2 + i % 2] if terms else None, True)[0]

@@ -38,19 +38,18 @@ class Softmax:
         self.lines = share.own_lines(warp)
         self.peaks, self.totals = (Carried((self.arrays.number(x),) * 2) for x in (-math.inf, 0))
 
-    def weigh(self, dots: Sums, step: Value, lazy: bool = False) -> tuple[Sums, Sums]:
+    def weigh(
+        self, dots: Sums, step: Value, terms: Sequence[Sums] | None = None
+    ) -> tuple[Sums, Sums]:
         """A step's weights, and each row's factor for what has been summed before."""
-        arrays, scores = self.arrays, self.share.scores(dots, self.lines, step)
+        arrays, scores = self.arrays, self.share.scores(dots, self.lines, step, terms)
         tops = (pairwise(ptx.larger_number, in_half(scores, half)) for half in range(2))
         levels = [arrays.level(_over_row(top, ptx.larger_number)) for top in tops]
-        if lazy:
-            pairs = zip(levels, self.peaks.get(), strict=True)
-            levels = [where(level > peak + 4, level, peak) for level, peak in pairs]
         peaks, references, factors = zip(*map(arrays.raised, self.peaks.get(), levels), strict=True)
         weights = [arrays.weight(x, references[half_of(i)]) for i, x in enumerate(scores)]
         fresh = (pairwise(operator.add, in_half(weights, half)) for half in range(2))
-        terms = zip(self.totals.get(), factors, fresh, strict=True)
-        self.totals.set(tuple(total * factor + more for total, factor, more in terms))
+        rows = zip(self.totals.get(), factors, fresh, strict=True)
+        self.totals.set(tuple(total * factor + more for total, factor, more in rows))
         self.peaks.set(peaks)
         return weights, factors
 

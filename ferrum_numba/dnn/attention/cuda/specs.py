@@ -6,7 +6,7 @@ the queries keep queries and stream keys; the gradients of keys and values do th
 
 from __future__ import annotations
 
-import importlib
+import pkgutil
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -117,18 +117,22 @@ class Constants(NamedTuple):
     paired_tiles: Any
 
 
-@dataclass(frozen=True)
-class Kernel:
-    setting: Setting
+class Built:
+    """A kernel's record, whose code is imported only when it has to be compiled."""
+
     builder: ClassVar[str]
+
+    def build(self) -> Any:
+        return pkgutil.resolve_name(f"{__package__}.{self.builder}")(self)
+
+
+@dataclass(frozen=True)
+class Kernel(Built):
+    setting: Setting
 
     @property
     def resources(self) -> Resources:
         return Resources(PLAIN_WARPS * WARP, follows=self.setting.architecture >= 90)
-
-    def build(self) -> Any:
-        module, function = self.builder.split(":")
-        return getattr(importlib.import_module(f"{__package__}.{module}"), function)(self)
 
 
 class RowsKernel(Kernel):
@@ -172,13 +176,15 @@ class TiledKernel(Kernel):
 
 @dataclass(frozen=True)
 class HopperKernel(Kernel):
-    """`wgmma` by `groups` of four warps, which take `step` streamed rows at a time."""
+    """`wgmma` by `groups` of four warps, which take `step` streamed rows at a time.
+
+    A mask is copied in bulk too if it has a `mask_pitch`, the bytes of a row of its tiles.
+    """
 
     groups: int
     step: int
     shared_limit: int
-    cluster: int = 1
-    variant: str = ""
+    mask_pitch: int = 0
     builder = "hopper:build"
 
     @property
@@ -199,17 +205,19 @@ class HopperKernel(Kernel):
         return tile + SWIZZLE_BYTES * self.setting.by_key
 
     @property
-    def stages(self) -> tuple[int, int]:
-        """Of the resident rows, and of the streamed."""
-        room = self.shared_limit - 2 * SWIZZLE_BYTES
+    def rings(self) -> list[tuple[int, int]]:
+        """The stages and the bytes of each, for the resident rows, the streamed, and any mask."""
+        masks = [(2, self.rows * self.mask_pitch)] if self.mask_pitch else []
+        room = self.shared_limit - 2 * SWIZZLE_BYTES - 2 * self.rows * self.mask_pitch
         resident = 2 if 2 * self.resident_bytes + 5 * self.stage_bytes <= room else 1
-        room -= resident * self.resident_bytes
-        return resident, min(MOST_STAGES, room // self.stage_bytes)
+        streamed = min(MOST_STAGES, (room - resident * self.resident_bytes) // self.stage_bytes)
+        return [(resident, self.resident_bytes), (streamed, self.stage_bytes), *masks]
+
+    @property
+    def tile_bytes(self) -> int:
+        return sum(stages * nbytes for stages, nbytes in self.rings)
 
     @property
     def resources(self) -> Resources:
-        resident, streamed = self.stages
-        shared = resident * self.resident_bytes + streamed * self.stage_bytes + 2 * SWIZZLE_BYTES
-        return Resources(
-            (self.groups + 1) * GROUP_THREADS, shared, cluster=self.cluster, follows=True
-        )
+        shared = self.tile_bytes + 2 * SWIZZLE_BYTES  # with the barriers, and room to align
+        return Resources((self.groups + 1) * GROUP_THREADS, shared, follows=True)

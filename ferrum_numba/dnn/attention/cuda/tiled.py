@@ -14,14 +14,12 @@ from ferrum_numba.backends.cuda import ptx, ptx_async
 from ferrum_numba.backends.cuda.elements import store_elements
 from ferrum_numba.backends.cuda.ptx_matrix import load_matrices, mma
 from ferrum_numba.blas.cuda.hopper import WARP_ROWS
-from ferrum_numba.blas.cuda.operands import Access
 from ferrum_numba.blas.cuda.splitting import PRODUCTS, split_pair
-from ferrum_numba.blas.cuda.tiled import Load
 from ferrum_numba.blas.cuda.tiled_loads import Shared
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.core.promotion import is_half
 from ferrum_numba.dnn.attention.cuda.operands import Line, Operands
-from ferrum_numba.dnn.attention.cuda.share import Share, Sums
+from ferrum_numba.dnn.attention.cuda.share import Share, Sums, swizzled
 from ferrum_numba.dnn.attention.cuda.softmax import Gradients, Softmax, rescale
 from ferrum_numba.dnn.attention.cuda.specs import SUMMARIES, Constants, TiledKernel
 from ferrum_numba.jit.bundles import Carried
@@ -49,9 +47,7 @@ class _Tiles:
         return self._addresses(first, self.setting.streamed, spec.step)
 
     def shared(self, name: str, tile: Value) -> Shared:
-        dtype = self.setting.dtype
-        columns = self.spec.pitch(name) // dtype.itemsize
-        return Shared(Load(Access(dtype, 1, 1), dtype, True, True, 0, columns, WIDEST_ACCESS), tile)
+        return swizzled(tile, self.setting.dtype, self.spec.pitch(name))
 
     def _copy_row(self, name: str, target: Shared, row: int, line: Line) -> None:
         view, dtype = self.arrays.views[name], self.setting.dtype

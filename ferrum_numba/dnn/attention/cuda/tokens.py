@@ -19,7 +19,7 @@ from ferrum_numba.core.errors import Unsupported
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.dnn.attention.cache import Update, matrices_of_update
-from ferrum_numba.dnn.attention.cuda.specs import Form
+from ferrum_numba.dnn.attention.cuda.specs import Built, Form
 from ferrum_numba.dnn.attention.rotary import Rotation
 
 THREADS = 128
@@ -36,22 +36,18 @@ class Constants(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TokenKernel:
+class TokenKernel(Built):
     """`job` is "halves" or "neighbours" for the two pairings of a rotation, or "update"."""
 
     job: str
     forms: tuple[Form, ...]
     run: int
     follows: bool
+    builder = "token_kernels:build"
 
     @property
     def resources(self) -> Resources:
         return Resources(THREADS, follows=self.follows)
-
-    def build(self) -> Any:
-        from ferrum_numba.dnn.attention.cuda.token_kernels import build
-
-        return build(self)
 
 
 def _plan(
