@@ -23,7 +23,8 @@ from ferrum_numba.blas.cuda.hopper import (
 from ferrum_numba.blas.cuda.hopper_stores import store_boxes, store_chunks
 from ferrum_numba.blas.cuda.packing import STEP_BYTES
 from ferrum_numba.blas.cuda.splitting import PRODUCTS, rescuer
-from ferrum_numba.blas.cuda.writing import Mend, Writer, add, address_of, zero
+from ferrum_numba.blas.cuda.writing import Mend, Writer, address_of
+from ferrum_numba.blas.sums import add, zero
 from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.jit.bundles import Carried
 from ferrum_numba.jit.control import loop, minimum, when, where

@@ -26,8 +26,9 @@ from ferrum_numba.blas.cuda.packing import (
     Source,
 )
 from ferrum_numba.blas.cuda.splitting import LIFT, split_pair
-from ferrum_numba.blas.cuda.writing import address_of, load_run, narrowed, zero
+from ferrum_numba.blas.cuda.writing import address_of, load_run, narrowed
 from ferrum_numba.blas.finishing import converted
+from ferrum_numba.blas.sums import zero
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.core.promotion import computed_as, with_weak
 from ferrum_numba.jit.bundles import repeating

@@ -11,7 +11,8 @@ from ferrum_numba.backends.cuda.collectives import reduce_interleaved
 from ferrum_numba.backends.cuda.division import coordinates_of
 from ferrum_numba.backends.cuda.ptx_async import follow_earlier_launches
 from ferrum_numba.blas.cuda.parts import LOADS, THREADS, Constants, SumPartsKernel
-from ferrum_numba.blas.cuda.writing import Writer, add, address_of, load_run, zero
+from ferrum_numba.blas.cuda.writing import Writer, address_of, load_run
+from ferrum_numba.blas.sums import add, zero
 from ferrum_numba.jit.bundles import Carried, pairwise
 from ferrum_numba.jit.control import both, loop
 from ferrum_numba.jit.gpu import cuda_jit, unrolled

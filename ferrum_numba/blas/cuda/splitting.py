@@ -17,17 +17,9 @@ import numpy as np
 from ferrum_numba.backends.cuda.ptx_matrix import pack_halves, unpack_halves
 from ferrum_numba.blas.cuda.grid import Place
 from ferrum_numba.blas.cuda.operands import Rescue
-from ferrum_numba.blas.cuda.writing import (
-    Mend,
-    Places,
-    Sums,
-    Writer,
-    address_of,
-    load_run,
-    multiply_add,
-    zero,
-)
+from ferrum_numba.blas.cuda.writing import Mend, Places, Sums, Writer, address_of, load_run
 from ferrum_numba.blas.finishing import converted
+from ferrum_numba.blas.sums import multiply_add, zero
 from ferrum_numba.jit.bundles import Carried, each, leaves, repeating
 from ferrum_numba.jit.control import minimum, when, where
 from ferrum_numba.jit.native import Variable

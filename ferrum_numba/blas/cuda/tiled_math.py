@@ -13,7 +13,7 @@ from ferrum_numba.backends.cuda.ptx_matrix import load_matrices, mma, round_to_t
 from ferrum_numba.blas.cuda.splitting import LIFT, PRODUCTS, split_pair
 from ferrum_numba.blas.cuda.tiled import PACKED_MATHS, Load, TiledKernel
 from ferrum_numba.blas.cuda.tiled_loads import Shared
-from ferrum_numba.blas.cuda.writing import multiply_add, zero
+from ferrum_numba.blas.sums import multiply_add, zero
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.jit.values import Value
 

@@ -14,7 +14,8 @@ from ferrum_numba.backends.cuda.ptx_async import follow_earlier_launches
 from ferrum_numba.blas.cuda.factors import load_factors
 from ferrum_numba.blas.cuda.operands import Access
 from ferrum_numba.blas.cuda.vector import THREADS, Constants, VectorKernel
-from ferrum_numba.blas.cuda.writing import Writer, add, address_of, multiply_add, zero
+from ferrum_numba.blas.cuda.writing import Writer, address_of
+from ferrum_numba.blas.sums import add, multiply_add, zero
 from ferrum_numba.jit.bundles import Carried
 from ferrum_numba.jit.control import Condition, loop, minimum, when, where
 from ferrum_numba.jit.gpu import cuda_jit, unrolled

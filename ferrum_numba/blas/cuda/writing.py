@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,14 +11,12 @@ from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.backends.cuda.addressing import strided_offsets
 from ferrum_numba.backends.cuda.elements import load_elements, store_elements
 from ferrum_numba.blas.cuda.operands import Access, Ending, Steps, Targets
-from ferrum_numba.core.dtypes import DType
+from ferrum_numba.blas.sums import add
 from ferrum_numba.core.layout import WIDEST_ACCESS
-from ferrum_numba.core.promotion import real_dtype
-from ferrum_numba.jit.bundles import each, pairwise
-from ferrum_numba.jit.complex import Complex
+from ferrum_numba.jit.bundles import pairwise
 from ferrum_numba.jit.control import Condition, both, loop, minimum, where
 from ferrum_numba.jit.memory import from_bits
-from ferrum_numba.jit.values import Value, constant
+from ferrum_numba.jit.values import Value
 
 _FAR = 1 << 30  # beyond any tile
 _LINE_BYTES = 128
@@ -28,23 +25,6 @@ Sums = list[list[Any]]
 Places = Sequence[tuple[Value, Value]]
 # From the row and column at which each of a thread's runs starts, and their sums, to better sums.
 Mend = Callable[[Places, Sums], Sums]
-
-
-def zero(dtype: DType) -> Any:
-    part = constant(0, real_dtype(dtype))
-    return Complex(part, part) if dtype.kind == "c" else part
-
-
-def add(a: Any, b: Any) -> Any:
-    """Of bundles."""
-    return each(operator.add, a, b)
-
-
-def multiply_add(x: Any, y: Any, total: Any) -> Any:
-    """In an order that takes four fused instructions for complex numbers."""
-    if not isinstance(total, Complex):
-        return total + x * y
-    return total + y * x.real + y.times_i() * x.imag
 
 
 def narrowed(distance: Value) -> Value:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ferrum_numba.backends.cpu.program import Kernel
-from ferrum_numba.blas.cuda.writing import multiply_add, zero
+from ferrum_numba.blas.sums import multiply_add, zero
 from ferrum_numba.blas.triangular.arithmetic import Reciprocal, diagonal_term
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.promotion import real_dtype

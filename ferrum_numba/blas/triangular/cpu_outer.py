@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.program import Kernel
-from ferrum_numba.blas.cuda.writing import multiply_add
+from ferrum_numba.blas.sums import multiply_add
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.jit import simd

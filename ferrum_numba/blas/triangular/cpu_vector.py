@@ -15,7 +15,7 @@ import numpy as np
 
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.program import Kernel
-from ferrum_numba.blas.cuda.writing import multiply_add, zero
+from ferrum_numba.blas.sums import multiply_add, zero
 from ferrum_numba.blas.triangular.arithmetic import Reciprocal, diagonal_term, with_sign
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.promotion import real_dtype

@@ -12,7 +12,8 @@ from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.backends.cuda.collectives import shuffle
 from ferrum_numba.backends.cuda.division import coordinates_of
 from ferrum_numba.backends.cuda.ptx_async import follow_earlier_launches
-from ferrum_numba.blas.cuda.writing import address_of, multiply_add, narrowed, zero
+from ferrum_numba.blas.cuda.writing import address_of, narrowed
+from ferrum_numba.blas.sums import multiply_add, zero
 from ferrum_numba.blas.triangular.arithmetic import Reciprocal, diagonal_term, one, with_sign
 from ferrum_numba.blas.triangular.cuda import BlockKernel, SystemConstants
 from ferrum_numba.blas.triangular.cuda_tiles import Tile, Transfer, squarest

@@ -15,7 +15,8 @@ from ferrum_numba.backends.cuda.division import coordinates_of
 from ferrum_numba.backends.cuda.elements import load_elements, store_elements
 from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.backends.cuda.ptx_async import follow_earlier_launches
-from ferrum_numba.blas.cuda.writing import add, address_of, multiply_add, zero
+from ferrum_numba.blas.cuda.writing import address_of
+from ferrum_numba.blas.sums import add, multiply_add, zero
 from ferrum_numba.blas.triangular.arithmetic import Reciprocal, one, with_sign
 from ferrum_numba.blas.triangular.cuda import ChainKernel, SystemConstants
 from ferrum_numba.blas.triangular.cuda_tiles import Tile, Transfer, squarest

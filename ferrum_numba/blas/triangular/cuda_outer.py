@@ -9,7 +9,8 @@ import numpy as np
 from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.backends.cuda.elements import store_elements
 from ferrum_numba.backends.cuda.ptx_async import follow_earlier_launches
-from ferrum_numba.blas.cuda.writing import address_of, load_run, multiply_add, narrowed
+from ferrum_numba.blas.cuda.writing import address_of, load_run, narrowed
+from ferrum_numba.blas.sums import multiply_add
 from ferrum_numba.blas.triangular.cuda import OuterKernel, Squares
 from ferrum_numba.blas.triangular.cuda_tiles import square_of_block
 from ferrum_numba.jit.control import where

@@ -10,7 +10,8 @@ import numpy as np
 from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.backends.cuda.elements import load_elements, store_elements
 from ferrum_numba.backends.cuda.ptx_async import follow_earlier_launches
-from ferrum_numba.blas.cuda.writing import add, address_of, multiply_add, narrowed, zero
+from ferrum_numba.blas.cuda.writing import address_of, narrowed
+from ferrum_numba.blas.sums import add, multiply_add, zero
 from ferrum_numba.blas.triangular.arithmetic import diagonal_term, with_sign
 from ferrum_numba.blas.triangular.cuda import SweepConstants, SweepKernel
 from ferrum_numba.blas.triangular.cuda_tiles import Tile, Transfer, square_of_block

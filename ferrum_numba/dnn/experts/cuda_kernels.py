@@ -13,7 +13,7 @@ from ferrum_numba.backends.cuda.division import coordinates_of
 from ferrum_numba.backends.cuda.elements import load_parts, store_parts
 from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.backends.cuda.ptx_async import follow_earlier_launches
-from ferrum_numba.blas.cuda.writing import add
+from ferrum_numba.blas.sums import add
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.promotion import computed_as
 from ferrum_numba.dnn.experts.arithmetic import Choice, Logits, best_experts, mixed, row_of

@@ -18,7 +18,7 @@ import numpy as np
 from ferrum_numba.backends.cuda import ptx, ptx_async, ptx_matrix
 from ferrum_numba.backends.cuda.division import Divisor, coordinates_of, quotient
 from ferrum_numba.backends.cuda.elements import load_parts
-from ferrum_numba.blas.cuda.writing import add
+from ferrum_numba.blas.sums import add
 from ferrum_numba.core.promotion import is_half
 from ferrum_numba.dnn.numbers import load_numbers, store_numbers
 from ferrum_numba.dnn.quantization.cuda import (

@@ -41,7 +41,7 @@ def _scales(*shape):
 
 
 RECORDS = [
-    *elsewhere("tests/dnn/test_quantization.py", "dnn.Quantized"),
+    *elsewhere("dnn/test_quantization.py", "dnn.Quantized"),
     Operation(
         "dnn.quantize",
         models.quantize,

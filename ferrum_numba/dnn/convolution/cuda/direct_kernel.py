@@ -15,7 +15,8 @@ from ferrum_numba.backends.cuda.division import coordinates_of, quotient
 from ferrum_numba.backends.cuda.elements import load_elements
 from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.blas.cuda.factors import as_factors, load_factors, load_words
-from ferrum_numba.blas.cuda.writing import Writer, zero
+from ferrum_numba.blas.cuda.writing import Writer
+from ferrum_numba.blas.sums import zero
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.dnn.convolution.cuda.direct import Constants, DirectKernel, row_words
 from ferrum_numba.dnn.convolution.cuda.gathering import is_inside, read_entry, window_at
