@@ -31,6 +31,11 @@ class Case(NamedTuple):
     def options(self):
         return {"is_causal": self.causal, "scale": self.scale, "enable_gqa": True}
 
+    @property
+    def cancelled(self):
+        """The size of what cancels in one score's gradient, `p * (grad_out @ value - delta)`."""
+        return (self.scale or self.widths[0] ** -0.5) * self.widths[1] ** 0.5 / self.keys
+
     def arrays(self):
         """The query, key and value, and any mask. Under a mask, every third query sees nothing."""
         (heads, key_heads), (width, value_width) = self.heads, self.widths
@@ -46,12 +51,12 @@ class Case(NamedTuple):
         return arrays
 
 
-def assert_like(result, exact, terms):
+def assert_like(result, exact, terms, scale=0.0):
     """Not finite in the same way as the reference, and otherwise within rounding."""
     result, finite = on_host(result).copy(), np.isfinite(exact)
     np.testing.assert_array_equal(np.isfinite(in_double(result)), finite)
     result[~finite] = 0
-    assert_close(result, np.where(finite, exact, 0), terms=terms)
+    assert_close(result, np.where(finite, exact, 0), scale, terms)
 
 
 def widened(arrays):
@@ -73,7 +78,7 @@ def check_both(device, case, arrays):
     results = differentiate(*(on(device, x) for x in arguments), **case.options)
     exact = models.attention_backward(*widened(arguments), **case.options)
     for result, wanted in zip(results, exact, strict=True):
-        assert_like(result, wanted, case.keys + case.queries + sum(case.widths))
+        assert_like(result, wanted, case.keys + case.queries + sum(case.widths), case.cancelled)
     return out, *map(on_host, results)
 
 
@@ -213,4 +218,4 @@ def test_a_drawn_call_matches_pytorch(device, seed):
     grad_out = torch.from_numpy(in_double(noise(out.shape, "float32", 4)))
     exact = out.detach(), *torch.autograd.grad(out, tensors[:3], grad_out)
     for ours, theirs in zip(check_both(device, case, arrays), exact, strict=True):
-        assert_close(ours, theirs.numpy(), terms=case.keys + case.queries)
+        assert_close(ours, theirs.numpy(), case.cancelled, case.keys + case.queries)

@@ -300,5 +300,5 @@ def plan(task: Task[Attention]) -> Plan:
     notes = [*dict.fromkeys(filter(None, (_NAMES.get(type(x.kernel)) for x in launches)))]
     notes += ["keys in parts"] * isinstance(launches[-1].kernel, specs.JoiningKernel)
     return gpu_plan(
-        task.device, ", ".join(notes), launches, max(scratch.nbytes, problem.is_backward)
+        task.device, ", ".join(notes), launches, max(scratch.nbytes, int(problem.is_backward))
     )
