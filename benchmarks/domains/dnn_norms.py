@@ -7,14 +7,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import ferrum_numba as fn
 from benchmarks.rows import Call, Form, Group, Input, Row, compiled, plain
 from ferrum_numba.backends.cpu.pool import thread_count
+from ferrum_numba.dnn.normalization import cpu as planner
 
 TARGETS = Group("gpu/dnn-norms", "Softmax and norms on the GPU")
 NEIGHBOURS = Group("gpu/dnn-norms-neighbours", "Softmax, norms and activations, other shapes")
-ON_CPU = Group("cpu/dnn-norms", "Softmax and layer_norm against PyTorch", least_must=1.5)
 OTHERS_ON_CPU = Group("cpu/dnn-norms-neighbours", "Other norms and activations against PyTorch")
 
 Layer = Callable[..., Any]  # of a module like `torch.nn.functional`, and the inputs
@@ -131,27 +132,37 @@ def _neighbours() -> Iterator[Row]:
     yield from (_activation(name, (2**13, 2**13), "bfloat16") for name in ("relu", "gelu", "silu"))
 
 
-def on_cpu(row: Row, group: Group) -> Row:
-    """Both sides take the same PyTorch tensors."""
+def on_cpu(row: Row, group: Group, threads: int | None = None) -> Row:
+    """Both sides take the same PyTorch tensors, and all the threads unless told how many."""
+    count = threads or thread_count()
 
-    def on_tensors(function: Callable[..., Any]) -> Form:
+    def on_tensors(form: Form) -> Form:
         def bind(*inputs: Any) -> Call:
             torch = importlib.import_module("torch")
-            torch.set_num_threads(thread_count())
-            tensors = [torch.from_numpy(x) for x in inputs]
-            return lambda: function(*tensors).numpy()
+            torch.set_num_threads(count)
+            call = form.bind(*map(torch.from_numpy, inputs))
+            return lambda: call().numpy()
 
         return Form("numpy", bind)
+
+    theirs = on_tensors(plain("torch", row.reference))
+
+    def ours(*inputs: Any) -> Call:
+        call = on_tensors(row.ours).bind(*inputs)
+        if threads:
+            with mock.patch.object(planner, "thread_count", return_value=threads):
+                call()  # the plan, which is kept, has the threads
+        return call
 
     return replace(
         row,
         group=group,
         device="cpu",
-        ours=on_tensors(lambda *inputs: row.ours.bind(*inputs)()),
-        reference=lambda *inputs: on_tensors(row.reference).bind(*inputs)(),
-        peers={"torch": on_tensors(row.reference)},
+        ours=Form("numpy", ours),
+        reference=lambda *inputs: theirs.bind(*inputs)(),
+        peers={"torch": theirs},
         clock="wall",
-        threads=thread_count(),
+        threads=count,
         explainable=False,
     )
 
@@ -159,9 +170,13 @@ def on_cpu(row: Row, group: Group) -> Row:
 def rows() -> Iterator[Row]:
     yield from _targets()
     yield from _neighbours()
-    for size, n in ((2**18, 128), (2**18, 768), (2**22, 128), (2**22, 4096), (2**22, 131072)):
-        for row in (_softmax, _layer_norm):
-            yield on_cpu(row((size // n, n), "float32"), ON_CPU)
+    sizes = (2**18, 128), (2**18, 768), (2**22, 128), (2**22, 4096), (2**22, 131072)
+    for threads, label in ((1, "one thread"), (thread_count(), "all threads")):
+        title = f"Softmax and layer_norm against PyTorch, {label}"
+        group = Group(f"cpu/dnn-norms/{label.replace(' ', '-')}", title, least_must=1.5)
+        for size, n in sizes:
+            for row in (_softmax, _layer_norm):
+                yield on_cpu(row((size // n, n), "float32"), group, threads)
     images = (8, 128, 56, 56)
     for row in (
         _softmax((8, 21, 128, 128), "float32", 1),

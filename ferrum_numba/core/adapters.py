@@ -130,7 +130,8 @@ class TorchKind(Kind):
                 f"a {array.layout} tensor has no memory of its own to read ({error}); "
                 "pass a dense one, outside torch.vmap and torch.compile"
             ) from None
-        place = array.get_device() if array.is_cuda else array.device  # an int is much quicker
+        # An int is much quicker than a device. The CPU's is -1.
+        place = array.get_device() if array.is_cuda else -1 if array.is_cpu else array.device
         key = self, array.shape, array.stride(), array.dtype, place, pointer % WIDEST_ACCESS
         return array, pointer, key
 
@@ -146,7 +147,7 @@ class TorchKind(Kind):
         strides = tuple(step * dtype.itemsize for step in steps)
         layout = Layout(tuple(shape), strides, dtype, alignment_of(offset))
         if isinstance(place, int):
-            return layout, find_device("cuda", place)
+            return layout, find_device("cuda", place) if place >= 0 else find_device("cpu")
         return layout, find_device(place.type, place.index or 0)
 
     def allocator(self, layout: Layout, device: Device) -> Allocator:

@@ -78,6 +78,14 @@ def looked_up(table: Sequence[float], index: Value) -> Value:
     return shuffle(range(index.lanes), Value(found, single))
 
 
+def times_two_to(x: Value, power: Value) -> Value:
+    """`x * 2**power` in one AVX-512 register, for floats that are whole numbers of any size."""
+    name = f"llvm.x86.avx512.mask.scalef.p{'s' if x.dtype.itemsize == 4 else 'd'}.512"
+    every_lane, usual_rounding = ir.IntType(x.lanes)(-1), ir.IntType(32)(4)
+    operands = x.ir, power.ir, x.ir, every_lane, usual_rounding
+    return Value(call_intrinsic(name, x.ir.type, *operands), x.dtype)
+
+
 def permuted(values: Value, picks: Value) -> Value:
     """Lane i is lane `picks[i]` of the values. AVX2 and AVX-512 do that in one instruction."""
     places = (picks.lane(i).ir for i in range(picks.lanes))

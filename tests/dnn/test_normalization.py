@@ -124,6 +124,22 @@ def test_a_large_result_that_bypasses_the_cache():
     check(fn.devices()[-1], "softmax", noise((2**13, 256), "float32"), -1)
 
 
+@pytest.mark.parametrize("n", [5, 100, 5000])
+def test_rows_that_start_far_from_their_mean(n):
+    x = noise((70, n), "float32")
+    x[::3, :16] += 300
+    x[1::3, : n // 2] -= 50
+    weight, bias = noise((2, n), "float32")
+    check(fn.devices()[-1], "layer_norm", x, (n,), weight, bias)
+
+
+@pytest.mark.parametrize(("name", "argument"), [("softmax", -1), ("layer_norm", (100,))])
+def test_a_row_has_the_same_bits_in_any_batch(name, argument):
+    x, function = noise((700, 100), "float32"), getattr(fn.dnn, name)
+    alone = [function(row, argument) for row in x]
+    np.testing.assert_array_equal(function(x, argument), alone)
+
+
 def test_a_long_row_on_each_architecture(any_gpu):
     x, residual = (noise((2, 20000), "float16", seed) for seed in range(2))
     normalized, _ = ours(any_gpu, "rms_norm", x, (20000,), eps=1e-6, residual=residual)

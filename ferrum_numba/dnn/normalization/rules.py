@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.dnn.rough import ROUGH_FUNCTIONS
 from ferrum_numba.jit.functions import FUNCTIONS
+from ferrum_numba.jit.series.exponentials import exp_of_negative
 from ferrum_numba.jit.trace import on_gpu
 from ferrum_numba.jit.values import Value, select
 
@@ -24,8 +25,10 @@ def larger(a: Value, b: Value) -> Value:
 
 
 def exponential(x: Value, rough: bool) -> Value:
-    """A `rough` one is for a result in half precision."""
-    return (ROUGH_FUNCTIONS if rough and on_gpu() else FUNCTIONS)["exp"](x)
+    """Of an `x` that is not positive. A `rough` one is for a result in half precision."""
+    if not on_gpu():
+        return exp_of_negative(x)
+    return (ROUGH_FUNCTIONS if rough else FUNCTIONS)["exp"](x)
 
 
 def inverse_deviation(variance: Value, eps: Value) -> Value:

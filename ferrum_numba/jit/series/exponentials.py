@@ -20,6 +20,7 @@ from ferrum_numba.jit.series.pieces import (
     split,
     two_to,
 )
+from ferrum_numba.jit.simd import has_mask_registers, times_two_to
 from ferrum_numba.jit.values import Value, select
 
 _REACH = 0.3466  # ln(2) / 2
@@ -58,6 +59,18 @@ def _scaled(x: Value, per_octave: float, fraction: Value, power: Value) -> Value
 def exp(x: Value, correction: Value | None = None) -> Value:
     excess, power = _reduced(x, correction)
     return _scaled(x, math.log(2), excess + 1, power)
+
+
+def exp_of_negative(x: Value) -> Value:
+    """For `x` that is not positive. AVX-512 scales by any power of two, so there is no branch."""
+    if not has_mask_registers() or x.lanes * x.dtype.itemsize != 64:
+        return exp(x)
+    whole, _ = nearest(x * float(1 / LN_2))
+    high, low = split(LN_2, x, 2)
+    rest = x - whole * high - whole * low
+    fraction = (polynomial(rest, _after_two_terms, -_REACH, _REACH, 0.4) * rest + 1) * rest + 1
+    vanishes = math.log(np.finfo(x.dtype).smallest_subnormal) - math.log(2)
+    return select(x < vanishes, 0.0, times_two_to(fraction, whole))
 
 
 def exp2(x: Value) -> Value:
