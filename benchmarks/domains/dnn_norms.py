@@ -12,7 +12,7 @@ from unittest import mock
 import ferrum_numba as fn
 from benchmarks.rows import Call, Form, Group, Input, Row, compiled, plain
 from ferrum_numba.backends.cpu.pool import thread_count
-from ferrum_numba.dnn.normalization import cpu as planner
+from ferrum_numba.dnn.normalization import cpu_sizes
 
 TARGETS = Group("gpu/dnn-norms", "Softmax and norms on the GPU")
 NEIGHBOURS = Group("gpu/dnn-norms-neighbours", "Softmax, norms and activations, other shapes")
@@ -150,7 +150,7 @@ def on_cpu(row: Row, group: Group, threads: int | None = None) -> Row:
     def ours(*inputs: Any) -> Call:
         call = on_tensors(row.ours).bind(*inputs)
         if threads:
-            with mock.patch.object(planner, "thread_count", return_value=threads):
+            with mock.patch.object(cpu_sizes, "thread_count", return_value=threads):
                 call()  # the plan, which is kept, has the threads
         return call
 
@@ -183,6 +183,7 @@ def rows() -> Iterator[Row]:
         _rms_norm((1024, 1024), "float32"),
         *(_group_norm(images, "float32", last) for last in (False, True)),
         *(_batch_norm(images, "float32", False, training) for training in (False, True)),
+        _batch_norm(images, "float32", True, False),
         _cross_entropy((256, 10000), "float32"),
         *(_activation(name, (1024, 1024), "float32") for name in ("gelu", "silu")),
     ):

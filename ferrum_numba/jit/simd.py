@@ -79,11 +79,16 @@ def looked_up(table: Sequence[float], index: Value) -> Value:
 
 
 def times_two_to(x: Value, power: Value) -> Value:
-    """`x * 2**power` in one AVX-512 register, for floats that are whole numbers of any size."""
-    name = f"llvm.x86.avx512.mask.scalef.p{'s' if x.dtype.itemsize == 4 else 'd'}.512"
-    every_lane, usual_rounding = ir.IntType(x.lanes)(-1), ir.IntType(32)(4)
-    operands = x.ir, power.ir, x.ir, every_lane, usual_rounding
-    return Value(call_intrinsic(name, x.ir.type, *operands), x.dtype)
+    """`x * 2**power` with AVX-512, for floats that are whole numbers of any size."""
+    width = 64 // x.dtype.itemsize
+    name = f"llvm.x86.avx512.mask.scalef.p{'s' if width == 16 else 'd'}.512"
+    every_lane, usual_rounding = ir.IntType(width)(-1), ir.IntType(32)(4)
+    registers = []
+    for start in range(0, x.lanes, width):
+        a, b = (shuffle([(start + i) % x.lanes for i in range(width)], v).ir for v in (x, power))
+        found = call_intrinsic(name, a.type, a, b, a, every_lane, usual_rounding)
+        registers.append(Value(found, x.dtype))
+    return shuffle(range(x.lanes), joined(registers))
 
 
 def permuted(values: Value, picks: Value) -> Value:

@@ -140,6 +140,27 @@ def test_a_row_has_the_same_bits_in_any_batch(name, argument):
     np.testing.assert_array_equal(function(x, argument), alone)
 
 
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((3, 40, 13, 23), "float32"), ((2, 24, 5, 5), "bfloat16"), ((2, 64, 128, 129), "float32")],
+)
+def test_images_whose_factors_belong_to_channels(shape, dtype):
+    cpu, channels = fn.devices()[-1], shape[1]
+    x = (noise(shape, "float32") + 3 * noise((channels, 1, 1), "float32", 1)).astype(dtype)
+    mean, weight, bias = noise((channels, 3), dtype, 2).T
+    check(cpu, "group_norm", channels_last(x), 4, weight, bias)
+    for images in (x, channels_last(x)):
+        check(cpu, "batch_norm", images, mean, 4 + weight * weight, weight, bias)
+    assert fn.explain(fn.dnn.group_norm, channels_last(x), 4).algorithm == "by channels"
+
+
+def test_a_large_mean_of_channels_last_groups_does_not_cancel():
+    x = (100 + 0.01 * noise((2, 32, 20, 20), "float64")).astype(np.float32)
+    wide = x.astype(np.float64).reshape(2, 4, -1)
+    exact = (wide - wide.mean(2, keepdims=True)) / np.sqrt(wide.var(2, keepdims=True) + 1e-12)
+    assert_each_close(fn.dnn.group_norm(channels_last(x), 4, eps=1e-12), exact.reshape(x.shape))
+
+
 def test_a_long_row_on_each_architecture(any_gpu):
     x, residual = (noise((2, 20000), "float16", seed) for seed in range(2))
     normalized, _ = ours(any_gpu, "rms_norm", x, (20000,), eps=1e-6, residual=residual)

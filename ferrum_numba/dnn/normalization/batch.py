@@ -9,7 +9,7 @@ from typing import Any
 
 from ferrum_numba.core import registry
 from ferrum_numba.core.dispatch import call
-from ferrum_numba.core.plans import Operation
+from ferrum_numba.core.plans import Operation, Plan, Task
 from ferrum_numba.dnn.memory_format import axis_order_of
 from ferrum_numba.dnn.normalization import stepwise
 from ferrum_numba.dnn.normalization.functions import normalize, require_channels
@@ -49,7 +49,16 @@ def _with_statistics(*names: str) -> Operation:
 
 
 _plan = functools.partial(stepwise.plan, steps=_steps)
-registry.implement(_with_statistics(), cpu=_plan, cuda=_plan)
+
+
+def _plan_on_cpu(task: Task[Normalization]) -> Plan:
+    from ferrum_numba.dnn.normalization import cpu_channels
+
+    images = cpu_channels.Images.of(task)
+    return cpu_channels.plan(task, images) if images else _plan(task)
+
+
+registry.implement(_with_statistics(), cpu=_plan_on_cpu, cuda=_plan)
 
 
 def _rescale(x: Any, eps: float, **operands: Any) -> Any:

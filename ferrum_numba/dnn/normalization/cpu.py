@@ -14,7 +14,6 @@ import numpy as np
 from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
-from ferrum_numba.backends.cpu.pool import thread_count
 from ferrum_numba.backends.cpu.program import (
     Buffer,
     Counter,
@@ -27,7 +26,8 @@ from ferrum_numba.backends.cpu.program import (
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.core.promotion import computed_as
-from ferrum_numba.dnn.normalization import stepwise
+from ferrum_numba.dnn.normalization import cpu_channels, stepwise
+from ferrum_numba.dnn.normalization.cpu_sizes import is_worth_streaming, threads_for
 from ferrum_numba.dnn.normalization.problem import PARAMETERS, Normalization, Sets
 from ferrum_numba.dnn.normalization.rules import RULES, finished
 from ferrum_numba.jit import simd
@@ -38,11 +38,9 @@ from ferrum_numba.jit.native import branch, fence, prefetch, stack_memory
 from ferrum_numba.jit.values import Value, constant, shuffle
 from ferrum_numba.tensor.elementwise.numbers import cast
 
-_ELEMENTS_PER_THREAD = 1 << 16  # this many outlast waking a thread
 _BATCHES_PER_CALL = 16  # of which the first and the last overlap with no other
 _LONGEST_ROW = 1 << 18
 _LONGEST_OVERLAPPED = 1 << 11  # two longer rows and their weights overfill the first level
-_WORTH_STREAMING = 8 << 20  # bytes of a result, which would not stay in a cache anyway
 _REGISTERS_A_TURN = 4
 _CHAIN = 32  # turns whose sums are added one after another, before they join the row's
 _BATCH_ELEMENTS = 1 << 11  # in the rows that go through each sweep together
@@ -300,8 +298,9 @@ def plan(task: Task[Normalization]) -> Plan:
     length, (rows, *outer) = sets.length, sets.between
     is_dense = [each.strides for each in sets.within] == [tuple(d.itemsize for _, d in dtypes)]
     if not is_dense or length > _LONGEST_ROW:
-        return stepwise.plan(task)
-    threads = max(1, min(thread_count(), sets.number * length // _ELEMENTS_PER_THREAD))
+        images = cpu_channels.Images.of(task) if problem.groups else None
+        return cpu_channels.plan(task, images) if images else stepwise.plan(task)
+    threads = threads_for(sets.number * length)
     most = -(-sets.number // (2 * threads)) if threads > 1 else rows.size  # rows in a call
     batch = max(1, min(_BATCH_ELEMENTS // length, _MOST_ROWS))
     tile = batch * min(_BATCHES_PER_CALL, -(-most // batch))
@@ -313,10 +312,8 @@ def plan(task: Task[Normalization]) -> Plan:
         places[name] = Linear.of(Slot(slot)) + Linear(0, dict(zip(counters, steps, strict=True)))
         places[f"{name}_pitch"] = rows.strides[slot]
     kept = batch * (length * problem.working.itemsize + CACHE_LINE)
-    is_large = task.result.nbytes >= _WORTH_STREAMING and not problem.rough
-    streams = is_large and length * problem.dtype.itemsize % CACHE_LINE == 0
     overlaps = length <= _LONGEST_OVERLAPPED or "weight" not in sets.operands
-    call = Rows(problem.rule, dtypes, streams, overlaps)(
+    call = Rows(problem.rule, dtypes, is_worth_streaming(task, length), overlaps)(
         length=length,
         rows_left=rows.size - Linear.of(tiles) * tile,
         tile=tile,

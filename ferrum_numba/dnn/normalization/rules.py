@@ -26,9 +26,9 @@ def larger(a: Value, b: Value) -> Value:
 
 def exponential(x: Value, rough: bool) -> Value:
     """Of an `x` that is not positive. A `rough` one is for a result in half precision."""
-    if not on_gpu():
+    if not on_gpu() and x.lanes > 1:
         return exp_of_negative(x)
-    return (ROUGH_FUNCTIONS if rough else FUNCTIONS)["exp"](x)
+    return (ROUGH_FUNCTIONS if rough and on_gpu() else FUNCTIONS)["exp"](x)
 
 
 def inverse_deviation(variance: Value, eps: Value) -> Value:

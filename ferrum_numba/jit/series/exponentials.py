@@ -34,12 +34,17 @@ def _of_two_after_one_term(x: Decimal) -> Decimal:
     return (2**x - 1) / x
 
 
-def _reduced(x: Value, correction: Value | None = None) -> tuple[Value, Value]:
-    """p and an integer k, such that exp(x + correction) = (1 + p) * 2**k."""
+def _remainder(x: Value, correction: Value | None) -> tuple[Value, Value, Value]:
+    """What is left after k times ln(2), and k as a float and as an integer."""
     whole, power = nearest(x * float(1 / LN_2))
     high, low = split(LN_2, x, 2)
     rest = x - whole * high - whole * low
-    rest = rest if correction is None else rest + correction
+    return rest if correction is None else rest + correction, whole, power
+
+
+def _reduced(x: Value, correction: Value | None = None) -> tuple[Value, Value]:
+    """p and an integer k, such that exp(x + correction) = (1 + p) * 2**k."""
+    rest, _, power = _remainder(x, correction)
     return polynomial(rest, _after_two_terms, -_REACH, _REACH, 0.4) * (rest * rest) + rest, power
 
 
@@ -61,13 +66,11 @@ def exp(x: Value, correction: Value | None = None) -> Value:
     return _scaled(x, math.log(2), excess + 1, power)
 
 
-def exp_of_negative(x: Value) -> Value:
+def exp_of_negative(x: Value, correction: Value | None = None) -> Value:
     """For `x` that is not positive. AVX-512 scales by any power of two, so there is no branch."""
-    if not has_mask_registers() or x.lanes * x.dtype.itemsize != 64:
-        return exp(x)
-    whole, _ = nearest(x * float(1 / LN_2))
-    high, low = split(LN_2, x, 2)
-    rest = x - whole * high - whole * low
+    if not has_mask_registers():
+        return exp(x, correction)
+    rest, whole, _ = _remainder(x, correction)
     fraction = (polynomial(rest, _after_two_terms, -_REACH, _REACH, 0.4) * rest + 1) * rest + 1
     vanishes = math.log(np.finfo(x.dtype).smallest_subnormal) - math.log(2)
     return select(x < vanishes, 0.0, times_two_to(fraction, whole))

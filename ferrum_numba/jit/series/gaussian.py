@@ -3,10 +3,20 @@
 from __future__ import annotations
 
 import functools
-from decimal import Decimal
+import itertools
+from decimal import Decimal, localcontext
 
-from ferrum_numba.jit.series.exponentials import exp
-from ferrum_numba.jit.series.pieces import HALF_PI, at_most, fma, magnitude, polynomial
+from ferrum_numba.jit.series.exponentials import exp_of_negative
+from ferrum_numba.jit.series.pieces import (
+    HALF_PI,
+    at_most,
+    bits_of,
+    fitted,
+    fma,
+    magnitude,
+    polynomial,
+)
+from ferrum_numba.jit.simd import has_mask_registers, looked_up
 from ferrum_numba.jit.values import Value, select
 
 _SMALL = 0.5  # below it, 1 - erf(x) does not cancel
@@ -36,13 +46,45 @@ def _erf_over_x(square: Decimal) -> Decimal:
     return (1 - without_its_decay(x) / square.exp()) / x
 
 
+def _piece(start: float, width: float) -> list[float]:
+    """A polynomial in the distance from `start`, lowest term first, which is exact there."""
+    with localcontext() as context:
+        context.prec = 90
+        first = without_its_decay(Decimal(start))
+
+    def slope(distance: Decimal) -> Decimal:
+        return (without_its_decay(Decimal(start) + distance) - first) / distance
+
+    return [float(first), *reversed(fitted(slope, 0, width, float(first) * 2.0**-25 / width))]
+
+
+@functools.cache
+def _pieces() -> list[tuple[float, ...]]:
+    """Each term of a polynomial for each eighth of an octave of x + 1, as its bits number them."""
+    octaves = 2, 4, 8, 1
+    pieces = (_piece(low * (1 + i / 8) - 1, low / 8) for low in octaves for i in range(8))
+    return [*itertools.zip_longest(*pieces, fillvalue=0.0)]
+
+
+def _from_pieces(size: Value) -> Value:
+    """`without_its_decay` of a float32 below 15, with no division."""
+    piece = bits_of(size + 1) >> 20
+    distance = size - ((piece << 20).view(size.dtype) - 1)
+    terms = (looked_up(column, piece) for column in reversed(_pieces()))
+    return functools.reduce(lambda total, term: total * distance + term, terms)
+
+
 def erfc(x: Value) -> Value:
     """With the change of variable of Shepherd and Laframboise, one polynomial serves the tails."""
     limit = _VANISHES[x.dtype.itemsize]
     size = at_most(magnitude(x), limit)
-    mapped, square = (size - _MIDDLE) / (size + _MIDDLE), fma(size, size, 0.0)
+    square = fma(size, size, 0.0)
+    decay = exp_of_negative(-square, fma(-size, size, square))
+    if x.dtype.itemsize == 4 and has_mask_registers():
+        tail = _from_pieces(size) * decay
+        return select(x < 0, 2 - tail, tail)
+    mapped = (size - _MIDDLE) / (size + _MIDDLE)
     ends = ((each - _MIDDLE) / (each + _MIDDLE) for each in (_SMALL, limit))
-    decay = exp(-square, fma(-size, size, square))
     tail = (
         (polynomial(mapped, _nearly_zero, next(ends), next(ends), 2) + 1) / (2 * size + 1) * decay
     )

@@ -53,7 +53,7 @@ def _interpolant(function: Exact, nodes: list[Decimal]) -> list[Decimal]:
 
 
 @functools.cache
-def _fitted(function: Exact, low: float, high: float, tolerance: float) -> list[float]:
+def fitted(function: Exact, low: float, high: float, tolerance: float) -> list[float]:
     """The shortest interpolant at Chebyshev's nodes. Its error is largest at the ends."""
     with localcontext(_DIGITS):
         ends = Decimal(low or 1e-20), Decimal(high)
@@ -69,7 +69,7 @@ def _fitted(function: Exact, low: float, high: float, tolerance: float) -> list[
 
 def polynomial(x: Value, function: Exact, low: float, high: float, weight: float) -> Value:
     """`function` on an interval, where an error counts `weight` times towards a relative one."""
-    terms: list[Any] = _fitted(function, low, high, float(np.finfo(x.dtype).eps) / (3 * weight))
+    terms: list[Any] = fitted(function, low, high, float(np.finfo(x.dtype).eps) / (3 * weight))
     return functools.reduce(lambda total, term: total * x + term, terms)
 
 
