@@ -245,6 +245,8 @@ class _Batch:
             x = row.elements(start, left)
             if self.overlaps:
                 prefetch(row.address("input", start) + self.given.ahead)
+            if not self.streams:
+                prefetch(row.address("result", start))
             if meanwhile:  # first, as it reads what is kept there
                 meanwhile(start, left)
             prepared = rule.prepared(x, centre)
