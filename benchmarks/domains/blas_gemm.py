@@ -140,7 +140,7 @@ def _neighbours() -> Iterator[Row]:
 
 
 def _random(dtype: str, must: float) -> Iterator[Row]:
-    """Log-uniform from 16 to 8192, half of them in multiples of 8. The model was fitted on others."""
+    """Log-uniform from 16 to 8192, half in multiples of 8. The model was fitted on others."""
     title = f"{_RANDOM_SHAPES} random shapes in {dtype}"
     device = Group(f"gpu/gemm-random-{dtype}", f"{title}, the GPU's time", mean_must=must)
     calls = Group(f"gpu/gemm-random-{dtype}-calls", f"{title}, whole calls", mean_must=must)
