@@ -139,6 +139,34 @@ def test_a_hidden_key_has_no_effect(device, case):
     assert 0 < np.isnan(in_double(out)).sum() < query[..., 0].size
 
 
+FEW_ROWS = Case("float32", 2, 150, (37, 83), mask="bool")
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        FEW_ROWS,
+        *exhaustive(
+            Case("bfloat16", 2, 70, (64, 64), causal=True),
+            Case("float16", 2, 97, (8, 130), (2, 2), mask="bool", causal=True),
+            Case("float64", 2, 129, (21, 40), (1, 1), mask="bool"),
+        ),
+    ],
+    ids=str,
+)
+def test_few_rows_on_the_cpu_ignore_hidden_keys_and_strides(case):
+    cpu = fn.asarray(np.zeros(1), device="cpu").device
+    _, key, value, *masks = arrays = case.arrays()
+    for mask in masks:
+        mask[..., 1::7] = False
+    hidden = slice(1, None, 7) if masks else slice(case.queries, None)
+    key[..., hidden, 1], value[..., hidden, ::5] = np.nan, np.nan
+    out, _ = check_forward(cpu, case, arrays)
+    assert np.isfinite(in_double(out)).all()
+    strided, _ = check_forward(cpu, case, [np.asfortranarray(x) for x in arrays])
+    np.testing.assert_array_equal(in_double(strided), in_double(out))
+
+
 def test_a_mask_that_is_copied_in_bulk(gpu):
     case = Case("bfloat16", 130, 400, (16, 16), mask="bool")
     check_forward(gpu, case, case.arrays())

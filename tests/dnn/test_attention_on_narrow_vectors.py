@@ -20,6 +20,9 @@ if __name__ == "__main__":
     cpu = fn.asarray(np.zeros(1), device="cpu").device
     for case in dense.CAUSAL, dense.MASKED, dense.Case("float64", 1, 100, (5, 9)):
         dense.check_both(cpu, case, case.arrays())
+    dense.test_few_rows_on_the_cpu_ignore_hidden_keys_and_strides(
+        dense.FEW_ROWS._replace(queries=1, heads=(2, 2), mask=None, causal=True)
+    )
     paged.test_sequences_of_different_lengths(cpu, "float16", 3, 5, (9, 24))
     paged.test_tokens_with_no_place_are_not_stored(cpu, (5, 12))
     for interleaved in False, True:

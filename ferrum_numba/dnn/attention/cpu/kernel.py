@@ -7,7 +7,7 @@ position. The gradients of keys and values keep keys.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import add, mul
@@ -83,21 +83,21 @@ class AttentionKernel(BlockKernel):
         return Sizes, Pages, Memory, *[Place] * len(self.arrays)
 
     def run(self, *records: Any) -> None:
-        block = _Block(self, *records)
+        block = Block(self, *records)
         if "grad_key" in block.places:
             return block.key_gradients()
         return block.query_gradient() if "grad_query" in block.places else block.attend()
 
 
-def _exp(x: Value) -> Value:
+def exp(x: Value) -> Value:
     return exp2_or_zero(x * math.log2(math.e))
 
 
-def _larger(a: Value, b: Value) -> Value:
+def larger(a: Value, b: Value) -> Value:
     return select(b > a, b, a)
 
 
-class _Block:
+class Block:
     def __init__(
         self, spec: AttentionKernel, sizes: Sizes, pages: Pages, memory: Memory, *places: Place
     ) -> None:
@@ -165,7 +165,16 @@ class _Block:
         self.panels.put(self.memory.dots_0, 0, numbers)
         self.panels.drain(self.memory.dots_0, self._resident(name), constant(1, np.int64))
 
-    def _stream(self, names: Sequence[str], member: Any, first: Value, count: Value) -> None:
+    def _stream(
+        self,
+        names: Sequence[str],
+        member: Any,
+        first: Value,
+        count: Value,
+        take: Callable[..., None] | None = None,
+    ) -> None:
+        """Copy rows, or give `take` each one's array, its number and its address."""
+        take = take or partial(self._copy, names)
         for row in loop(0, count, rolled=True):
             position, block = first + row, constant(0, np.int64)
             exists: Condition = True
@@ -175,12 +184,13 @@ class _Block:
                 exists = (block >= 0) & (block < self.pages.total)
                 self.spoiled.set(self.spoiled.get() | ~exists)
             for i, name in enumerate(names):
-                place, target = self.places[name], self.memory.of("streamed", i)
+                place = self.places[name]
                 start = place.address + member * place.item + position * place.down
                 start += block * self.pages[2 + i]
-                when(exists, partial(self._copy, name, start, target + row * self.sizes.pitch))
+                when(exists, partial(take, i, row, start))
 
-    def _copy(self, name: str, start: Value, target: Value) -> None:
+    def _copy(self, names: Sequence[str], which: int, row: Value, start: Value) -> None:
+        name, target = names[which], self.memory.of("streamed", which) + row * self.sizes.pitch
         rows, width = self._rows(name, start), self._width(name)
         for column in loop(0, width, self.panels.lanes, rolled=True):
             store(
@@ -224,11 +234,14 @@ class _Block:
                 scores = [select(*pair, -math.inf) for pair in zip(seen, scores, strict=True)]
             yield row, scores
 
+    def _keys_seen(self) -> Value:
+        last = self._own(self.panels.rows - 1)[1] + self.shift
+        return minimum(self.keys, last + 1) if self.spec.causal else self.keys
+
     def _key_steps(self) -> Iterator[tuple[Value, Value]]:
         if "mask" in self.places:
             self._resident("mask", self.memory.mask_starts)
-        last = self._own(self.panels.rows - 1)[1] + self.shift
-        stop = minimum(self.keys, last + 1) if self.spec.causal else self.keys
+        stop = self._keys_seen()
         for first in loop(0, stop, STEP, rolled=True):
             count = minimum(stop - first, STEP)
             self._stream(("key", "value"), 0, first, count)
@@ -242,16 +255,16 @@ class _Block:
             before = peaks.get()
             for row, scores in self._scores(first, count):
                 panels.put(dots, row, scores)
-                peaks.set(tuple(map(_larger, peaks.get(), scores)))
+                peaks.set(tuple(map(larger, peaks.get(), scores)))
             references = [select(peak == -math.inf, 0.0, peak) for peak in peaks.get()]
             fresh = Carried(panels.filled(0))
             for row in loop(0, count, rolled=True):
                 weights = [
-                    _exp(x - y) for x, y in zip(panels.get(dots, row), references, strict=True)
+                    exp(x - y) for x, y in zip(panels.get(dots, row), references, strict=True)
                 ]
                 panels.put(dots, row, weights)
                 fresh.set(tuple(map(add, fresh.get(), weights)))
-            factors = [_exp(x - y) for x, y in zip(before, references, strict=True)]
+            factors = [exp(x - y) for x, y in zip(before, references, strict=True)]
             totals.set(tuple(map(add, map(mul, totals.get(), factors), fresh.get())))
             self._mix(dots, 1, self.memory.sums_0, count, factors)
         masses = [select(self.spoiled.get(), math.nan, total) for total in totals.get()]
@@ -266,7 +279,7 @@ class _Block:
         for row, scores in self._scores(first, count):
             lse, deltas = summaries(row)
             weights = [
-                select(score == -math.inf, 0.0, _exp(score - x))
+                select(score == -math.inf, 0.0, exp(score - x))
                 for score, x in zip(scores, lse, strict=True)
             ]
             terms = zip(weights, panels.get(memory.dots_1, row), deltas, strict=True)

@@ -12,6 +12,7 @@ from ferrum_numba.blas.product import Matrix
 from ferrum_numba.core.layout import contiguous_strides
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.core.promotion import computed_as
+from ferrum_numba.dnn.attention.cpu.few_rows import FewRowsKernel
 from ferrum_numba.dnn.attention.cpu.kernel import STEP, AttentionKernel
 from ferrum_numba.dnn.attention.cpu.lanes import Panels
 from ferrum_numba.dnn.attention.problem import Attention, matrices_of
@@ -62,7 +63,9 @@ def _stage(
         first = Linear.of(Slot(x.slot)) + Linear(x.offset, dict(zip(counters, own, strict=False)))
         words += first, head, x.down, x.across
         forms.append((name, x.dtype, x.has_dense_rows or name in ("lse", "delta")))
-    call = AttentionKernel(tuple(forms), panels, problem.causal)(*words)
+    is_few = not problem.is_backward and 4 * rows <= panels.lanes
+    kernel = FewRowsKernel if is_few else AttentionKernel
+    call = kernel(tuple(forms), panels, problem.causal)(*words)
     streamed = problem.queries * problem.group if by_key else problem.keys
     work = panels.rows * (streamed + 16) * sum(problem.widths)
     work *= tiles.count * math.prod(counter.count for counter in counters)
