@@ -135,6 +135,15 @@ def test_the_rest_goes_through_the_gemm(m, k, group, device):
     check_linear(device, noise((m, k), "float16"), weight, noise((24,), "float16"), direct=False)
 
 
+def test_infinities_and_nans_in_a_float32_input_stay_what_they_are(device):
+    x = np.ones((4, 64), np.float32)
+    x[0, 3], x[1, 40] = np.inf, -np.inf
+    x.view(np.uint32)[2, 5] = 0x7F800001  # a NaN whose high half alone is an infinity
+    weight = fn.dnn.quantize(on(device, np.ones((16, 64), np.float32)), "int8", axis=0)
+    expected = np.repeat([[np.inf], [-np.inf], [np.nan], [64]], 16, axis=1)
+    np.testing.assert_allclose(on_host(fn.dnn.linear(on(device, x), weight)), expected, rtol=1e-6)
+
+
 @pytest.mark.exhaustive
 def test_each_architecture(any_gpu):
     weight = models.quantize(noise((24, 256), "float32"), "nvfp4")

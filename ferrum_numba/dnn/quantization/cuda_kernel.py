@@ -53,6 +53,8 @@ def _halves(low: Value, high: Value, side: int) -> Value:
 def _planes(x: Value) -> list[Value]:
     """Words whose high halves are bfloat16s that add up to a float32, the smallest first."""
     rest = x - (x.view(_WORD) & 0xFFFF0000).view(np.float32)
+    infinite = x.view(_WORD) & 0x7FFFFFFF == 0x7F800000
+    rest = where(infinite, constant(0, np.float32), rest)  # or it would be NaN
     last = rest - (rest.view(_WORD) & 0xFFFF0000).view(np.float32)
     return [plane.view(_WORD) for plane in (last, rest, x)]
 
