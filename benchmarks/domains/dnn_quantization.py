@@ -11,7 +11,7 @@ import ferrum_numba as fn
 from benchmarks.rows import ArrayKind, Call, Form, Group, Input, Row
 
 ON_GPU = Group("gpu/dnn-quantization", "Quantized weights against unquantized ones, with no target")
-ON_CPU = Group("cpu/dnn-quantization", "The same on the CPU, with no target")
+ON_CPU = Group("cpu/dnn-quantization", "Quantized weights on the CPU, with no target")
 
 _BLOCKS: dict[str, dict[str, Any]] = {
     "int4": {"group_size": 128},
