@@ -6,17 +6,21 @@ import importlib
 import pkgutil
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
+from types import ModuleType
 
 from benchmarks import domains
 from benchmarks.rows import Row
 from benchmarks.startup import WAITS, Wait
 
 
-def everything() -> list[Row | Wait]:
+def modules() -> list[ModuleType]:
     """Each module under `domains` gives its rows through `rows()`."""
     names = [module.name for module in pkgutil.iter_modules(domains.__path__)]
-    modules = [importlib.import_module(f"{domains.__name__}.{name}") for name in names]
-    return [*(row for module in modules for row in module.rows()), *WAITS]
+    return [importlib.import_module(f"{domains.__name__}.{name}") for name in names]
+
+
+def everything() -> list[Row | Wait]:
+    return [*(row for module in modules() for row in module.rows()), *WAITS]
 
 
 def select(patterns: Sequence[str], devices: Collection[str]) -> list[Row | Wait]:

@@ -21,7 +21,7 @@ from ferrum_numba.tensor.tensor import Tensor as Tensor
 
 __version__ = "0.1.0"
 
-_NAMESPACES = ("blas", "cuda", "dnn", "fft")
+_NAMESPACES = ("blas", "cuda", "dnn", "fft", "linalg", "ndimage", "random", "signal", "sparse")
 _LAYERS = ("backends", "cli", "core", "jit", "tensor")  # attributes once imported, but not public
 _mend_imports()
 _namespace._register(f"{__name__}.blas.einstein", "einsum")
@@ -40,6 +40,11 @@ if _typing.TYPE_CHECKING:
     from ferrum_numba import cuda as cuda
     from ferrum_numba import dnn as dnn
     from ferrum_numba import fft as fft
+    from ferrum_numba import linalg as linalg
+    from ferrum_numba import ndimage as ndimage
+    from ferrum_numba import random as random
+    from ferrum_numba import signal as signal
+    from ferrum_numba import sparse as sparse
     from ferrum_numba.blas.einstein import *
     from ferrum_numba.blas.numpy_products import *
     from ferrum_numba.tensor.namespace import *

@@ -10,107 +10,23 @@ import numpy as np
 import pytest
 
 import ferrum_numba as fn
-from benchmarks.domains import (
-    blas_gemm,
-    blas_levels,
-    blas_small,
-    dnn_attention,
-    dnn_convolution,
-    dnn_norms,
-    dnn_pooling,
-    elementwise,
-    fft_gpu,
-    reductions,
-    sorting,
-)
+from benchmarks import catalogue
 from ferrum_numba.backends.cuda import ptx, ptx_matrix
 from ferrum_numba.backends.cuda.launch import compile_kernel
 from ferrum_numba.backends.cuda.limits import Limits
-from ferrum_numba.core import dispatch
-from ferrum_numba.dnn import scaled_dot_product_attention_backward as attention_backward
 from ferrum_numba.jit.gpu import linker_of
 from ferrum_numba.jit.native import branch
-from ferrum_numba.tensor.counting.nonzero import LOCATE
+from tests.families import FAMILIES
 from tests.small_kernels import launch_of
 
 ARCHITECTURES = (75, 80, 89, 90, 100, 120)
 H100 = replace(Limits.typical(90, sm_count=132, memory_bytes=80 << 30), l2_bytes=50 << 20)
 
-# For each kernel family, a single-precision call that launches it.
-FAMILIES = {
-    "elementwise": (fn.tanh, (100, 1000), "f4"),
-    "tiled_elementwise": (
-        lambda x: dispatch.call(dispatch.COPY, (), transposed(x)),
-        (300, 200),
-        "f4",
-    ),
-    "fft_lines": (fn.fft.fft, (4096, 60), "c8"),
-    "fft_plane": (fn.fft.fft2, (4096, 32, 32), "c8"),
-    "fft_pairs": (fn.fft.rfft, (16, 2**20), "f4"),
-    "sort_network": (fn.argsort, (4096, 3), "f4"),
-    **dict.fromkeys(("count_digits", "radix_pass"), (fn.sort, (2**20,), "f4")),
-    **dict.fromkeys(
-        ("best_of_groups", "gather_groups"),
-        (lambda x: fn.top_k(x, 50000), (2**26,), "f4"),
-    ),
-    "reduce": (fn.var, (2**20,), "f4"),
-    **dict.fromkeys(("fill_words", "scan"), (fn.cumprod, (2**20,), "f4")),
-    "find_nonzero": (lambda x: dispatch.call(LOCATE, (x.shape, 9, False), x, None, x), (99,), "f4"),
-    **dict.fromkeys(
-        ("tally", "join_limbs"), (lambda x: fn.histogram(x, 9999, (0, 1), weights=x), (99,), "f4")
-    ),
-    "move_indexed": (lambda x: x.__setitem__(x[:9].view("i4"), x[-9:].copy()), (1000,), "f4"),
-    "tiny_matrices": (lambda x: x @ x, (1000, 3, 3), "f4"),
-    "matrix_by_vectors": (lambda x: x @ x[0], (100, 1000), "f4"),
-    **dict.fromkeys(("tiled_gemm", "sum_parts"), (lambda x: x @ x.T, (40, 40001), "f2")),
-    **dict.fromkeys(("pack_operands", "hopper_gemm"), (lambda x: x @ x, (2049, 2049), "f2")),
-    "triangular_block": (lambda x: fn.blas.trsm(x, x), (64, 64), "f4"),
-    "triangular_chain": (lambda x: fn.blas.trsv(x, x[0]), (300, 300), "f4"),
-    "triangular_outer": (lambda x: fn.blas.syr(x[0], x, out=x), (64, 64), "f4"),
-    "triangular_sweep": (lambda x: fn.blas.symv(x, x[0]), (64, 64), "f4"),
-    "window_of_taps": (lambda x: fn.dnn.max_pool2d(x, 3, 2, 1), (4, 8, 20, 20), "f4"),
-    "normalize_sets": (lambda x: fn.dnn.layer_norm(x, (20000,), x[0]), (9, 20000), "f4"),
-    **dict.fromkeys(
-        ("tiled_attention", "join_attention"),
-        (lambda x: fn.dnn.scaled_dot_product_attention(x[:1], x, x), (999, 16), "f2"),
-    ),
-    **dict.fromkeys(
-        ("attention_summaries", "hopper_attention"),
-        (lambda x: attention_backward(x, x, x, x, x, x.view("f4")[:, 0]), (99, 16), "f2"),
-    ),
-    "attention_by_rows": (lambda x: fn.dnn.scaled_dot_product_attention(x, x, x), (9, 260), "f4"),
-    "each_token": (lambda x: fn.dnn.rotary_embedding(x, x.view("i4")[:, 0]), (9, 16), "f4"),
-    "pad_colours": (lambda x: fn.dnn.conv2d(x, x[..., :7, :7]), (64, 3, 200, 200), "f2"),
-    "direct_convolution": (lambda x: fn.dnn.conv1d(x, x[:, None], groups=9), (9, 7), "f4"),
-    "quantized_rows": (lambda x: fn.dnn.linear(x[:2], in_four_bits(x)), (64, 512), "f4"),
-    **dict.fromkeys(
-        ("route_tokens", "routed_gemm"),
-        (
-            lambda x: fn.dnn.moe(x[0], x[0, :, :2], x[0].view("i4")[:, :2], x, x, x),
-            (4, 64, 64),
-            "f2",
-        ),
-    ),
-    "search_sorted": (lambda x: fn.searchsorted(x, x), (1000,), "f4"),
-}
 TUNED = {
-    row.case: row for row in fft_gpu.rows() if row.group is fft_gpu.TARGETS and row.explainable
-} | {
-    row.case: row
-    for domain in (
-        blas_gemm,
-        blas_levels,
-        blas_small,
-        dnn_attention,
-        dnn_convolution,
-        dnn_norms,
-        dnn_pooling,
-        elementwise,
-        reductions,
-        sorting,
-    )
+    row.name: row
+    for domain in catalogue.modules()
     for row in domain.rows()
-    if row.group is domain.TARGETS
+    if row.group is getattr(domain, "TARGETS", None) and row.device == "cuda" and row.explainable
 }
 TUNED_IN_EVERY_RUN = (
     *("fft-1024", "fft-4096", "rfft-1024", "fft-65536", "fft-127"),
@@ -132,16 +48,6 @@ def posed(limits):
 
 def architectures_of(family):
     return (90,) if family in ONLY_ON_HOPPER else ARCHITECTURES[family in FROM_AMPERE :]
-
-
-def transposed(x):
-    return fn.Tensor(
-        x._storage, replace(x._layout, shape=x.shape[::-1], strides=x.strides[::-1]), x.device
-    )
-
-
-def in_four_bits(x):
-    return fn.dnn.Quantized("int4", x.view("u1")[:, : x.shape[1] // 2], x[:, :4])
 
 
 def launches_of(function, limits, *inputs):
@@ -206,8 +112,8 @@ def test_family_assembles(family, architecture):
 @pytest.mark.parametrize(
     "case",
     [
-        pytest.param(case, marks=() if case in TUNED_IN_EVERY_RUN else pytest.mark.exhaustive)
-        for case in TUNED
+        pytest.param(name, marks=() if row.case in TUNED_IN_EVERY_RUN else pytest.mark.exhaustive)
+        for name, row in TUNED.items()
     ],
 )
 def test_tuned_kernels_have_no_spills_and_no_stray_float64(case):

@@ -14,6 +14,13 @@ ROOT = Path(__file__).parents[1]
 # A `pycon` block is checked as a session and a `python` block is run; a page shares its names.
 # One that follows "<!-- needs a real GPU -->" is beyond the interpreter.
 BLOCK = re.compile(r"^(<!-- needs a real GPU -->\n)?```(pycon|python)\n(.*?)^```", re.M | re.S)
+FRAGMENTS = ("docs/testing.md", "docs/tuning.md")  # their examples do not stand alone
+PAGES = [
+    page
+    for path in sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    if (page := path.relative_to(ROOT).as_posix()) not in FRAGMENTS
+    and BLOCK.search(path.read_text(encoding="utf-8"))
+]
 MODULES = sorted(
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
     for path in ROOT.glob("ferrum_numba/**/*.py")
@@ -27,31 +34,10 @@ def check(session):
     assert not results.failed, "".join(report)
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "../README.md",
-        "arrays.md",
-        "blas.md",
-        "blas-levels.md",
-        "dnn.md",
-        "dnn-attention.md",
-        "dnn-norms.md",
-        "dnn-experts.md",
-        "dnn-pooling.md",
-        "dnn-quantization.md",
-        "fft.md",
-        "fuse.md",
-        "kernels.md",
-        "reductions.md",
-        "sorting.md",
-        "tensor.md",
-    ],
-)
+@pytest.mark.parametrize("page", PAGES)
 def test_manual(page, gpu):
-    text, names = (ROOT / "docs" / page).read_text(encoding="utf-8"), {}
+    text, names = (ROOT / page).read_text(encoding="utf-8"), {}
     blocks = BLOCK.findall(text)
-    assert blocks
     for needs_a_card, language, code in blocks:
         if needs_a_card and gpu.driver.image_format == "ptx":
             continue

@@ -1,0 +1,3 @@
+"""LU, Cholesky and QR, and the solvers on them."""
+
+__all__: list[str] = []

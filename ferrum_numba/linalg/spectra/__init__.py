@@ -1,0 +1,3 @@
+"""Eigenvalues and singular values, and the functions on them."""
+
+__all__: list[str] = []

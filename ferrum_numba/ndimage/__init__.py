@@ -1,0 +1,3 @@
+"""The filters and morphology of `scipy.ndimage`."""
+
+__all__: list[str] = []

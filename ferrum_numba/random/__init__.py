@@ -1,0 +1,3 @@
+"""Random numbers, following `numpy.random`, with the same stream on every device."""
+
+__all__: list[str] = []

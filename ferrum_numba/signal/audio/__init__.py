@@ -1,0 +1,3 @@
+"""Audio features, following librosa."""
+
+__all__: list[str] = []

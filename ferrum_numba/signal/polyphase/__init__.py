@@ -1,0 +1,3 @@
+"""Resampling by FIR filters."""
+
+__all__: list[str] = []

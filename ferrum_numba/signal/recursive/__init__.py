@@ -1,0 +1,3 @@
+"""Recursive (IIR) filters."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Discrete wavelet transforms, following PyWavelets."""
+
+__all__: list[str] = []

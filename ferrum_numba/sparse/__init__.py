@@ -1,0 +1,3 @@
+"""Sparse arrays and their solvers, following `scipy.sparse`."""
+
+__all__: list[str] = []
