@@ -269,7 +269,7 @@ def describe_inputs(operation: Operation, arrays: Sequence[Any]) -> list[Operand
         if name in operation.design_inputs and not isinstance(kind, ScalarKind):
             device = _device_of(inputs[0].kind, inputs[0].key)
             if device.type != "cpu" == _device_of(kind, key).type:
-                inputs[position] = Operand.of(Transfer.to_device(arrays[position], device))
+                inputs[position] = Operand.of(Transfer.to_device(arrays[position], arrays[0]))
     return inputs
 
 

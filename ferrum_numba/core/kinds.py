@@ -71,9 +71,9 @@ def recognize(recognizer: Recognizer) -> None:
 
 
 class Transfer:
-    """Copies an array to a device. The tensor layer, which owns device arrays, fills this in."""
+    """Puts a host array where another array is. The tensor layer fills this in."""
 
-    to_device: Callable[[Any, Device], Any]
+    to_device: Callable[[Any, Any], Any]
 
 
 def kind_of(array: Any) -> Kind:

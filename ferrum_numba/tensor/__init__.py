@@ -3,14 +3,14 @@
 from ferrum_numba import backends  # noqa: F401  (registers the devices)
 from ferrum_numba.core import adapters, kinds, registry
 from ferrum_numba.core.dispatch import COPY
-from ferrum_numba.tensor import creation, interchange
+from ferrum_numba.tensor import designs, interchange
 from ferrum_numba.tensor.tensor import TENSOR, Tensor
 
 kinds.recognize(lambda cls: TENSOR if issubclass(cls, Tensor) else None)
 kinds.recognize(adapters.library_kind)
 kinds.recognize(interchange.exporter_kind)
 kinds.recognize(lambda cls: adapters.NUMPY)
-kinds.Transfer.to_device = lambda array, device: creation.asarray(array, device=device)
+kinds.Transfer.to_device = designs.resident
 
 registry.implement(
     COPY, cpu="ferrum_numba.tensor.copy:plan_on_cpu", cuda="ferrum_numba.tensor.copy:plan_on_gpu"

@@ -13,6 +13,7 @@ from ferrum_numba.core.dispatch import COPY, Operand, Options
 from ferrum_numba.core.errors import CaptureError
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
+from ferrum_numba.tensor.designs import Resident, is_on_host
 from ferrum_numba.tensor.tensor import Tensor, allocate
 
 __all__ = ["capture"]
@@ -52,9 +53,11 @@ def _map_tensors(function: Callable[[Tensor], Any], result: Any) -> Any:
 
 def _only_tensors(operation: Operation, options: Options, arrays: Sequence[Any], out: Any) -> Any:
     """Any other array's work would run now, on its own stream or the CPU, and never again."""
-    for array in (*arrays, out):
+    designs = [i for i, name in enumerate(operation.inputs) if name in operation.design_inputs]
+    data = [x for i, x in enumerate(arrays) if i not in designs or not is_on_host(x)]
+    for array in (*data, out):
         if getattr(array, "ndim", 0) and not (
-            isinstance(array, Tensor) and array.device.type == "cuda"
+            isinstance(array, Tensor | Resident) and array.device.type == "cuda"
         ):
             raise CaptureError(
                 f"{operation.name} was given a {type(array).__name__} during a capture, which "

@@ -141,7 +141,7 @@ def test_temporaries_are_reused_and_go_with_the_graph(gpu):
         lambda x: fn.asarray([1.0], device=x.device),
         lambda x: fn.asarray(np.zeros(1 << 20), device=x.device),
         lambda x: x.__dlpack__(),
-        lambda x: fn.fft.spectral_filter(x, np.ones(SHAPE[1])),
+        lambda x: fn.fft.fft(np.ones(SHAPE)),
         lambda x: fn.capture(fn.fft.fft, x),
     ],
 )

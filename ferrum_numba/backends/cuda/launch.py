@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
@@ -138,7 +138,7 @@ class _LoadedKernel:
         device.release_with(self, device.driver.unload, module)
 
 
-class _LoadedTable:
+class LoadedTable:
     def __init__(self, device: Device, table: Table) -> None:
         data = np.ascontiguousarray(table.compute(*table.arguments))
         self.nbytes = data.nbytes
@@ -152,6 +152,12 @@ class _LoadedTable:
 _loaded: WeakValueDictionary[Any, Any] = WeakValueDictionary()
 # Another library's graph can be replayed at any time, so what it uses is never released.
 _captured: set[Any] = set()
+
+
+def hold_for_graph(device: Device, resources: Iterable[Any]) -> None:
+    """Keep kernels and tables for as long as the graph that is being captured may run."""
+    recording = device.current_stream().recording
+    (_captured if recording is None else recording.held).update(resources)
 
 
 def _picker(buffers: Sequence[Buffer]) -> Callable[[Sequence[int]], Sequence[int]]:
@@ -175,7 +181,7 @@ def _load(device: Device, launches: Sequence[Launch]) -> Runner:
 
     def number(constant: Any) -> Any:
         if isinstance(constant, Table):
-            return shared(constant, partial(_LoadedTable, device, constant)).pointer
+            return shared(constant, partial(LoadedTable, device, constant)).pointer
         return constant
 
     def bind(launch: Launch) -> KernelCall:
@@ -201,12 +207,8 @@ def _load(device: Device, launches: Sequence[Launch]) -> Runner:
 
     calls = [bind(launch) for launch in launches]
 
-    def on_capture() -> None:
-        recording = device.current_stream().recording
-        (_captured if recording is None else recording.held).update(held)
-
-    run = device.driver.launcher(device.index, calls, on_capture)
-    return Runner(run, sum(item.nbytes for item in held if isinstance(item, _LoadedTable)))
+    run = device.driver.launcher(device.index, calls, partial(hold_for_graph, device, held))
+    return Runner(run, sum(item.nbytes for item in held if isinstance(item, LoadedTable)))
 
 
 def gpu_plan(
