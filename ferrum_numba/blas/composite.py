@@ -12,12 +12,17 @@ from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from ferrum_numba.backends.cuda import device as cuda
+from ferrum_numba.backends.cuda.launch import LoadedTable, hold_for_graph
 from ferrum_numba.core import dispatch, registry
+from ferrum_numba.core.adapters import aligned_empty
 from ferrum_numba.core.device import Device
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.kinds import KINDS, Allocator, Kind
 from ferrum_numba.core.layout import Layout, alignment_of
-from ferrum_numba.core.plans import Operation, Plan, Runner, Task
+from ferrum_numba.core.plans import Operation, Plan, Runner, Table, Task
 from ferrum_numba.core.scalars import Scalar, ScalarKind
 from ferrum_numba.tensor.strided import Shape, Strided
 
@@ -71,6 +76,12 @@ class Placeholder(Strided):
         """An uninitialised contiguous array in the call's scratch."""
         return self._storage.recording.reserve(Layout.contiguous(shape, dtype))
 
+    def constant(self, table: Table, shape: Shape, dtype: DType) -> Placeholder:
+        """A table of this shape and dtype, to be read. It is computed when the plan is loaded."""
+        recording = self._storage.recording
+        slot = recording.tables.setdefault(table, -2 - len(recording.tables))
+        return Placeholder(_Source(recording, slot, Layout.contiguous(shape, dtype)))
+
 
 class _PlaceholderKind(Kind):
     def describe(self, array: Any) -> tuple[Any, int, Hashable]:
@@ -88,7 +99,7 @@ KINDS[Placeholder] = _PlaceholderKind()
 
 
 class _Step(NamedTuple):
-    """Each of its pointers is a slot's plus an offset. A constant has slot -1."""
+    """Each of its pointers is a slot's plus an offset. A number has slot -1, and tables less."""
 
     plan: Plan
     places: list[tuple[int, int]]
@@ -101,6 +112,7 @@ class _Recording:
         self.device, self.reserved = task.device, 0
         self.scratch_slot = len(task.inputs) + len(task.results)
         self.steps: list[_Step] = []
+        self.tables: dict[Table, int] = {}
         self._plans: dict[Hashable, Plan] = {}
 
     def reserve(self, layout: Layout) -> Placeholder:
@@ -132,6 +144,30 @@ def _picker(places: Sequence[tuple[int, int]]) -> Callable[[tuple[int, ...]], Se
     return itemgetter(*(slot for slot, _ in places))
 
 
+class _HostTable:
+    def __init__(self, table: Table) -> None:
+        values = np.asarray(table.compute(*table.arguments))
+        self._array, self.pointer = aligned_empty(values.shape, values.dtype, values.nbytes)
+        self._array[...], self.nbytes = values, values.nbytes
+
+
+def _load_with_tables(steps: Sequence[_Step], tables: dict[Table, int], device: Device) -> Runner:
+    gpu = device if isinstance(device, cuda.Device) else None
+    held = {slot: LoadedTable(gpu, t) if gpu else _HostTable(t) for t, slot in tables.items()}
+
+    def place(slot: int, offset: int) -> tuple[int, int]:
+        return (-1, held[slot].pointer + offset) if slot in held else (slot, offset)
+
+    runner = _load([_Step(plan, [place(*each) for each in places]) for plan, places in steps])
+
+    def run(stream: int, *pointers: int, kept: Any = held) -> None:
+        if gpu and stream and gpu.do(gpu.driver.is_capturing, stream):
+            hold_for_graph(gpu, kept.values())
+        runner.run(stream, *pointers)
+
+    return Runner(run, runner.table_bytes + sum(table.nbytes for table in held.values()))
+
+
 def _load(steps: Sequence[_Step]) -> Runner:
     distinct = {id(plan): plan for plan, _ in steps}
     loaded = {key: plan.load() for key, plan in distinct.items()}
@@ -156,13 +192,14 @@ def plan(task: Task[Composite]) -> Plan:
     finally:
         dispatch.interceptor.reset(token)
     steps, after_temporaries = recording.steps, (recording.scratch_slot, recording.reserved)
+    tables = recording.tables
     for step in steps:
         step.places.extend([after_temporaries] * bool(step.plan.scratch_bytes))
     return Plan(
         ", ".join(dict.fromkeys(step.plan.algorithm for step in steps)),
         tuple(launch for step in steps for launch in step.plan.launches),
         recording.reserved + max(step.plan.scratch_bytes for step in steps),
-        lambda: _load(steps),
+        lambda: _load_with_tables(steps, tables, task.device) if tables else _load(steps),
     )
 
 
