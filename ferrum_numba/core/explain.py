@@ -28,9 +28,14 @@ class Explanation:
 _explaining: ContextVar[bool] = ContextVar("explaining", default=False)
 
 
+def is_explaining() -> bool:
+    """Whether results are left uncomputed, so that there is nothing in them to check."""
+    return _explaining.get()
+
+
 def refuse_while_explaining(what: str) -> None:
     """For a function that is about to read a result, which nothing has computed."""
-    if _explaining.get():
+    if is_explaining():
         raise ValueError(f"{what} depends on the data, and explain runs no kernel to find it")
 
 

@@ -210,6 +210,13 @@ def load_shared(
     return _load("ld.shared", address, offset, dtype, count, where)
 
 
+def load_cluster(
+    address: Value, offset: int, dtype: DTypeLike, count: int = 1, where: Condition = True
+) -> list[Value]:
+    """`ld.shared::cluster` (sm_90), at an address from `address_in_block`."""
+    return _load("ld.shared::cluster", address, offset, dtype, count, where)
+
+
 def store_global(
     address: Value, offset: int, parts: Sequence[Value], where: Condition = True
 ) -> None:
