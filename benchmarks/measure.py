@@ -21,6 +21,7 @@ _BURST_SECONDS = {"cuda": 0.004, "cpu": 0.02}
 _SAMPLED_ELEMENTS, _SAMPLED_ITEMS = 1 << 17, 64
 _OUR_ERROR_IN_EPSILONS = 16
 _PEER_ERROR_IN_EPSILONS = 128
+_KOLMOGOROV_LIMIT = 3  # which a right distribution exceeds once in 30 million runs
 
 
 class WrongResult(Exception):
@@ -80,35 +81,61 @@ def _time_in_turn(row: Row, calls: dict[str, Call], rounds: int) -> dict[str, di
     return timings
 
 
+class _Judge:
+    """Our result is checked against float64 on a sample, and each peer's against all of ours."""
+
+    def __init__(self, row: Row, inputs: list[Any], ours: Any) -> None:
+        epsilon = float(ml_dtypes.finfo(_inexact(dtype_named(row.inputs[0].dtype))).eps)
+        sampled = [_sample(row, array) for array in inputs[: row.batched_inputs]]
+        whole = [arrays.in_double(x, row.checked_on_host) for x in inputs[row.batched_inputs :]]
+        self.row, self.ours, self.expected = row, ours, row.reference(*sampled, *whole)
+        self.error = _check(_sample(row, ours), self.expected, _OUR_ERROR_IN_EPSILONS * epsilon)
+        self.limit = _PEER_ERROR_IN_EPSILONS * epsilon
+
+    def check_peer(self, theirs: Any) -> float | None:
+        """Raises if the peer is wrong. If we are, outside the sample, this says by how much."""
+        difference = arrays.relative_error(theirs, self.ours)
+        if difference <= self.limit:
+            return None
+        _check(_sample(self.row, theirs), self.expected, self.limit)
+        return difference
+
+
+class _RandomJudge:
+    """Each contender's last numbers must fit the distribution."""
+
+    def __init__(self, row: Row, inputs: list[Any], ours: Any) -> None:
+        self.row, self.error = row, None
+        self.check_peer(ours)
+
+    def check_peer(self, theirs: Any) -> None:
+        numbers = arrays.in_double(theirs.reshape(-1)[-_SAMPLED_ELEMENTS:])
+        values, counts = np.unique(numbers, return_counts=True)
+        distance = np.abs(counts.cumsum() / numbers.size - self.row.reference(values)).max()
+        if not distance * math.sqrt(numbers.size) <= _KOLMOGOROV_LIMIT:
+            raise WrongResult(f"its distribution function is off by {distance:.1e}")
+
+
 def measure(row: Row, peers: Collection[str], rounds: int) -> dict[str, Any]:
-    """Our result is checked against float64 on a sample, and each peer's against all of ours.
-
-    A peer that cannot run, or that is wrong, is noted and left out. If we are wrong, this raises.
-    """
+    """A peer that cannot run, or is wrong, is noted and left out. If we are wrong, this raises."""
     inputs = arrays.make_inputs(row)
-    epsilon = float(ml_dtypes.finfo(_inexact(dtype_named(row.inputs[0].dtype))).eps)
     our_call, ours = _first_call(row.ours, inputs)
-    sampled = [_sample(row, array) for array in inputs[: row.batched_inputs]]
-    whole = [arrays.in_double(x, row.checked_on_host) for x in inputs[row.batched_inputs :]]
-    expected = row.reference(*sampled, *whole)
-    error = _check(_sample(row, ours), expected, _OUR_ERROR_IN_EPSILONS * epsilon)
-    moved_bytes = sum(spec.nbytes for spec in row.inputs) + ours.nbytes
+    judge = (_RandomJudge if row.is_random else _Judge)(row, inputs, ours)
+    error, moved_bytes = judge.error, sum(spec.nbytes for spec in row.inputs) + ours.nbytes
 
-    calls, failed_peers, limit = {OURS: our_call}, {}, _PEER_ERROR_IN_EPSILONS * epsilon
+    calls, failed_peers = {OURS: our_call}, {}
     for name in filter(peers.__contains__, row.peers):
         try:
             call, theirs = _first_call(row.peers[name], inputs)
-            difference = arrays.relative_error(theirs, ours)
-            if not difference <= limit:  # the sample says whose fault it is
-                _check(_sample(row, theirs), expected, limit)
+            difference = judge.check_peer(theirs)
         except Exception as failure:
             failed_peers[name] = describe(failure)
             continue
-        if not difference <= limit:
+        if difference is not None:
             raise WrongResult(f"differs from {name} by {difference:.1e} outside the sample")
         calls[name] = call
         del theirs
-    del ours, sampled, whole
+    del ours, judge
 
     timings = _time_in_turn(row, calls, rounds)
     record = {**timings.pop(OURS), "error": error, "peers": timings, "failed_peers": failed_peers}

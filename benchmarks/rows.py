@@ -77,6 +77,8 @@ class Row:
     slow to be `checked_on_host`. With `batched`, the items along the first axis of the first
     `batched_inputs` are independent, and the reference sees a sample of them.
 
+    If the result `is_random`, `reference` is instead the distribution function that it must fit.
+
     `clock` is "events" for a GPU's time over a burst of calls, "graph" for a GPU's time with Python
     left out, and "wall" for whole calls. `streams_memory` is false where the copy floor means
     nothing, and `explainable` is false where `fn.explain` cannot list the kernels beforehand.
@@ -98,6 +100,7 @@ class Row:
     streams_memory: bool = True
     explainable: bool = True
     checked_on_host: bool = True
+    is_random: bool = False
 
     @property
     def name(self) -> str:

@@ -12,6 +12,9 @@ __all__ = [
     "Stream",
     "block_reduce",
     "block_scan",
+    "philox",
+    "philox_normal",
+    "philox_uniform",
     "unrolled",
     "warp_reduce",
     "warp_scan",
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
     )
     from ferrum_numba.jit.control import where
     from ferrum_numba.jit.gpu import unrolled
+    from ferrum_numba.random.device_functions import philox, philox_normal, philox_uniform
 else:
 
     def __getattr__(name: str) -> Any:
@@ -34,7 +38,8 @@ else:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         homes = {"unrolled": "jit.gpu", "where": "jit.control"}
-        home = homes.get(name, "backends.cuda.device_functions")
+        owner = "random" if name.startswith("philox") else "backends.cuda"
+        home = homes.get(name, f"{owner}.device_functions")
         return pkgutil.resolve_name(f"ferrum_numba.{home}:{name}")
 
     def __dir__() -> list[str]:

@@ -41,13 +41,18 @@ def largest_angle(x: Value) -> float:
     return 2.0 ** (np.finfo(x.dtype).nmant // 2 + 2)
 
 
+def sine_and_cosine(angle: Value) -> tuple[Value, Value]:
+    """Of at most an eighth of a turn."""
+    square = angle * angle
+    odd = polynomial(square, _SINE, 0, 0.62, 0.7) * (square * angle) + angle
+    return odd, polynomial(square, _COSINE, 0, 0.62, 0.9) * square + 1
+
+
 def _quadrant(x: Value) -> tuple[Value, Value, Value]:
     """The nearest number of quarter turns, and the sine and cosine of what is left."""
     whole, turns = nearest(x * float(1 / HALF_PI))
     rest = functools.reduce(lambda left, part: left - whole * part, split(HALF_PI, x, 4), x)
-    square = rest * rest
-    odd = polynomial(square, _SINE, 0, 0.62, 0.7) * (square * rest) + rest
-    even = polynomial(square, _COSINE, 0, 0.62, 0.9) * square + 1
+    odd, even = sine_and_cosine(rest)
     return turns, select(x == 0, x, odd), even
 
 
