@@ -31,7 +31,7 @@ class DrawKernel:
 
     @property
     def resources(self) -> Resources:
-        return Resources(_THREADS, blocks_per_sm=_RECURRENCE_BLOCKS_PER_SM)
+        return Resources(_THREADS)
 
     def _store(self, address: Value, numbers: Numbers, left: Value) -> None:
         dtype = self.method.distribution.dtype
