@@ -11,6 +11,7 @@ import numpy as np
 
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.jit.functions import FUNCTIONS
+from ferrum_numba.jit.memory import from_bits
 from ferrum_numba.jit.series.circular import sine_and_cosine
 from ferrum_numba.jit.series.logarithms import log_of_normal
 from ferrum_numba.jit.values import Value, select
@@ -104,7 +105,7 @@ class Continuous(Distribution):
         return first + second * x
 
     def numbers(self, words: Numbers, first: Value, second: Value) -> Numbers:
-        a, b = (bits.view(np.float64).astype(self.dtype) for bits in (first, second))
+        a, b = (from_bits([bits], self.dtype) for bits in (first, second))
         return [self.shaped(x, a, b) for x in self.standard(bits_for(words, self.dtype))]
 
 

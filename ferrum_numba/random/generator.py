@@ -112,13 +112,15 @@ class Generator:
         if type(first) is float and type(second) is float:
             if kind is Uniform and (first, second) != (0, 1):
                 parameters.check_range(first, second, distribution.dtype)
-            return self._drawn(distribution, (first, second), size, out)
+            real = distribution.dtype.type
+            return self._drawn(distribution, (real(first), real(second)), size, out)
         first, second = parameters.moved(self.device, first, second)
         if kind is Uniform:
             parameters.check_range(first, second, distribution.dtype)
         target = self._target(size, distribution.dtype, out, first, second)
         standard = Normal(target.dtype) if kind is LogNormal else distribution
-        x = self._drawn(standard, (0.0, 1.0), target.shape, target if out is None else None)
+        unit = target.dtype.type(0), target.dtype.type(1)
+        x = self._drawn(standard, unit, target.shape, target if out is None else None)
         call(formulas.SHAPE, (formulas.Shaped(distribution),), x, target, first, second)
         return self._returned(target, size, out)
 
