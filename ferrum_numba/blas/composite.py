@@ -7,7 +7,8 @@ guards it against overlapping an input, so a step may update one block of a matr
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -76,6 +77,14 @@ class Placeholder(Strided):
         """An uninitialised contiguous array in the call's scratch."""
         return self._storage.recording.reserve(Layout.contiguous(shape, dtype))
 
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """The temporaries that are made within this give their room to later ones."""
+        recording = self._storage.recording
+        in_use = recording.in_use
+        yield
+        recording.in_use = in_use
+
     def constant(self, table: Table, shape: Shape, dtype: DType) -> Placeholder:
         """A table of this shape and dtype, to be read. It is computed when the plan is loaded."""
         recording = self._storage.recording
@@ -109,16 +118,17 @@ class _Recording:
     """The slots are the task's inputs and its results, and then the scratch."""
 
     def __init__(self, task: Task[Composite]) -> None:
-        self.device, self.reserved = task.device, 0
+        self.device, self.reserved, self.in_use = task.device, 0, 0
         self.scratch_slot = len(task.inputs) + len(task.results)
         self.steps: list[_Step] = []
         self.tables: dict[Table, int] = {}
         self._plans: dict[Hashable, Plan] = {}
 
     def reserve(self, layout: Layout) -> Placeholder:
-        offset = self.reserved
+        offset = self.in_use
         nbytes = max(1, layout.nbytes)  # even an empty array needs the scratch's address
-        self.reserved += nbytes + -nbytes % _BOUNDARY
+        self.in_use += nbytes + -nbytes % _BOUNDARY
+        self.reserved = max(self.reserved, self.in_use)
         return Placeholder(_Source(self, self.scratch_slot, layout), offset)
 
     def __call__(
