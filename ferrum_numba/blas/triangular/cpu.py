@@ -22,7 +22,7 @@ _WORK_PER_CALL = 1 << 14
 _WORTH_LANES = 32  # rows, below which one column is solved quicker with scalars
 
 
-def _first_of(x: Matrix, counters: Sequence[Counter], items: int = 1) -> Linear:
+def first_of(x: Matrix, counters: Sequence[Counter], items: int = 1) -> Linear:
     """The address of the item that these count, the first of them in steps of `items`."""
     strides = x.batch[0] * items, *x.batch[1:]
     return Linear.of(Slot(x.slot)) + Linear(0, dict(zip(counters, strides, strict=True)))
@@ -39,7 +39,7 @@ def _for_vector(
     """How the record of either kernel for one vector starts, and how its arguments do."""
     triangle = task.problem.triangle
     a, *sweep = Sweep.of(a, triangle)
-    arguments = _first_of(a, counters), a.down, a.across, n, int(triangle.unit_diagonal)
+    arguments = first_of(a, counters), a.down, a.across, n, int(triangle.unit_diagonal)
     return (a.dtype, task.result.dtype, a.has_dense_rows, *sweep), arguments
 
 
@@ -50,7 +50,7 @@ def plan_sweep(task: Task[OnTriangle]) -> Plan:
     kernel = TriangularSweep(*fields)
     part = Linear.of(parts)
     call = kernel(
-        *arguments, _first_of(x, counters), _first_of(y, counters) + part * y.down,
+        *arguments, first_of(x, counters), first_of(y, counters) + part * y.down,
         part * kernel.group, count * kernel.group,
     )  # fmt: skip
     return _plan("sweep", (parts, *counters), call, task.result.nbytes // count * n // 2)
@@ -62,7 +62,7 @@ def plan_outer(task: Task[OnTriangle]) -> Plan:
     rows = -(-_WORK_PER_CALL * 4 // n)
     bands, counters = Counter(-(-n // rows)), [*map(Counter, batch)]
     call = TriangularOuter(a.dtype, x.dtype, a.has_dense_rows)(
-        *(_first_of(each, counters) for each in (x, y, a)),
+        *(first_of(each, counters) for each in (x, y, a)),
         a.down, a.across, n, int(lower), Linear.of(bands) * rows, rows,
     )  # fmt: skip
     return _plan("triangular outer product", (bands, *counters), call, task.result.nbytes)
@@ -74,7 +74,7 @@ def _plan_one_column(task: Task[OnTriangle]) -> Plan:
     fields, arguments = _for_vector(task, a, n, counters)
     call = TriangularSolve(*fields)(
         *arguments, Buffer().holding(n * out.dtype.itemsize),
-        _first_of(b, counters), b.down, _first_of(out, counters), out.down,
+        first_of(b, counters), b.down, first_of(out, counters), out.down,
     )  # fmt: skip
     return _plan("substitution", counters, call, task.result.nbytes * n // 2)
 
@@ -104,10 +104,10 @@ def plan_block(task: Task[OnTriangle]) -> Plan:
     left, buffer = Linear.of(shares) * width, Buffer().holding((n + lanes) * pitch)
     last, sign = (0, 1) if triangle.lower else (n - 1, -1)
     call = kernel(
-        _first_of(a, counters, items) + last * (a.down + a.across),
+        first_of(a, counters, items) + last * (a.down + a.across),
         a.batch[0], sign * a.down, sign * a.across,
-        _first_of(b, counters, items) + left * b.across, b.batch[0], b.down, b.across,
-        _first_of(out, counters, items) + left * out.across, out.batch[0], out.down, out.across,
+        first_of(b, counters, items) + left * b.across, b.batch[0], b.down, b.across,
+        first_of(out, counters, items) + left * out.across, out.batch[0], out.down, out.across,
         buffer, buffer + last * pitch, sign * pitch,
         n, columns - left, batch[0] - Linear.of(counters[0]) * items, items,
         int(triangle.unit_diagonal),

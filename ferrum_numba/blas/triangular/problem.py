@@ -91,7 +91,13 @@ def sweep_tile(dtype: DType) -> int:
 
 def matrices_of(task: Task[OnTriangle]) -> tuple[Sequence[int], list[Matrix]]:
     """The sizes of the batch, innermost first and at least one, and the inputs and the result."""
-    layouts, batch = (*task.inputs, task.result), task.result.shape[:-2]
+    return batch_and_matrices((*task.inputs, task.result), task.result.shape[:-2])
+
+
+def batch_and_matrices(
+    layouts: Sequence[Layout], batch: tuple[int, ...]
+) -> tuple[Sequence[int], list[Matrix]]:
+    """The same for any arrays, in the order of their slots, that broadcast to `batch`."""
     steps = [broadcast_strides(x.shape[:-2], x.strides[:-2], batch) for x in layouts]
     axes = merge_dimensions(reversed([*map(Dimension, batch, zip(*steps, strict=True))]))
     axes = axes or (Dimension(1, (0,) * len(layouts)),)

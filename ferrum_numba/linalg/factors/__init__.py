@@ -1,3 +1,34 @@
 """LU, Cholesky and QR, and the solvers on them."""
 
-__all__: list[str] = []
+from numpy.linalg import LinAlgError
+
+from ferrum_numba.linalg.factors.numpy_functions import (
+    cholesky,
+    det,
+    inv,
+    matrix_power,
+    qr,
+    slogdet,
+    solve,
+)
+from ferrum_numba.linalg.factors.scipy_functions import (
+    cho_solve,
+    lu_factor,
+    lu_solve,
+    solve_triangular,
+)
+
+__all__ = [
+    "LinAlgError",
+    "cho_solve",
+    "cholesky",
+    "det",
+    "inv",
+    "lu_factor",
+    "lu_solve",
+    "matrix_power",
+    "qr",
+    "slogdet",
+    "solve",
+    "solve_triangular",
+]

@@ -1,0 +1,56 @@
+"""NumPy's modes of QR, as steps of a composite."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ferrum_numba.linalg.arguments import converted
+from ferrum_numba.linalg.householder import Orthogonalize
+from ferrum_numba.linalg.onchip import Held, on_chip
+from ferrum_numba.linalg.reflectors import factor_qr, form_q
+from ferrum_numba.linalg.sizes import is_small
+from ferrum_numba.linalg.steps import block, set_identity
+from ferrum_numba.tensor.elementwise.fills import triu
+from ferrum_numba.tensor.elementwise.functions import copyto
+from ferrum_numba.tensor.views import matrix_transpose
+
+
+def _new_tau(packed: Any) -> Any:
+    return packed.temporary((*packed.shape[:-2], min(packed.shape[-2:])), packed.dtype)
+
+
+def _factored(a: Any, r: Any) -> tuple[Any, Any]:
+    packed = a.temporary(a.shape, r.dtype)
+    factor_qr(a, packed, tau := _new_tau(packed))
+    triu(block(packed, (0, r.shape[-2])), out=r)
+    return packed, tau
+
+
+def both_factors(a: Any, q: Any, r: Any) -> None:
+    if not a.size:
+        return set_identity(q)
+    rows, columns = a.shape[-2:]
+    others = (
+        Held(target=q),
+        Held(target=r),
+        Held(shape=(min(rows, columns), 1), dtype=q.dtype),
+        Held(shape=(1, max(columns, q.shape[-1])), dtype=q.dtype),
+    )
+    if is_small(q, Held(shape=(rows, columns), dtype=q.dtype), *others):
+        tile = Held(converted(a, q.dtype))
+        return on_chip(Orthogonalize(), tile, *others, members=max(rows, columns))
+    form_q(*_factored(a, r), q)
+
+
+def only_r(a: Any, r: Any) -> None:
+    _factored(a, r)
+
+
+def raw(a: Any, h: Any, tau: Any) -> None:
+    packed = a.temporary(a.shape, h.dtype)
+    factor_qr(a, packed, tau)
+    copyto(matrix_transpose(h), packed)
+
+
+def economic(a: Any, packed: Any) -> None:
+    factor_qr(a, packed, _new_tau(packed))

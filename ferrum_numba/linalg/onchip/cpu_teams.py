@@ -1,0 +1,141 @@
+"""The CPU's two uses of its lanes: a matrix in each, or a row of one tall matrix in each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ferrum_numba.blas.sums import add
+from ferrum_numba.core.promotion import real_dtype
+from ferrum_numba.jit import simd
+from ferrum_numba.jit.bundles import Carried, Combine, choose, each, leaves
+from ferrum_numba.jit.complex import Complex
+from ferrum_numba.jit.control import Condition, when
+from ferrum_numba.jit.memory import load, store
+from ferrum_numba.jit.values import Value, constant, shuffle
+from ferrum_numba.linalg.onchip.team import Row, Span, Team, Tile
+from ferrum_numba.tensor.reductions.cuda import log2
+
+
+@dataclass(frozen=True, eq=False)
+class LaneTile(Tile):
+    """An element is a vector of real parts, and then any vector of imaginary ones."""
+
+    lanes: int = 1
+    touched: int = 1  # how many of them an access has
+    present: Condition = True
+
+    def _parts(self) -> list[Value]:
+        size = real_dtype(self.dtype).itemsize
+        first = self.address + self.offset
+        if first.lanes > 1:
+            first = first + simd.lane_numbers(self.lanes) * size
+        return [first + at * self.lanes for at in range(0, self.dtype.itemsize, size)]
+
+    def get(self, where: Condition = True) -> Any:
+        part, every = real_dtype(self.dtype), constant(True, np.bool_, self.lanes)
+        parts = [
+            simd.gather(at, part, every) if at.lanes > 1 else load(at, part, self.touched)
+            for at in self._parts()
+        ]
+        return Complex(*parts) if len(parts) > 1 else parts[0]
+
+    def put(self, number: Any, where: Condition = True) -> None:
+        if self.present is not True:
+            number = choose(self.present, number, self.get())
+        for at, part in zip(self._parts(), leaves(number), strict=True):
+            whole = part.astype(real_dtype(self.dtype)).broadcast(self.touched)
+            if at.lanes > 1:
+                simd.scatter(at, whole, constant(True, np.bool_, self.lanes))
+            else:
+                store(at, whole)
+
+
+class Batched(Team):
+    def __init__(self, lanes: int, dtype: np.dtype[Any]) -> None:
+        self.lanes, self._beside = lanes, np.dtype(f"i{real_dtype(dtype).itemsize}")
+
+    def number(self, row: Any) -> Value:
+        return super().number(row.astype(self._beside))
+
+    def any(self, condition: Value, agreed: bool = False) -> Value:
+        return simd.any_lane(condition)
+
+    def swap_rows(
+        self, a: Tile, k: Value, p: Value, copy: Tile | None = None, least: Any = 0
+    ) -> None:
+        """Each row that some lane wants is blended with row `k`: a scatter is far slower."""
+        for i in self.steps(least, a.rows):
+            wanted = p == i.astype(p.dtype)
+
+            def exchange(i: Value = i, wanted: Value = wanted) -> None:
+                for j in self.steps(0, a.columns):
+                    here, there = a[k, j], a[i, j]
+                    a[k, j], a[i, j] = choose(wanted, there, here), choose(wanted, here, there)
+
+            when(self.any(wanted), exchange)
+        for j in self.steps(0, a.columns) if copy is not None else ():
+            copy[0, j] = a[k, j]  # type: ignore[index]
+
+
+@dataclass(frozen=True, eq=False)
+class TallTile(LaneTile):
+    """Rows lie in groups of `lanes`, each group as one row of a LaneTile. `down` is a group's."""
+
+    def at(self, i: Any, j: Any) -> Tile:
+        if isinstance(i, Row):
+            return replace(self, touched=self.lanes, present=i.present)._in_group(i.place, j)
+        within = (i & self.lanes - 1) * real_dtype(self.dtype).itemsize
+        return replace(self, address=self.address + within)._in_group(i >> log2(self.lanes), j)
+
+    def _in_group(self, group: Any, j: Any) -> Tile:
+        return Tile.at(self, group, j)
+
+
+class Tall(Team):
+    """What belongs to the matrix is a scalar, and what belongs to a `Row` is a vector."""
+
+    def __init__(self, lanes: int, dtype: np.dtype[Any]) -> None:
+        self._width, self._beside = lanes, np.dtype(f"i{real_dtype(dtype).itemsize}")
+
+    def rows(self, start: Any, stop: Any) -> Iterator[Row]:
+        start, stop, width = self.index(start), self.index(stop), self._width
+        for group in self.steps(start >> log2(width), stop + width - 1 >> log2(width)):
+            first, low, high = (x.astype(self._beside) for x in (group * width, start, stop))
+            numbers = first + simd.constants(range(width), self._beside)
+            yield Row(numbers, group, (numbers >= low) & (numbers < high))
+
+    def number(self, row: Any) -> Value:
+        return row.number if isinstance(row, Row) else row.astype(self._beside)
+
+    def any(self, condition: Value, agreed: bool = False) -> Value:
+        return condition
+
+    def fold(
+        self, start: Any, stop: Any, term: Callable[[Any], Any], combine: Combine, identity: Any
+    ) -> Any:
+        carried = Carried(each(lambda x: x.broadcast(self._width), identity))
+        for row in self.rows(start, stop):
+            carried.set(combine(carried.get(), choose(row.present, term(row), identity)))
+        total = carried.get()
+        while (half := leaves(total)[0].lanes // 2) > 0:
+            halves = range(half), range(half, 2 * half)
+            total = combine(*(each(lambda x, h=h: shuffle(h, x), total) for h in halves))
+        return total
+
+    def column_sums(
+        self, sums: Tile, rows: Span, columns: Span, term: Callable[[Any, Value], Any]
+    ) -> None:
+        for first, count in self.bunches(*columns):
+            wanted = [first + j for j in range(count)]
+            totals = self.fold(
+                *rows,
+                lambda i, wanted=wanted: tuple(term(i, j) for j in wanted),  # type: ignore[misc]
+                add,
+                (self.constant(0, sums.dtype),) * count,
+            )
+            for j, total in zip(wanted, totals, strict=True):
+                sums[0, j] = total

@@ -1,0 +1,204 @@
+"""What an algorithm sees: tiles that hold its matrices, and the team that works on them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ferrum_numba.blas.sums import add, multiply_add
+from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.promotion import real_dtype
+from ferrum_numba.jit.bundles import Carried, Combine, pairwise
+from ferrum_numba.jit.complex import Complex
+from ferrum_numba.jit.control import Condition, loop, when, where
+from ferrum_numba.jit.values import Value, constant
+from ferrum_numba.linalg.numbers import conjugate, like
+
+Span = tuple[Any, Any]  # a start and a stop, staged or not
+
+AT_ONCE = 4  # elements whose loads are issued before the first is needed
+
+
+class Row(NamedTuple):
+    """A member's own row of a tall tile. On the CPU it is a vector of them, some `present`."""
+
+    number: Value
+    place: Value
+    present: Condition = True
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    """`tile[i, j]` is a Value or a Complex. Steps are in bytes."""
+
+    address: Value
+    down: Any
+    across: Any
+    rows: Value
+    columns: Value
+    dtype: DType
+    offset: int = 0
+
+    def at(self, i: Any, j: Any) -> Tile:
+        """The tile whose first element is this one."""
+        address, offset = self.address, self.offset
+        for index, step in ((i, self.down), (j, self.across)):
+            if isinstance(index, int) and (index == 0 or isinstance(step, int)):
+                offset += index and index * step
+            else:
+                address = address + index * step
+        return replace(self, address=address, offset=offset)
+
+    @property
+    def transposed(self) -> Self:
+        """Not for a tall algorithm."""
+        return replace(
+            self, down=self.across, across=self.down, rows=self.columns, columns=self.rows
+        )
+
+    def get(self, where: Condition = True) -> Any:
+        """The first element. Only a GPU takes a condition, without which this is zero."""
+        raise NotImplementedError
+
+    def put(self, number: Any, where: Condition = True) -> None:
+        raise NotImplementedError
+
+    def __getitem__(self, place: tuple[Any, Any]) -> Any:
+        return self.at(*place).get()
+
+    def __setitem__(self, place: tuple[Any, Any], number: Any) -> None:
+        self.at(*place).put(number)
+
+
+class Team:
+    """The `size` members that share a matrix. As it stands here, there is only one.
+
+    Every value that comes from a tile has `lanes` lanes, each for a matrix of its own. Those
+    matrices, and the teams of one warp, run in step, so no branch that depends on a matrix may hold
+    a call that the members make together.
+    """
+
+    size, lanes = 1, 1
+    rank: Any = 0
+    index_dtype: DType = np.dtype(np.int64)
+
+    def index(self, number: Any) -> Value:
+        if isinstance(number, Value):
+            return number.astype(self.index_dtype)
+        return constant(number, self.index_dtype)
+
+    def constant(self, number: float, dtype: Any) -> Any:
+        dtype = np.dtype(dtype)
+        if dtype.kind != "c":
+            return constant(number, dtype, self.lanes)
+        return Complex(*(constant(part, real_dtype(dtype), self.lanes) for part in (number, 0)))
+
+    def steps(self, start: Any, stop: Any, step: int = 1) -> Iterator[Value]:
+        """A run-time loop of which every member takes every turn."""
+        return loop(self.index(start), self.index(stop), step, rolled=True)
+
+    def share(self, start: Any, stop: Any) -> Iterator[Value]:
+        """A run-time loop whose turn `i` is taken by member `i % size`."""
+        if self.size > 1:
+            start = start + (self.rank - start & self.size - 1)
+        return self.steps(start, stop, self.size)
+
+    def rows(self, start: Any, stop: Any) -> Iterator[Any]:
+        """`share` for the rows of a tile that may be tall. Only `number` computes with a turn."""
+        return self.share(start, stop)
+
+    def number(self, row: Any) -> Value:
+        return row.number if isinstance(row, Row) else row.broadcast(self.lanes)
+
+    def once(self, body: Callable[[], None]) -> None:
+        when(self.rank == 0, body)
+
+    def report(self, tile: Tile, number: Any) -> None:
+        """One member puts in the tile's first element what they all have."""
+        self.once(lambda: tile.at(0, 0).put(number))
+
+    def sync(self) -> None:
+        """What the members have written so far, all of them can read."""
+
+    def reduce(self, bundle: Any, combine: Combine) -> Any:
+        """The members' total, in each of them. A loop must `sync` before it comes back here."""
+        return bundle
+
+    def broadcast(self, bundle: Any, member: Any) -> Any:
+        """For a team no larger than a warp."""
+        return bundle
+
+    def any(self, condition: Value, agreed: bool = False) -> Value:
+        """A scalar: whether it holds anywhere among all that run in step.
+
+        It also syncs, unless the members of a team are known to have `agreed`.
+        """
+        raise NotImplementedError
+
+    def fold(
+        self, start: Any, stop: Any, term: Callable[[Any], Any], combine: Combine, identity: Any
+    ) -> Any:
+        """`term(i)` of these `rows` combined, in any order, as by `reduce`. It also syncs."""
+        total = Carried(identity)
+        for i in self.rows(start, stop):
+            total.set(combine(total.get(), term(i)))
+        return self.reduce(total.get(), combine)
+
+    def swap_rows(
+        self, a: Tile, k: Value, p: Value, copy: Tile | None = None, least: Any = 0
+    ) -> None:
+        """`p` is `k` or at `least` so much, and may differ among matrices. Row `p` goes to `copy`.
+
+        The team must `sync` before and after.
+        """
+        for j in self.share(0, a.columns):
+            here, there = a.at(k, j), a.at(p, j)
+            old, new = here.get(), there.get()
+            there.put(old)
+            here.put(new)
+            if copy is not None:
+                copy[0, j] = new
+
+    def column_sums(
+        self, sums: Tile, rows: Span, columns: Span, term: Callable[[Any, Value], Any]
+    ) -> None:
+        """`sums[0, j]` becomes the sum of `term(i, j)`. The team syncs before and after."""
+        self.sync()
+        for j in self.share(*columns):
+            totals = [Carried(self.constant(0, sums.dtype)) for _ in range(AT_ONCE)]
+            for first, count in self.bunches(*rows):
+                for extra, total in zip(range(count), totals, strict=False):
+                    total.set(total.get() + term(first + extra, j))
+            sums[0, j] = pairwise(add, [total.get() for total in totals])
+        self.sync()
+
+    def bunches(self, start: Any, stop: Any) -> Iterator[tuple[Value, int]]:
+        """`steps` as a first index and a count: AT_ONCE in one loop, and the rest in another."""
+        start, stop = self.index(start), self.index(stop)
+        end = start + (where(stop > start, stop - start, 0) & -AT_ONCE)
+        for first in self.steps(start, end, AT_ONCE):
+            yield first, AT_ONCE
+        for first in self.steps(end, stop):
+            yield first, 1
+
+    def subtract_multiple(self, row: Tile, factor: Any, other: Tile, columns: Span) -> None:
+        """One member's `row[0, j] -= factor * other[0, j]`."""
+        less = partial(multiply_add, -factor)
+        for first, count in self.bunches(*columns):
+            own, theirs = row.at(0, first), other.at(0, first)
+            for j, x in enumerate([less(theirs[0, j], own[0, j]) for j in range(count)]):
+                own[0, j] = x
+
+    def less_dot(self, start: Any, x: Tile, y: Tile, columns: Span) -> Any:
+        """One member's `start - sum(x[0, j] * conjugate(y[0, j]))`."""
+        totals = [Carried(start), Carried(like(start, 0))]
+        for first, count in self.bunches(*columns):
+            left, right = x.at(0, first), y.at(0, first)
+            for j in range(count):
+                total = totals[j % 2]
+                total.set(multiply_add(-left[0, j], conjugate(right[0, j]), total.get()))
+        return totals[0].get() + totals[1].get()

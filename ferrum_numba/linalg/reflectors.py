@@ -1,0 +1,100 @@
+"""QR of any size, and products with its Q, as steps of a composite.
+
+Reflectors are `packed` as LAPACK has them: below the diagonal, with their first ones left out. A
+block of them is applied as two products with a small triangular solve between: the solve is what
+applying them one after another would compute, so no triangular factor is ever inverted.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ferrum_numba.blas.routines import add_product
+from ferrum_numba.linalg.arguments import as_column
+from ferrum_numba.linalg.householder import Triangularize
+from ferrum_numba.linalg.onchip import Held, on_chip
+from ferrum_numba.linalg.sizes import is_small, panel_width, reflectors_at_once
+from ferrum_numba.linalg.steps import (
+    block,
+    by_halves,
+    set_identity,
+    substitute,
+    subtract_product,
+    unit_lower,
+)
+from ferrum_numba.tensor.elementwise.functions import copyto
+from ferrum_numba.tensor.elementwise.table import conj
+from ferrum_numba.tensor.views import matrix_transpose
+
+
+class _Blocks:
+    """With work space for `width` reflectors and a matrix as wide as `c`."""
+
+    def __init__(self, packed: Any, tau: Any, c: Any) -> None:
+        self.packed, self.tau, self.count = packed, as_column(tau), tau.shape[-1]
+        self.width = width = max(1, min(self.count, reflectors_at_once(packed)))
+        *batch, rows, _ = packed.shape
+        self._v, self._gram, self._factors = (
+            packed.temporary((*batch, *shape), packed.dtype)
+            for shape in ((rows, width), (width, width), (width, 1))
+        )
+        self._y = packed.temporary((*c.shape[:-2], width, c.shape[-1]), c.dtype)
+
+    def spans(self) -> list[tuple[int, int]]:
+        return [(k, min(k + self.width, self.count)) for k in range(0, self.count, self.width)]
+
+    def apply(self, start: int, stop: int, c: Any, adjoint: bool) -> None:
+        """To the rows of `c` from `start` on."""
+        if not c.size:
+            return
+        c, first = block(c, (start, None)), (0, stop - start)
+        v, gram = block(self._v, (start, None), first), block(self._gram, first, first)
+        y, tau = block(self._y, first, (0, c.shape[-1])), block(self.tau, (start, stop))
+        unit_lower(block(self.packed, (start, None), (start, stop)), v)
+        if adjoint and tau.dtype.kind == "c":
+            tau = conj(tau, out=block(self._factors, first))
+        for right, out in ((v, gram), (c, y)):
+            add_product(matrix_transpose(v), right, None, tau, 0, out, conjugate=(True, False))
+        substitute(gram, y, lower=adjoint, unit_diagonal=True)
+        subtract_product(v, y, c)
+
+
+def reflect(packed: Any, tau: Any, c: Any, adjoint: bool = False) -> None:
+    """Overwrite `c` with `Q @ c` or `Q^H @ c`, for the square Q. All three have one dtype."""
+    blocks = _Blocks(packed, tau, c)
+    for span in blocks.spans()[:: 1 if adjoint else -1]:
+        blocks.apply(*span, c, adjoint)
+
+
+def form_q(packed: Any, tau: Any, q: Any) -> None:
+    """As many of Q's first columns as `q` has."""
+    set_identity(q)
+    blocks = _Blocks(packed, tau, q)
+    for start, stop in reversed(blocks.spans()):
+        blocks.apply(start, stop, block(q, (0, None), (start, None)), False)
+
+
+def _tiles(a: Any, packed: Any, tau: Any) -> tuple[Held, ...]:
+    return Held(a, packed), Held(target=tau), Held(shape=(1, a.shape[-1]), dtype=a.dtype)
+
+
+def factor_qr(a: Any, packed: Any, tau: Any) -> None:
+    """`packed`, which may be `a`, gets R and the reflectors. `tau` is (..., min(m, n))."""
+    tiles = _tiles(a, packed, as_column(tau))
+    if a.dtype == packed.dtype and is_small(packed, *tiles):
+        return on_chip(Triangularize(), *tiles, members=max(a.shape[-2:]))
+    if a is not packed:
+        copyto(packed, a, "unsafe")
+    blocks, width = _Blocks(packed, tau, packed), panel_width(packed)
+
+    def panel(start: int, stop: int) -> None:
+        part = block(packed, (start, None), (start, stop))
+        tiles = _tiles(part, part, block(blocks.tau, (start, stop)))
+        on_chip(Triangularize(), *tiles, members=part.shape[-2])
+
+    def update(start: int, middle: int, stop: int | None) -> None:
+        blocks.apply(start, middle, block(packed, (0, None), (middle, stop)), True)
+
+    for start, stop in blocks.spans():
+        by_halves(start, stop, width, panel, update)
+        update(start, stop, None)

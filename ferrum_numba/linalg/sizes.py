@@ -1,0 +1,71 @@
+"""Which matrices are factored whole on the chip, and the blocks in which the others are."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ferrum_numba.backends.cuda.device import Device as Gpu
+from ferrum_numba.backends.cuda.limits import WARP
+from ferrum_numba.core import tuning
+from ferrum_numba.linalg.onchip import Held, fits
+from ferrum_numba.linalg.onchip.room import Extent, Room, lanes_for
+
+_REGISTER_BYTES = 256  # of a row, which leaves room for the pivot's row as well
+_REGISTER_STEP = 4  # sizes that round up to one multiple of this share a kernel
+_SMALL_ALONE = 12  # beyond which a CPU's lanes are better laid along one matrix
+_SMALL_IN_LANES = 64  # beyond which products in registers beat updates in the cache
+_NARROWEST = 8
+
+
+def is_small(like: Any, *tiles: Held) -> bool:
+    """Whether one algorithm should take these tiles, for each matrix of a batch `like` this."""
+    batch, (rows, columns, dtype) = like.shape[:-2], tiles[0].extent
+    if not fits(like.device, *tiles, members=max(rows, columns)):
+        return False
+    if isinstance(like.device, Gpu):
+        return True
+    fills_lanes = 2 * math.prod(batch) > lanes_for(dtype)
+    return min(rows, columns) <= (_SMALL_IN_LANES if fills_lanes else _SMALL_ALONE)
+
+
+def register_size(a: Any) -> int:
+    """What a square matrix is padded to if a GPU's threads can each hold a row, or else 0."""
+    rows, columns = a.shape[-2:]
+    size = -(-rows // _REGISTER_STEP) * _REGISTER_STEP
+    held = rows == columns and size <= min(WARP, _REGISTER_BYTES // a.itemsize)
+    return size if held and isinstance(a.device, Gpu) else 0
+
+
+def _tuned(family: str, a: Any, candidates: list[int]) -> int:
+    key = f"{a.shape[-2:]} {math.prod(a.shape[:-2])} {a.dtype}"
+    return tuning.choose(family, key, candidates, a.device.limits.name)
+
+
+def panel_width(a: Any) -> int:
+    """For LU and QR. On a GPU, as wide as keeps the tallest panel in a cluster's shared memory."""
+    if not isinstance(a.device, Gpu):
+        return 16
+    limits = a.device.limits
+    rows = -(-a.shape[-2] // limits.max_cluster)
+    widths = WARP, WARP // 2, _NARROWEST
+    held = [w for w in widths if Room.of([Extent(rows, w + 1, a.dtype)], WARP, limits).fits]
+    return _tuned("panel", a, held or [WARP // 2, _NARROWEST])
+
+
+def square_width(a: Any) -> int:
+    """Of the blocks on the diagonal in Cholesky's factorization."""
+    if not isinstance(a.device, Gpu):
+        return 32
+    widths = (
+        w for w in (128, 64, 32) if fits(a.device, Held(None, None, (w, w), a.dtype), members=w)
+    )
+    return _tuned("cholesky", a, list(widths))
+
+
+def reflectors_at_once(a: Any) -> int:
+    """Deep enough for a product to run at its speed, and no more than one launch can solve by."""
+    if not isinstance(a.device, Gpu):
+        return 64
+    most = 1024 // a.itemsize
+    return _tuned("reflectors", a, [most, most // 2])

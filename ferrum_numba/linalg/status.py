@@ -1,0 +1,52 @@
+"""How a kernel tells of a matrix that it could not factor: a byte for each, read afterwards."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from ferrum_numba.core.explain import is_explaining
+from ferrum_numba.core.layout import Layout
+from ferrum_numba.tensor import namespace as xp
+from ferrum_numba.tensor.windows import as_tensor, strided
+
+STATUS = np.dtype(np.int8)
+
+
+def status_layout(batch: tuple[int, ...]) -> Layout:
+    """Zero stands for success."""
+    return Layout.contiguous(batch, STATUS)
+
+
+def _on_host(x: Any) -> np.ndarray[Any, Any]:
+    return x if type(x) is np.ndarray else as_tensor(strided(x)).numpy()
+
+
+def failure(status: Any, message: str) -> str | None:
+    """`message` with the first batch index that failed, if any did. It waits for a GPU."""
+    if is_explaining():
+        return None
+    flags = _on_host(status)
+    count = np.count_nonzero(flags)
+    if not count:
+        return None
+    if not flags.ndim:
+        return message
+    index = tuple(map(int, np.unravel_index(np.argmax(flags != 0), flags.shape)))
+    others = f" and {count - 1} more" if count > 1 else ""
+    return f"{message} at batch index {index if len(index) > 1 else index[0]}{others}"
+
+
+def raise_if_failed(status: Any, message: str) -> None:
+    if found := failure(status, message):
+        raise LinAlgError(found)
+
+
+def require_finite(**arrays: Any) -> None:
+    """SciPy's `check_finite`. It waits for a GPU."""
+    verdicts = {name: xp.all(xp.isfinite(x)) for name, x in arrays.items()}
+    for name, verdict in verdicts.items():
+        if not is_explaining() and not _on_host(verdict):
+            raise ValueError(f"{name} must not contain infs or NaNs, unless check_finite is False")
