@@ -191,6 +191,13 @@ def load_with_cache_line(
     return _load("ld.global.L2::128B", address, offset, dtype, count, where)
 
 
+def load_once(
+    address: Value, offset: int, dtype: DTypeLike, count: int = 1, where: Condition = True
+) -> list[Value]:
+    """`ld.global.cs`: as `load_global`, and what it reads is the first to leave the caches."""
+    return _load("ld.global.cs", address, offset, dtype, count, where)
+
+
 def load_table(
     address: Value, offset: int, dtype: DTypeLike, count: int = 1, where: Condition = True
 ) -> list[Value]:
