@@ -217,13 +217,16 @@ def check_transform(
 
 
 def check_filter(
-    x: Layout, response: Layout, axes: Axes, real: bool, workers: int | None
+    x: Layout, response: Layout, axes: Axes, real: bool, workers: int | None, sizes: Sizes = None
 ) -> FftProblem:
-    """Forward steps, then inverse ones in reverse order; the first of those applies the weights."""
+    """Forward steps, then inverse ones in reverse order; the first of those applies the weights.
+
+    `sizes` pads or crops the input.
+    """
     if real and x.dtype.kind == "c":
         raise TypeError(f"x has dtype {x.dtype}, but real=True needs real input")
     working_precision(response.dtype, "response")
-    lengths = _lengths(x, None, axes, half_spectrum=False)
+    lengths = _lengths(x, sizes, axes, half_spectrum=False)
     if not lengths:
         raise ValueError("axes is empty; at least 1 axis must be transformed")
     # The contiguous axis goes in the middle, where the two transforms and the product fuse.

@@ -9,10 +9,11 @@ import numpy as np
 
 from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.backends.cuda.limits import WARP
+from ferrum_numba.core.dtypes import DType
 from ferrum_numba.fft.cuda.memories import TransposedLine
 from ferrum_numba.fft.cuda.ports import Arrays
 from ferrum_numba.fft.cuda.slots import Slot, Team
-from ferrum_numba.fft.cuda.specs import Constants, LinesKernel, PlaneConstants, PlaneKernel
+from ferrum_numba.fft.cuda.specs import Constants, LinesKernel, PlaneConstants, PlaneKernel, Tile
 from ferrum_numba.fft.cuda.tile import TilePass
 from ferrum_numba.fft.cuda.workspace import Workspace
 from ferrum_numba.jit.control import where
@@ -23,19 +24,15 @@ from ferrum_numba.jit.values import Value
 _ALIGNED = np.complex128  # gives dynamic shared memory the alignment of the widest access
 
 
-def _begin(
-    spec: LinesKernel,
-    constants: Constants,
-    pointers: tuple[Value, ...],
-    shared: Value,
-    threads: int = 0,
-) -> TilePass:
-    """Seat the block's threads; `threads` is given if the block also runs another pass."""
-    tile = spec.tile
-    counter = np.uint64 if spec.wide else np.uint32
+def seated(
+    tile: Tile, precision: DType, across: bool, counter: Any, shared: Value, threads: int = 0
+) -> tuple[Workspace, Value]:
+    """This thread's team with its shared memory, and the number of the team's first line.
+
+    `threads` is given if the block also runs another pass.
+    """
     first_line, base = ptx.block_index().astype(counter) * tile.lines, ptx.shared_address(shared)
-    crosses_warps = tile.width > 1 and (spec.entry.across or spec.exit.across)
-    if threads or crosses_warps or WARP % tile.width or tile.threads % WARP:
+    if threads or (tile.width > 1 and across) or WARP % tile.width or tile.threads % WARP:
         team = Team(Symbol(ptx.thread_index, threads or tile.threads), tile.lines, tile.width)
         barrier = ptx.barrier
     else:  # each warp has lines of its own, and waits for no other
@@ -44,12 +41,23 @@ def _begin(
         )
         barrier, warp = ptx.warp_barrier, ptx.thread_index().view(np.uint32) // WARP
         first_line += warp.astype(counter) * team.lines
-        base += warp * (spec.shared_bytes // (tile.threads // WARP))
+        base += warp * (team.lines * tile.capacity * 2 * precision.itemsize)
+    return Workspace(team, base, tile.capacity, precision, barrier), first_line
+
+
+def _begin(
+    spec: LinesKernel,
+    constants: Constants,
+    pointers: tuple[Value, ...],
+    shared: Value,
+    threads: int = 0,
+) -> TilePass:
+    counter, across = np.uint64 if spec.wide else np.uint32, spec.entry.across or spec.exit.across
+    space, first_line = seated(spec.tile, spec.precision, across, counter, shared, threads)
     source, target, response = pointers
     if spec.n is None and spec.filtering:
         response = constants.response_table
-    arrays = Arrays(spec, constants, first_line, source, target, response)
-    return TilePass(arrays, Workspace(team, base, tile.capacity, spec.precision, barrier))
+    return TilePass(Arrays(spec, constants, first_line, source, target, response), space)
 
 
 def _load(tile: TilePass) -> TilePass:

@@ -37,13 +37,15 @@ def all_powers(radix: int, fetch: Callable[[int], Complex]) -> list[Complex]:
     return [known[j - j % step] * known[j % step] for j in range(radix)]
 
 
-def stage_table(radices: Sequence[int]) -> Array:
-    """For each stage after the first, each fetched power for each position within the span."""
+def stage_table(radices: Sequence[int], quarters: int = 0) -> Array:
+    """For each stage after the first, each fetched power for each position within the span.
+
+    `quarters` moves every frequency by so many quarters of a bin.
+    """
     parts, span = [np.zeros(0, complex)], radices[0]
     for radix in radices[1:]:
-        parts.append(
-            unit_roots(np.outer(fetched_powers(radix), np.arange(span)).ravel(), span * radix)
-        )
+        powers = np.outer(fetched_powers(radix), 4 * np.arange(span) + quarters)
+        parts.append(unit_roots(powers.ravel(), 4 * span * radix))
         span *= radix
     return np.concatenate(parts)
 
