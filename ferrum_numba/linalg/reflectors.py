@@ -13,7 +13,7 @@ from ferrum_numba.blas.routines import add_product
 from ferrum_numba.linalg.arguments import as_column
 from ferrum_numba.linalg.householder import Triangularize
 from ferrum_numba.linalg.onchip import Held, on_chip
-from ferrum_numba.linalg.sizes import is_small, panel_width, reflectors_at_once
+from ferrum_numba.linalg.sizes import ALONG_ROWS, is_small, panel_width, reflectors_at_once
 from ferrum_numba.linalg.steps import (
     block,
     by_halves,
@@ -81,7 +81,7 @@ def _tiles(a: Any, packed: Any, tau: Any) -> tuple[Held, ...]:
 def factor_qr(a: Any, packed: Any, tau: Any) -> None:
     """`packed`, which may be `a`, gets R and the reflectors. `tau` is (..., min(m, n))."""
     tiles = _tiles(a, packed, as_column(tau))
-    if a.dtype == packed.dtype and is_small(packed, *tiles):
+    if a.dtype == packed.dtype and is_small(packed, *tiles, alone=ALONG_ROWS):
         return on_chip(Triangularize(), *tiles, members=max(a.shape[-2:]))
     if a is not packed:
         copyto(packed, a, "unsafe")

@@ -13,20 +13,22 @@ from ferrum_numba.linalg.onchip.room import Extent, Room, lanes_for
 
 _REGISTER_BYTES = 256  # of a row, which leaves room for the pivot's row as well
 _REGISTER_STEP = 4  # sizes that round up to one multiple of this share a kernel
-_SMALL_ALONE = 12  # beyond which a CPU's lanes are better laid along one matrix
+ALONG_ROWS = 64  # what a tall algorithm does quicker than the steps of a blocked one on the CPU
 _SMALL_IN_LANES = 64  # beyond which products in registers beat updates in the cache
 _NARROWEST = 8
 
 
-def is_small(like: Any, *tiles: Held) -> bool:
-    """Whether one algorithm should take these tiles, for each matrix of a batch `like` this."""
+def is_small(like: Any, *tiles: Held, alone: int = 12) -> bool:
+    """Whether one algorithm should take these tiles, for each matrix of a batch `like` this.
+
+    `alone` is the most for a batch that would leave a CPU's lanes idle.
+    """
     batch, (rows, columns, dtype) = like.shape[:-2], tiles[0].extent
-    if not fits(like.device, *tiles, members=max(rows, columns)):
-        return False
+    has_room = fits(like.device, *tiles, members=max(rows, columns))
     if isinstance(like.device, Gpu):
-        return True
+        return has_room
     fills_lanes = 2 * math.prod(batch) > lanes_for(dtype)
-    return min(rows, columns) <= (_SMALL_IN_LANES if fills_lanes else _SMALL_ALONE)
+    return has_room and min(rows, columns) <= (_SMALL_IN_LANES if fills_lanes else alone)
 
 
 def register_size(a: Any) -> int:

@@ -6,6 +6,7 @@ A pivot that is not positive leaves a zero on the diagonal, by which a failure i
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from ferrum_numba.jit.values import Value
 from ferrum_numba.linalg.arguments import as_element, converted
 from ferrum_numba.linalg.factors import registers
 from ferrum_numba.linalg.factors.lu import find_zero_on_diagonal
-from ferrum_numba.linalg.numbers import like, positive_root, real_part
+from ferrum_numba.linalg.numbers import conjugate, like, positive_root, real_part
 from ferrum_numba.linalg.onchip import Algorithm, Held, Team, Tile, on_chip
 from ferrum_numba.linalg.sizes import is_small, register_size, square_width
 from ferrum_numba.linalg.steps import block, by_halves, substitute, subtract_product
@@ -28,9 +29,13 @@ from ferrum_numba.tensor.views import matrix_transpose
 def _by_columns(team: Team, a: Tile) -> Value:
     """Whether it failed. Each element takes one sum over the columns to its left, and one store."""
     failed = Carried(team.constant(False, np.bool_))
+
+    def factors(i: Value, k: Value, j: Value) -> tuple[Any, Any]:
+        return a[i, j], conjugate(a[k, j])
+
     for k in team.steps(0, a.rows):
         for i in team.share(k, a.rows):
-            a[i, k] = x = team.less_dot(a[i, k], a.at(i, 0), a.at(k, 0), (0, k))
+            a[i, k] = x = team.less_products(a[i, k], (0, k), partial(factors, i, k))
             when(i == k, lambda x=x, k=k: a.at(k, k).put(like(x, positive_root(real_part(x)))))  # type: ignore[misc]
         team.sync()
         root = real_part(a[k, k])
@@ -61,7 +66,7 @@ def _on_chip(a: Any, lower: Any, flags: Held, size: int) -> None:
 def factor(a: Any, lower: Any, status: Any) -> None:
     """Only the lower triangle of `a` has an effect."""
     n, flags = a.shape[-1], Held(target=as_element(status))
-    if is_small(lower, Held(lower), flags):
+    if is_small(lower, Held(lower), flags, alone=square_width(lower)):
         return _on_chip(converted(a, lower.dtype), lower, flags, register_size(lower))
 
     def panel(start: int, stop: int) -> None:

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from ferrum_numba.jit.bundles import Carried, choose
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import minimum, where
 from ferrum_numba.jit.functions import FUNCTIONS, absolute, hypot
+from ferrum_numba.jit.native import branch
 from ferrum_numba.jit.values import Value
 from ferrum_numba.linalg.factors.registers import LuInRegisters
 from ferrum_numba.linalg.numbers import conjugate, dividing_by, is_zero, like, size_bits
@@ -41,7 +43,7 @@ def _eliminate(team: Team, a: Tile, row: Tile, swapped: Callable[[Value, Value],
 
         size, p = team.fold(k, a.rows, candidate, _better, (-size_bits(one), team.number(k)))
         singular.set(singular.get() | (size == 0))
-        team.swap_rows(a, k, p, row, least=k + 1)
+        team.swap_rows(a, k, p, row)
         swapped(k, p)
         team.sync()
         divide = dividing_by(where(size == 0, one, row[0, k]))
@@ -62,19 +64,36 @@ def _factor(team: Team, a: Tile, pivots: Tile, row: Tile, size: int, offset: Any
 def _substitute(
     team: Team, a: Tile, b: Tile, lower: bool, unit: bool, conjugated: bool = False
 ) -> None:
+    """Members take columns of `b` if there are enough, since they then need not wait."""
+
     def entry(i: Value, j: Value) -> Any:
         return conjugate(a[i, j]) if conjugated else a[i, j]
 
-    for step in team.steps(0, a.rows):
-        k = step if lower else a.rows - 1 - step
-        team.sync()
-        if not unit:
-            divide = dividing_by(entry(k, k))
+    def factors(k: Value, j: Value, i: Value) -> tuple[Any, Any]:
+        return entry(k, i), b[i, j]
+
+    def rows() -> Iterator[Value]:
+        return (step if lower else a.rows - 1 - step for step in team.steps(0, a.rows))
+
+    def by_columns() -> None:
+        for k in rows():
+            known = (0, k) if lower else (k + 1, a.rows)
             for j in team.share(0, b.columns):
-                b[k, j] = divide(b[k, j])
+                x = team.less_products(b[k, j], known, partial(factors, k, j))
+                b[k, j] = x if unit else dividing_by(entry(k, k))(x)
+
+    def by_rows() -> None:
+        for k in rows():
+            if not unit:
+                for j in team.share(0, b.columns):
+                    b[k, j] = dividing_by(entry(k, k))(b[k, j])
+                team.sync()
+            for i in team.share(*((k + 1, a.rows) if lower else (0, k))):
+                team.subtract_multiple(b.at(i, 0), entry(i, k), b.at(k, 0), (0, b.columns))
             team.sync()
-        for i in team.share(*((k + 1, a.rows) if lower else (0, k))):
-            team.subtract_multiple(b.at(i, 0), entry(i, k), b.at(k, 0), (0, b.columns))
+
+    team.sync()
+    branch(team.size == 1 or b.columns * 4 > a.rows, by_columns, by_rows)
 
 
 @dataclass(frozen=True)
@@ -94,6 +113,7 @@ class Eliminate(Algorithm):
 class Solve(Algorithm):
     size: int
     inverts: bool
+    tall = True
 
     def run(self, team: Team, a: Tile, b: Tile, status: Tile, row: Tile) -> None:
         for i in team.share(0, b.rows) if self.inverts else ():
@@ -103,7 +123,7 @@ class Solve(Algorithm):
             lu = LuInRegisters(team, a, self.size)
             lu.solve(b)
             return team.report(status, lu.is_singular())
-        singular = _eliminate(team, a, row, lambda k, p: team.swap_rows(b, k, p, least=k + 1))
+        singular = _eliminate(team, a, row, lambda k, p: team.swap_rows(b, k, p))
         _substitute(team, a, b, lower=True, unit=True)
         _substitute(team, a, b, lower=False, unit=False)
         team.report(status, singular)

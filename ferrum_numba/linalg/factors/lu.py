@@ -20,7 +20,7 @@ from ferrum_numba.linalg.factors.elimination import (
 )
 from ferrum_numba.linalg.factors.exchanges import exchange, exchange_beside
 from ferrum_numba.linalg.onchip import Held, on_chip
-from ferrum_numba.linalg.sizes import is_small, panel_width, register_size
+from ferrum_numba.linalg.sizes import ALONG_ROWS, is_small, panel_width, register_size
 from ferrum_numba.linalg.status import STATUS
 from ferrum_numba.linalg.steps import block, by_halves, set_identity, substitute, subtract_product
 from ferrum_numba.tensor.elementwise.functions import copyto
@@ -49,7 +49,7 @@ def _tiles(a: Any, lu: Any, pivots: Any, status: Any) -> tuple[Held, ...]:
 def factor(a: Any, lu: Any, pivots: Any, status: Any = None) -> None:
     rows, columns = a.shape[-2:]
     flags = a.temporary(a.shape[:-2], STATUS) if status is None else status
-    if is_small(lu, *_tiles(lu, lu, pivots, flags)):
+    if is_small(lu, *_tiles(lu, lu, pivots, flags), alone=ALONG_ROWS):
         if a.dtype != lu.dtype:
             copyto(lu, a, "unsafe")
         tiles = _tiles(a if a.dtype == lu.dtype else lu, lu, pivots, flags)
@@ -82,12 +82,12 @@ def _factored(a: Any, dtype: Any, status: Any = None) -> tuple[Any, Any]:
     return lu, pivots
 
 
-def _is_one_kernel(a: Any, x: Any, *tiles: Held) -> bool:
+def _is_one_kernel(a: Any, x: Any, *tiles: Held, **limit: int) -> bool:
     """A matrix that several systems share is read again for each, so it must be tiny."""
     n, batch = a.shape[-1], x.shape[:-2]
     shared = a.size < in_batch(a, batch).size and n > _FEW_COLUMNS // 2
     few = x.shape[-1] <= max(n, _FEW_COLUMNS)
-    return few and not shared and is_small(x, *tiles)
+    return few and not shared and is_small(x, *tiles, **limit)
 
 
 def solve_by_factors(lu: Any, pivots: Any, b: Any, x: Any, trans: str = "N") -> None:
@@ -110,7 +110,8 @@ def solve(a: Any, b: Any, x: Any, status: Any) -> None:
     """Without `b`, the inverse. `status` has the batch axes of `x`."""
     square, flags = Held(shape=a.shape[-2:], dtype=x.dtype), Held(target=as_element(status))
     row = Held(shape=(1, a.shape[-1]), dtype=x.dtype)
-    if _is_one_kernel(a, x, square, Held(target=x), flags, row):
+    limit = {"alone": ALONG_ROWS} if x.shape[-1] <= 2 else {}  # its substitution is scalar
+    if _is_one_kernel(a, x, square, Held(target=x), flags, row, **limit):
         a, b = converted(a, x.dtype), None if b is None else converted(b, x.dtype)
         algorithm = Solve(register_size(a), inverts=b is None)
         return on_chip(algorithm, Held(a), Held(b, x), flags, row, members=a.shape[-1])

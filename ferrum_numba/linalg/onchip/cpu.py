@@ -17,7 +17,7 @@ from ferrum_numba.jit.control import loop, minimum
 from ferrum_numba.linalg.onchip.cpu_moves import Interleave
 from ferrum_numba.linalg.onchip.cpu_teams import Batched, LaneTile, Tall, TallTile
 from ferrum_numba.linalg.onchip.problem import Algorithm, Move, OnChip, moves_of
-from ferrum_numba.linalg.onchip.room import Extent, Lanes, in_lanes
+from ferrum_numba.linalg.onchip.room import Extent, Lanes, in_lanes, pitch_of
 from ferrum_numba.tensor.reductions.cpu import threads_for
 
 _BYTES_PER_CALL = 8 << 10  # enough tiny matrices to hide the cost of the calls, in the first cache
@@ -53,7 +53,15 @@ class Work(Kernel):
                     lanes * dtype.itemsize,
                 )
                 tile = (TallTile if self.tall else LaneTile)(
-                    address, columns * across, across, rows, columns, dtype, 0, lanes, team.lanes
+                    address,
+                    pitch_of(columns) * across,
+                    across,
+                    rows,
+                    columns,
+                    dtype,
+                    0,
+                    lanes,
+                    team.lanes,
                 )
                 tiles.append(tile)
             self.algorithm.run(team, *tiles, *words[3 * len(tiles) :])
@@ -74,10 +82,13 @@ def _address(move: Move, counters: Sequence[Counter], strides: Sequence[int]) ->
 def _lines(move: Move, extent: Extent, lanes: int) -> tuple[int, ...]:
     """A matrix as `Interleave`'s lines, which run along memory and are as few as can be."""
     x, step = move.matrix, lanes * extent.dtype.itemsize
-    down, across = (extent.rows, x.down, extent.columns * step), (extent.columns, x.across, step)
+    down, across = (
+        (extent.rows, x.down, pitch_of(extent.columns) * step),
+        (extent.columns, x.across, step),
+    )
     if runs_down(x):
         return *across, *down
-    if x.down == extent.columns * x.across:
+    if x.down == extent.columns * x.across and pitch_of(extent.columns) == extent.columns:
         return 1, 0, 0, extent.rows * extent.columns, x.across, step
     return *down, *across
 
@@ -112,7 +123,7 @@ def _along_rows(task: Task[OnChip], lanes: int) -> tuple[list[Counter], list[Cal
         step = lanes * dtype.itemsize
         return Interleave(dtype, lanes, inward)(
             _address(move, counters, x.batch), buffer + room.starts[move.tile], rows, rows,
-            x.down, columns * step, 1, 0, 0, columns, x.across, step,
+            x.down, pitch_of(columns) * step, 1, 0, 0, columns, x.across, step,
         )  # fmt: skip
 
     work = _work(problem, room, True, buffer, 1, 1)

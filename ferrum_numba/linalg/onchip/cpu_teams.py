@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,9 @@ from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.jit import simd
 from ferrum_numba.jit.bundles import Carried, Combine, choose, each, leaves
 from ferrum_numba.jit.complex import Complex
-from ferrum_numba.jit.control import Condition, when
+from ferrum_numba.jit.control import Condition
 from ferrum_numba.jit.memory import load, store
-from ferrum_numba.jit.values import Value, constant, shuffle
+from ferrum_numba.jit.values import Value, constant, shuffle, vector
 from ferrum_numba.linalg.onchip.team import Row, Span, Team, Tile
 from ferrum_numba.tensor.reductions.cuda import log2
 
@@ -64,21 +65,18 @@ class Batched(Team):
     def any(self, condition: Value, agreed: bool = False) -> Value:
         return simd.any_lane(condition)
 
-    def swap_rows(
-        self, a: Tile, k: Value, p: Value, copy: Tile | None = None, least: Any = 0
-    ) -> None:
-        """Each row that some lane wants is blended with row `k`: a scatter is far slower."""
-        for i in self.steps(least, a.rows):
-            wanted = p == i.astype(p.dtype)
-
-            def exchange(i: Value = i, wanted: Value = wanted) -> None:
-                for j in self.steps(0, a.columns):
-                    here, there = a[k, j], a[i, j]
-                    a[k, j], a[i, j] = choose(wanted, there, here), choose(wanted, here, there)
-
-            when(self.any(wanted), exchange)
-        for j in self.steps(0, a.columns) if copy is not None else ():
-            copy[0, j] = a[k, j]  # type: ignore[index]
+    def swap_rows(self, a: Tile, k: Value, p: Value, copy: Tile | None = None) -> None:
+        """A lane at a time, from addresses that are found once: quicker than gathers or blends."""
+        size = real_dtype(a.dtype).itemsize
+        rows = [a.at(p.lane(lane), 0) for lane in range(self.lanes)]
+        rows = [replace(row, offset=row.offset + i * size, touched=1) for i, row in enumerate(rows)]  # type: ignore[call-arg]
+        for j in self.steps(0, a.columns):
+            old, new = a[k, j], each(lambda *parts: vector(parts), *(row[0, j] for row in rows))
+            for lane, row in enumerate(rows):
+                row[0, j] = each(partial(Value.lane, position=lane), old)
+            a[k, j] = new
+            if copy is not None:
+                copy[0, j] = new
 
 
 @dataclass(frozen=True, eq=False)

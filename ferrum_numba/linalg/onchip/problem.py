@@ -26,7 +26,7 @@ class Algorithm:
 
     One that is `tall` takes tiles of any height. It reaches the rows of its first tile through
     `Team.rows` and `Team.fold`, or else one element at a time, and transposes nothing. That tile
-    may then lie across a cluster's blocks, and the CPU may lay its lanes along the rows of one matrix.
+    may then lie across a cluster's blocks, and the CPU may lay its lanes along its rows.
     """
 
     tall: ClassVar[bool] = False

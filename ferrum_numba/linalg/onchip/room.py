@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cuda.limits import WARP, Limits
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.core.promotion import real_dtype
+from ferrum_numba.jit.control import where
 from ferrum_numba.tensor.reductions.cuda import power_of_two_from
 
 _THREADS_OF_SEVERAL_TEAMS = 128
@@ -71,9 +72,14 @@ def lanes_for(dtype: DType) -> int:
     return vector_bytes() // real_dtype(dtype).itemsize
 
 
+def pitch_of(columns: Any) -> Any:
+    """In elements. A column of a power of two would fall in few of the cache's sets."""
+    return where(columns & 15 == 0, columns + 1, columns)
+
+
 def in_lanes(extents: Sequence[Extent]) -> Lanes:
     """The first tile fills a register."""
     lanes = lanes_for(extents[0].dtype)
-    sizes = (rows * columns * dtype.itemsize * lanes for rows, columns, dtype in extents)
+    sizes = (rows * pitch_of(columns) * dtype.itemsize * lanes for rows, columns, dtype in extents)
     *starts, nbytes = accumulate((size + -size % vector_bytes() for size in sizes), initial=0)
     return Lanes(lanes, tuple(starts), nbytes)

@@ -16,7 +16,7 @@ from ferrum_numba.jit.bundles import Carried, Combine, pairwise
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import Condition, loop, when, where
 from ferrum_numba.jit.values import Value, constant
-from ferrum_numba.linalg.numbers import conjugate, like
+from ferrum_numba.linalg.numbers import like
 
 Span = tuple[Any, Any]  # a start and a stop, staged or not
 
@@ -148,10 +148,8 @@ class Team:
             total.set(combine(total.get(), term(i)))
         return self.reduce(total.get(), combine)
 
-    def swap_rows(
-        self, a: Tile, k: Value, p: Value, copy: Tile | None = None, least: Any = 0
-    ) -> None:
-        """`p` is `k` or at `least` so much, and may differ among matrices. Row `p` goes to `copy`.
+    def swap_rows(self, a: Tile, k: Value, p: Value, copy: Tile | None = None) -> None:
+        """`p` may differ among matrices. The new row `k` also goes to `copy`.
 
         The team must `sync` before and after.
         """
@@ -193,12 +191,11 @@ class Team:
             for j, x in enumerate([less(theirs[0, j], own[0, j]) for j in range(count)]):
                 own[0, j] = x
 
-    def less_dot(self, start: Any, x: Tile, y: Tile, columns: Span) -> Any:
-        """One member's `start - sum(x[0, j] * conjugate(y[0, j]))`."""
+    def less_products(self, start: Any, span: Span, factors: Callable[[Value], Any]) -> Any:
+        """One member's `start` less the product of each pair `factors(j)`."""
         totals = [Carried(start), Carried(like(start, 0))]
-        for first, count in self.bunches(*columns):
-            left, right = x.at(0, first), y.at(0, first)
-            for j in range(count):
-                total = totals[j % 2]
-                total.set(multiply_add(-left[0, j], conjugate(right[0, j]), total.get()))
+        for first, count in self.bunches(*span):
+            for more in range(count):
+                (x, y), total = factors(first + more), totals[more % 2]
+                total.set(multiply_add(-x, y, total.get()))
         return totals[0].get() + totals[1].get()
