@@ -1,3 +1,5 @@
-"""Resampling by FIR filters."""
+"""Resampling by FIR filters, and the polyphase engine that the wavelets share."""
 
-__all__: list[str] = []
+from ferrum_numba.signal.polyphase.functions import resample_poly, upfirdn
+
+__all__ = ["resample_poly", "upfirdn"]
