@@ -1,0 +1,408 @@
+"""The CPU's kernels around the FFT. Each lane of a vector belongs to another frame."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ferrum_numba.backends.cpu.program import Kernel
+from ferrum_numba.core.dtypes import DType
+from ferrum_numba.fft.cpu.access import Vectors
+from ferrum_numba.fft.recipes import Recipe
+from ferrum_numba.jit import simd
+from ferrum_numba.jit.complex import Complex
+from ferrum_numba.jit.control import Condition, loop, minimum, when, where
+from ferrum_numba.jit.memory import load, store
+from ferrum_numba.jit.native import Variable, branch, prefetch, stack_memory
+from ferrum_numba.jit.values import Value, constant, shuffle
+from ferrum_numba.signal.spectral.analysis import Finish
+from ferrum_numba.signal.spectral.arithmetic import (
+    TAPS,
+    Extent,
+    bins_of,
+    extended,
+    finished,
+    logarithm,
+)
+
+_CHAINS = 4  # sums that run side by side, for speed and for accuracy
+
+
+def _lanes(given: Any, width: int) -> Iterator[tuple[Value, Value, Value]]:
+    """Each lane with its signal and its frame. Lanes past the last line stand for it again."""
+    first = minimum(given.first, given.lines - 1)
+    signal = first // given.frames
+    place = Variable(signal), Variable(first - signal * given.frames)
+    for lane in loop(0, width, rolled=True):
+        signal, frame = (each.get() for each in place)
+        yield lane, signal, frame
+        following = frame + (first + lane + 1 < given.lines).astype(np.int64)
+        place[0].set(where(following < given.frames, signal, signal + 1))
+        place[1].set(where(following < given.frames, following, 0))
+
+
+def _folded(value: Value, lanes: int) -> Value:
+    """The sums of the lanes whose numbers are equal modulo `lanes`."""
+    while value.lanes > lanes:
+        half = value.lanes // 2
+        value = shuffle(range(half), value) + shuffle(range(half, 2 * half), value)
+    return value
+
+
+class LocateArguments(NamedTuple):
+    """Lines `first` on, of `lines` in all, with so many `frames` to a signal of `length`."""
+
+    first: Any
+    lines: Any
+    frames: Any
+    source: Any
+    signal_stride: Any
+    stride: Any
+    length: Any
+    start: Any
+    hop: Any
+    size: Any
+    margin: Any
+    addresses: Any
+    copies: Any
+    pitch: Any
+
+
+@dataclass(frozen=True)
+class Locate(Kernel):
+    """Finds each lane's frame, and copies one that cannot be read as it lies."""
+
+    vectors: Vectors
+    dtype: DType
+    contiguous: bool
+    boundary: str | None
+
+    Arguments = LocateArguments
+
+    def emit(self, given: LocateArguments) -> None:
+        precision, width = self.vectors
+        parts = 2 if self.dtype.kind == "c" else 1
+        usable = self.contiguous and self.dtype.itemsize == parts * precision.itemsize
+        usable = usable and self.dtype.kind in "fc"
+        for lane, signal, frame in _lanes(given, width):
+            position = given.start + frame * given.hop
+            source = given.source + signal * given.signal_stride + position * given.stride
+            inside = (position >= 0) & (position + given.size <= given.length)
+            target = given.copies + lane * given.pitch
+            found = branch(
+                usable and (self.boundary is None or inside),
+                lambda source=source: source,  # type: ignore[misc]
+                lambda at=(source, target, position): self._copy(given, *at),  # type: ignore[misc]
+            )
+            store(given.addresses + 8 * lane, found)
+
+    def _copy(self, given: LocateArguments, source: Value, target: Value, position: Value) -> Value:
+        precision, width = self.vectors
+        is_complex = self.dtype.kind == "c"
+        kept = np.result_type(precision, np.complex64) if is_complex else precision
+        stride = self.dtype.itemsize if self.contiguous else given.stride
+
+        def fetch(index: Value, lanes: int = 1) -> Complex:
+            z = simd.load_elements(source + index * stride, self.dtype, lanes)
+            return Complex(
+                *(x.astype(precision) for x in ((z.real, z.imag) if is_complex else (z,)))
+            )
+
+        def put(index: Value, z: Complex) -> None:
+            simd.store_elements(target + index * kept.itemsize, kept, z if is_complex else z.real)
+
+        def within(index: Value) -> Value:
+            return minimum(where(index < 0, 0, index), given.size)
+
+        low, high = within(-position), within(given.length - position)
+        whole = high - ((high - low) & width - 1) if self.contiguous else low
+        for index in loop(low, whole, width) if self.contiguous else ():
+            put(index, fetch(index, width))
+        for index in loop(whole, high, rolled=True):
+            put(index, fetch(index))
+        last = given.length - 1 - position
+        extent = Extent(-position, last, last + 1 + given.margin)
+
+        def read(index: Value, valid: Condition) -> Complex:
+            return where(valid, fetch(where(valid, index, last)), Complex(0.0))
+
+        for count in loop(0, given.size - (high - low), rolled=True) if self.boundary else ():
+            index = where(count < low, count, count + (high - low))
+            put(index, extended(read, index, extent, self.boundary or ""))
+        return target
+
+
+class CutArguments(NamedTuple):
+    """The FFT's input has `room` vectors. `ahead` is the distance to what is needed next."""
+
+    addresses: Any
+    size: Any
+    window: Any
+    slope_factor: Any
+    target: Any
+    room: Any
+    ahead: Any
+
+
+@dataclass(frozen=True)
+class Cut(Kernel):
+    """Turns frames into lanes, detrended and windowed. A frame is at least a vector long.
+
+    A sample has `parts` reals, and takes one vector of the result if it is `packed`, else two.
+    """
+
+    vectors: Vectors
+    parts: int
+    packed: bool
+    complex_window: bool
+    detrend: str | None
+
+    Arguments = CutArguments
+
+    def emit(self, given: CutArguments) -> None:
+        vectors, parts = self.vectors, self.parts
+        precision, width = vectors
+        word, reals, each = precision.itemsize, given.size * parts, 1 if self.packed else 2
+        mean, slope = self._trend(given) if self.detrend else (Complex(0.0), Complex(0.0))
+        middle = (given.size - 1).astype(precision) * 0.5
+        rows = [load(given.addresses + 8 * lane, np.int64) for lane in range(width)]
+        for turn in loop(0, reals, width):
+            start = minimum(turn, reals - width)  # the last square overlaps the one before it
+            prefetch(rows[-1] + given.ahead + turn * (word * 2))
+            columns = simd.transposed([load(row + start * word, precision, width) for row in rows])
+            first = start >> parts - 1
+            window = given.window + first * (word << self.complex_window)
+            target, distance = (
+                given.target + first * (each * vectors.part_bytes),
+                first.astype(precision) - middle,
+            )
+            for i in range(width // parts):
+                z = Complex(*columns[i * parts : (i + 1) * parts]) - mean
+                z -= slope * (distance + i) if self.detrend == "linear" else Complex(0.0)
+                if self.complex_window:
+                    z *= vectors.load_scalar(window + 2 * i * word)
+                else:
+                    z *= load(window + i * word, precision)
+                for j, part in enumerate((z.real, z.imag)[:each]):
+                    store(target + (i * each + j) * vectors.part_bytes, vectors.filled(part))
+        for index in loop(given.size * each, given.room):
+            store(given.target + index * vectors.part_bytes, vectors.filled(0.0))
+
+    def _trend(self, given: CutArguments) -> tuple[Complex, Complex]:
+        """Each frame's mean and slope, from sums along it."""
+        vectors, parts, linear = self.vectors, self.parts, self.detrend == "linear"
+        precision, width = vectors
+        word, lanes, reals = precision.itemsize, _CHAINS * width, given.size * parts
+        found = stack_memory(4 * vectors.part_bytes)
+        ramp = simd.constants([i // parts for i in range(lanes)], np.int32).astype(precision)
+        ramp -= (given.size - 1).astype(precision) * 0.5
+        for lane in loop(0, width, rolled=True):
+            row = load(given.addresses + 8 * lane, np.int64)
+            sums = [Variable(constant(0, precision, lanes)) for _ in range(1 + linear)]
+            for start in loop(0, reals, lanes):
+                x = simd.load_run(row + start * word, precision, lanes, reals - start)
+                sums[0].set(sums[0].get() + x)
+                if linear:
+                    sums[1].set(sums[1].get() + x * (ramp + (start >> parts - 1).astype(precision)))
+            for i, total in enumerate(_folded(each.get(), parts) for each in sums):
+                for j in range(parts):
+                    store(found + (2 * i + j) * vectors.part_bytes + lane * word, total.lane(j))
+
+        def totals(i: int) -> list[Value]:
+            starts = ((2 * i + j) * vectors.part_bytes for j in range(parts))
+            return [load(found + start, precision, width) for start in starts]
+
+        mean = Complex(*(total / given.size.astype(precision) for total in totals(0)))
+        factor = vectors.number(given.slope_factor)
+        return mean, Complex(*totals(1)) * factor if linear else Complex(0.0)
+
+
+class BinsArguments(NamedTuple):
+    """`other` is the first signal's spectrum, and the first `lanes` lanes count in a sum."""
+
+    source: Any
+    target: Any
+    n: Any
+    roots: Any
+    weights: Any = 0
+    power: Any = 0
+    other: Any = 0
+    lanes: Any = 0
+
+
+@dataclass(frozen=True)
+class Bins(Kernel):
+    """From the FFT's output to finished bins, which it stores or, if it `adds`, adds to."""
+
+    vectors: Vectors
+    recipe: Recipe
+    finish: Finish
+    weights: DType | None = None
+    crossed: bool = False
+    adds: bool = False
+
+    Arguments = BinsArguments
+
+    def emit(self, given: BinsArguments) -> None:
+        vectors, recipe, size = self.vectors, self.recipe, self.recipe.size(given.n)
+
+        def element(k: Any) -> Complex:
+            return vectors.load(given.source + k * vectors.element_bytes)
+
+        def root(k: Any) -> Complex:
+            return vectors.load_scalar(given.roots + k * (2 * vectors.precision.itemsize))
+
+        line = bins_of(given.n, lambda k, z, valid: when(valid, self._writer(given, k, z)), root)
+        if not recipe.paired:
+            for k in loop(0, recipe.output_length(given.n)):
+                recipe.scatter(line, k, element(k))
+            return
+        recipe.scatter_pair(line, 0, element(0), element(0))
+        for k in loop(1, size // 2 + 1):
+            recipe.scatter_pair(line, k, element(k), element(size - k))
+
+    def _writer(self, given: BinsArguments, k: Any, spectrum: Complex) -> Callable[[], None]:
+        vectors, precision = self.vectors, self.vectors.precision
+
+        def write() -> None:
+            z = finished(spectrum, self.finish, vectors.filled(vectors.number(given.power)))
+            if self.crossed:
+                z *= vectors.load(given.other + k * vectors.element_bytes).conjugate()
+            if self.weights is not None:
+                at = given.weights + k * self.weights.itemsize
+                z *= vectors.load_scalar(at) if self.weights.kind == "c" else load(at, precision)
+            parts = (z.real, z.imag)[: 2 if self.finish == "complex" else 1]
+            for i, part in enumerate(map(vectors.filled, parts)):
+                at = given.target + (k * len(parts) + i) * vectors.part_bytes
+                if self.adds:
+                    live = vectors.first_lanes(given.lanes)
+                    part = load(at, precision, vectors.width) + where(live, part, 0.0)
+                store(at, part)
+
+        return write
+
+
+class BandArguments(NamedTuple):
+    source: Any
+    target: Any
+    bins: Any
+    bands: Any
+    spans: Any
+    weights: Any
+    log: Any
+    floor: Any
+
+
+@dataclass(frozen=True)
+class SumBands(Kernel):
+    vectors: Vectors
+    logarithmic: bool
+
+    Arguments = BandArguments
+
+    def emit(self, given: BandArguments) -> None:
+        vectors, size = self.vectors, self.vectors.part_bytes
+        precision, width = vectors
+        for i in range(TAPS - 1):
+            store(given.source + (given.bins + i) * size, vectors.filled(0.0))
+        for band in loop(0, given.bands):
+            span = (load(given.spans + 16 * band + 4 * i, np.int32) for i in range(3))
+            first_bin, start, end = (each.astype(np.int64) for each in span)
+            total, origin = Variable(vectors.filled(0.0)), given.source + (first_bin - start) * size
+            for tap in loop(start, end, TAPS, rolled=True):
+                terms = [
+                    load(origin + (tap + i) * size, precision, width)
+                    * load(given.weights + (tap + i) * precision.itemsize, precision)
+                    for i in range(TAPS)
+                ]
+                total.set(total.get() + (terms[0] + terms[1] + terms[2] + terms[3]))
+            store(given.target + band * size, total.get())
+        for band in loop(0, given.bands) if self.logarithmic else ():
+            at, numbers = given.target + band * size, map(vectors.number, (given.log, given.floor))
+            store(at, logarithm(load(at, precision, width), *numbers))
+
+
+class WriteArguments(NamedTuple):
+    first: Any
+    lines: Any
+    frames: Any
+    source: Any
+    size: Any
+    target: Any
+    signal_stride: Any
+    row_stride: Any
+    stride: Any
+
+
+@dataclass(frozen=True)
+class Write(Kernel):
+    """Stores each lane's `size` numbers of `parts` reals at any strides."""
+
+    vectors: Vectors
+    parts: int
+
+    Arguments = WriteArguments
+
+    def emit(self, given: WriteArguments) -> None:
+        vectors, parts = self.vectors, self.parts
+        precision, width = vectors
+        word, signal = precision.itemsize, given.first // given.frames
+        frame = given.first - signal * given.frames
+
+        def side_by_side() -> None:
+            target = given.target + signal * given.signal_stride + frame * given.row_stride
+            for k in loop(0, given.size):
+                at = given.source + k * (parts * vectors.part_bytes)
+                z = vectors.load(at) if parts == 2 else Complex(load(at, precision, width))
+                value = simd.interleave(z.real, z.imag) if parts == 2 else z.real
+                store(target + k * given.stride, value)
+
+        def lane_by_lane() -> None:
+            for lane, signal, frame in _lanes(given, width):
+                target = given.target + signal * given.signal_stride + frame * given.row_stride
+                for k in loop(0, where(given.first + lane < given.lines, given.size, 0), 1, True):
+                    for i in range(parts):
+                        at = given.source + (k * parts + i) * vectors.part_bytes + lane * word
+                        store(target + k * given.stride + i * word, load(at, precision))
+
+        adjacent = (given.row_stride == parts * word) & (frame + width <= given.frames)
+        branch(adjacent, side_by_side, lane_by_lane)
+
+
+class SumArguments(NamedTuple):
+    sums: Any
+    size: Any
+    target: Any = 0
+    stride: Any = 0
+
+
+@dataclass(frozen=True)
+class Clear(Kernel):
+    vectors: Vectors
+
+    Arguments = SumArguments
+
+    def emit(self, given: SumArguments) -> None:
+        for k in loop(0, given.size):
+            store(given.sums + k * self.vectors.part_bytes, self.vectors.filled(0.0))
+
+
+@dataclass(frozen=True)
+class AddLanes(Kernel):
+    """Stores the sum over the lanes of each of `size` numbers of `parts` reals."""
+
+    vectors: Vectors
+    parts: int
+
+    Arguments = SumArguments
+
+    def emit(self, given: SumArguments) -> None:
+        precision, width = self.vectors
+        for k in loop(0, given.size):
+            for i in range(self.parts):
+                at = given.sums + (k * self.parts + i) * self.vectors.part_bytes
+                total = _folded(load(at, precision, width), 1)
+                store(given.target + k * given.stride + i * precision.itemsize, total)

@@ -1,0 +1,144 @@
+"""Windows, and the other tables that are designed on the host."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ferrum_numba.blas.composite import Composite, Placeholder, composite
+from ferrum_numba.core.dispatch import COPY, call
+from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.layout import Layout, numpy_view
+from ferrum_numba.core.plans import Table
+from ferrum_numba.fft.roots import Array, unit_roots
+from ferrum_numba.tensor.designs import Design
+from ferrum_numba.tensor.windows import as_tensor, native, new_like, strided
+
+
+def values_of(table: Table) -> Array:
+    return table.compute(*table.arguments)
+
+
+def _rounded(table: Table, dtype: DType, gain: float, multiple: int) -> Array:
+    values = (values_of(table) * gain).astype(dtype)
+    return np.pad(values, (0, -len(values) % multiple)) if multiple > 1 else values
+
+
+def rounded(table: Table, dtype: DType, gain: float = 1.0, multiple: int = 1) -> Table:
+    """Scaled in double precision, rounded once, and followed by zeros up to a `multiple`."""
+    return Table(_rounded, (table, dtype, gain, multiple))
+
+
+class Window(NamedTuple):
+    """A window is named by how to compute it, so that a long one is not kept on the host."""
+
+    table: Table
+    size: int
+    is_complex: bool = False
+
+    @staticmethod
+    def of(design: Design) -> Window:
+        is_complex = design.dtype.kind == "c"
+        return Window(design.table(complex if is_complex else float), design.shape[0], is_complex)
+
+    @staticmethod
+    def named(name: Any, size: int) -> Window:
+        window = Window(Table(_get_window, (name, size)), size)
+        sums_of(window)  # a bad name raises here
+        return window
+
+    def turned(self, bins: int, n: int, conjugate: bool) -> Window:
+        """The window, or its conjugate, times the wave that moves a spectrum up by `bins`."""
+        if not bins and not (conjugate and self.is_complex):
+            return self
+        return Window(Table(_turned, (self.table, bins, n, conjugate)), self.size, True)
+
+
+def _turned(table: Table, bins: int, n: int, conjugate: bool) -> Array:
+    values = values_of(table)
+    return (values.conj() if conjugate else values) * unit_roots(-bins * np.arange(len(values)), n)
+
+
+def _get_window(name: Any, size: int) -> Array:
+    from scipy.signal import get_window
+
+    if isinstance(name, tuple):
+        name = tuple(each.values if isinstance(each, Design) else each for each in name)
+    return get_window(name, size)
+
+
+@functools.lru_cache(maxsize=64)
+def sums_of(window: Window) -> tuple[Any, Any]:
+    """Of the window, and of its squared magnitudes."""
+    values = values_of(window.table)
+    return values.sum(), (np.abs(values) ** 2).sum()
+
+
+def on_host(array: Any) -> Design:
+    """A design input. One that is on a GPU is fetched, which waits for it."""
+    if hasattr(array, "shape") and not isinstance(array, np.ndarray | np.generic):
+        array = as_tensor(strided(array)).numpy()
+    return Design(array)
+
+
+def hashable(window: Any) -> Any:
+    """A window argument as a key: a name, a name with its parameters, or a Design."""
+    if isinstance(window, str):
+        return window
+    if isinstance(window, tuple):
+        return tuple([Design(x) if isinstance(x, list | np.ndarray) else x for x in window])
+    return on_host(window)
+
+
+def bin_weights(n: int, bins: int, inner: float, roll: int = 0, first: int = 0) -> Array:
+    """`inner` for the bins that stand for two, and the phases that roll a frame to the left.
+
+    The bins are those of the frequencies from `first` on.
+    """
+    weights = np.ones(bins)
+    weights[1 : (n + 1) // 2] = inner
+    return weights * unit_roots(-roll * (first + np.arange(bins)), n) if roll else weights
+
+
+def _check_ticks(x: Layout, table: Table, count: int) -> Composite:
+    def steps(x: Placeholder, out: Placeholder) -> None:
+        call(COPY, (), x.constant(table, out.shape, out.dtype), out)
+
+    return Composite((count,), np.dtype(np.float64), steps)
+
+
+_TICKS = composite(_check_ticks, ("x",), in_place=False)
+
+
+class Ticks(NamedTuple):
+    """The frequencies or the times that label an axis of a result."""
+
+    table: Table
+    size: int
+
+    @staticmethod
+    def frequencies(n: int, fs: float, onesided: bool) -> Ticks:
+        compute = np.fft.rfftfreq if onesided else np.fft.fftfreq
+        return Ticks(Table(compute, (n, 1 / fs)), n // 2 + 1 if onesided else n)
+
+    @staticmethod
+    def times(count: int, hop: int, first: float, fs: float, shift: float = 0.0) -> Ticks:
+        return Ticks(Table(_times, (count, hop, first, fs, shift)), count)
+
+    def like(self, x: Any) -> Any:
+        """As an array of the kind of `x`, on its device."""
+        if type(x) is np.ndarray:
+            return values_of(self.table)
+        data = strided(x)
+        if data.device.type != "cpu":
+            return call(_TICKS, self, x)
+        result = new_like(data, (self.size,), np.dtype(np.float64))
+        numpy_view(result._pointer, result._layout)[...] = values_of(self.table)
+        return native(result)
+
+
+def _times(count: int, hop: int, first: float, fs: float, shift: float) -> Array:
+    times = np.arange(first, first + (count - 0.5) * hop, hop) / fs
+    return times - shift / fs if shift else times
