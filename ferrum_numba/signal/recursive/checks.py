@@ -27,7 +27,9 @@ def designed(values: Any) -> Design:
     """Coefficients on a GPU are fetched, since a filter's tables are worked out on the host."""
     if type(values) is np.ndarray or not hasattr(values, "shape"):
         return Design(values)
-    return Design(values if isinstance(values, np.generic) else asarray(values, device="cpu").numpy())
+    return Design(
+        values if isinstance(values, np.generic) else asarray(values, device="cpu").numpy()
+    )
 
 
 def checked_axis(x: Any, axis: int) -> int:
@@ -70,7 +72,9 @@ def normalized(b: Design, a: Design, dtype: DType) -> tuple[Array, Array]:
     numerator, denominator = (np.atleast_1d(each.values).astype(dtype) for each in (b, a))
     if denominator[0] == 0 and len(denominator) > 1:
         raise ValueError("a[0] is 0; the denominator must start with a number that is not")
-    return numerator / denominator[0], np.concatenate([[1], denominator[1:] / denominator[0]], dtype=dtype)
+    return numerator / denominator[0], np.concatenate(
+        [[1], denominator[1:] / denominator[0]], dtype=dtype
+    )
 
 
 def as_section(b: Array, a: Array) -> Array:

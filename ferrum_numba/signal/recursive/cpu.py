@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,12 +10,12 @@ import numpy as np
 from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.pool import thread_count
-from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Linear, Loop, Slot, Stage
+from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Linear, Loop, Stage
 from ferrum_numba.core.layout import Dimension
 from ferrum_numba.core.plans import Plan, Table, Task
 from ferrum_numba.signal.recursive.cpu_kernels import Carry, Enter, Filter, Move, Settle, lanes_of
 from ferrum_numba.signal.recursive.leaps import Leaps, leaps_for
-from ferrum_numba.signal.recursive.problem import Recursion, Start, Strides, Walk
+from ferrum_numba.signal.recursive.problem import Recursion, Start, Walk
 
 _BLOCK_BYTES = 8 << 10  # a quarter of the first cache, which also holds what it is filled from
 _FEWEST_ROWS = 64
@@ -42,7 +41,9 @@ class _Calls:
         self.states = Buffer().holding(self.form.states * self.row_bytes)
         self.places = walk.places(indices, len(task.results))
 
-    def move(self, side: int, start: Index, rows: Index, strides: Sequence[int], lanes: Index) -> Call:
+    def move(
+        self, side: int, start: Index, rows: Index, strides: Sequence[int], lanes: Index
+    ) -> Call:
         """Gather from the source (0) or scatter to the target (1), from sample `start` on."""
         stored, step = (self.task.inputs[0], self.task.result)[side].dtype, self.walk.along[side]
         dense = {strides[side]: "lanes", abs(step): "rows"}.get(stored.itemsize, "")
@@ -85,7 +86,9 @@ def _across_lines(task: Task[Recursion], walk: Walk, threads: int) -> list[Stage
     width = lanes = lanes_of(task.problem.cascade.form)
     if any(abs(inner.strides[side]) < abs(walk.along[side]) for side in (0, 1)):
         shared_out = inner.size if others else -(-inner.size // threads)
-        width = max(lanes, min(shared_out + -shared_out % lanes, _WIDEST_ROW // task.result.dtype.itemsize))
+        width = max(
+            lanes, min(shared_out + -shared_out % lanes, _WIDEST_ROW // task.result.dtype.itemsize)
+        )
     counters = [Counter(-(-inner.size // width)), *(Counter(line.size) for line in others)]
     indices = [Linear.of(counters[0]) * width, *map(Linear.of, counters[1:])]
     calls = _Calls(task, walk, width, indices)

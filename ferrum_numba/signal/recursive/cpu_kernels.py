@@ -103,7 +103,10 @@ class Move(Kernel):
 
     def _move(self, given: _MoveArguments) -> None:
         lanes, block = register_lanes(self.dtype), _Block(given.block, given.width, self.dtype)
-        rows, count = minimum(given.rows_left, given.most_rows), minimum(given.lanes_left, given.width)
+        rows, count = (
+            minimum(given.rows_left, given.most_rows),
+            minimum(given.lanes_left, given.width),
+        )
         whole = count & -lanes if self.dense == "lanes" else 0
         if self.dense == "lanes":
             for row in loop(0, rows):
@@ -116,7 +119,9 @@ class Move(Kernel):
         # Stale lanes would go through the filter again and again, until they were subnormal.
         end = count if self.scatters else minimum(count + 2 * lanes - 1 & -2 * lanes, given.width)
         for lane in loop(whole, end, lanes):
-            lines = [given.array + minimum(lane + i, count - 1) * given.stride for i in range(lanes)]
+            lines = [
+                given.array + minimum(lane + i, count - 1) * given.stride for i in range(lanes)
+            ]
             squared = rows & -lanes if self.dense == "rows" else 0
             if self.dense == "rows":
                 for row in loop(0, squared, lanes, rolled=True):
@@ -127,7 +132,9 @@ class Move(Kernel):
     def _read(self, address: Value, lanes: int) -> Any:
         return cast(simd.load_elements(address, self.stored, lanes), self.dtype)
 
-    def _square(self, block: _Block, row: Value, lane: Value, lines: list[Value], step: Value) -> None:
+    def _square(
+        self, block: _Block, row: Value, lane: Value, lines: list[Value], step: Value
+    ) -> None:
         lanes, backward = len(lines), step < 0
         lowest, direction = row + where(backward, lanes - 1, 0), where(backward, -1, 1)
         addresses = [line + lowest * step for line in lines]
@@ -196,7 +203,7 @@ class Settle(Kernel):
 
 
 class _LeapArguments(NamedTuple):
-    """`carried` is one state in the basis of the leaps, and `basis` changes into it or out of it."""
+    """`carried` is one state in the basis of the leaps. `basis` changes into it or out of it."""
 
     states: Any
     carried: Any
@@ -235,7 +242,7 @@ class _Leaping(Kernel):
 
 @dataclass(frozen=True)
 class Enter(_Leaping):
-    """Starts to carry: from the first lane's state if `rows` is positive, and else from rest.
+    """Starts from the first lane's state if `rows` is positive, and else from rest.
 
     It then leaps over the `count` totals at `source`, which are `weights` bytes apart.
     """
@@ -243,7 +250,9 @@ class Enter(_Leaping):
     def emit(self, given: _LeapArguments) -> None:
         form = self.form
         first = _Block(given.states, lanes_of(form), form.dtype).state(form, 0, 1)
-        state = choose(given.rows > 0, self.rebased(given, first), (zero(form.dtype),) * form.states)
+        state = choose(
+            given.rows > 0, self.rebased(given, first), (zero(form.dtype),) * form.states
+        )
         _Block(given.carried, 1, form.dtype).set_state(0, state)
 
         def total(index: Value, _: State) -> State:
@@ -254,7 +263,7 @@ class Enter(_Leaping):
 
 @dataclass(frozen=True)
 class Carry(_Leaping):
-    """Leaps over the first `count` runs in the block at `source`, and gives each its first state."""
+    """Leaps over the first `count` runs in the block at `source`, giving each its first state."""
 
     def emit(self, given: _LeapArguments) -> None:
         when(given.count > 0, lambda: self._carry(given))

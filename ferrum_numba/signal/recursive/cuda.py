@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -14,12 +13,12 @@ from ferrum_numba.backends.cuda.filling import fill
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
 from ferrum_numba.backends.cuda.limits import REGISTERS_PER_SM, WARP, Limits
 from ferrum_numba.core.dtypes import DType
-from ferrum_numba.core.layout import WIDEST_ACCESS, Dimension, Layout
+from ferrum_numba.core.layout import WIDEST_ACCESS, Layout
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.signal.recursive.cascade import Form
 from ferrum_numba.signal.recursive.leaps import Leaps, leaps_for
 from ferrum_numba.signal.recursive.problem import Recursion, Start, Strides, Walk
-from ferrum_numba.tensor.reductions.cuda import log2, padded, power_of_two_from
+from ferrum_numba.tensor.reductions.cuda import log2, power_of_two_from
 from ferrum_numba.tensor.reductions.passes import element_alignment
 from ferrum_numba.tensor.scan.cuda import TICKET_BYTES
 
@@ -97,7 +96,12 @@ class RecursionKernel:
         held = self.form.coefficients * self.form.factor.itemsize + 2 * self.state_bytes
         registers = max(held // 4, RUN) + _SPARE_REGISTERS
         registers += -registers % 8
-        return Resources(self.threads, blocks_per_sm=max(1, REGISTERS_PER_SM // registers // _MOST_THREADS) * _MOST_THREADS // self.threads)
+        return Resources(
+            self.threads,
+            blocks_per_sm=max(1, REGISTERS_PER_SM // registers // _MOST_THREADS)
+            * _MOST_THREADS
+            // self.threads,
+        )
 
     def build(self) -> Any:
         from ferrum_numba.signal.recursive.cuda_kernel import build
@@ -143,7 +147,9 @@ def plan(task: Task[Recursion]) -> Plan:
     walk, problem, limits = Walk.of(task), task.problem, task.device.limits
     lines, runs = walk.line_count, -(-walk.length // RUN)
     kernel = _kernel(task, walk, lines, limits)
-    abreast = [_abreast(layout, walk, side) for side, layout in enumerate((task.inputs[0], task.result))]
+    abreast = [
+        _abreast(layout, walk, side) for side, layout in enumerate((task.inputs[0], task.result))
+    ]
     worth_it = runs > 2 and lines < _BUSY_THREADS * limits.sm_count
     leaps = leaps_for(problem.cascade, RUN, walk.length) if worth_it else None
     per_line = min(kernel.threads // max(abreast), power_of_two_from(runs)) if leaps else 1
@@ -173,4 +179,6 @@ def plan(task: Task[Recursion]) -> Plan:
     if tiles == 1:
         return gpu_plan(task.device, "runs of a line" if leaps else "whole lines", [launch])
     nbytes = TICKET_BYTES + 2 * kernel.state_bytes * groups * per_tile * tiles
-    return gpu_plan(task.device, "runs of a line, looking back", [fill(scratch, nbytes), launch], nbytes)
+    return gpu_plan(
+        task.device, "runs of a line, looking back", [fill(scratch, nbytes), launch], nbytes
+    )

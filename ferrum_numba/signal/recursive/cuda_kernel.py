@@ -105,7 +105,9 @@ class _Runs:
         batch = min(RUN // count, _LOADS_IN_FLIGHT, _BYTES_IN_FLIGHT // (count * dtype.itemsize))
         aligned = min(WIDEST_ACCESS, count * self.dtype.itemsize)
         for places in self._batches(0, run, length, batch):
-            held = [load_elements(at, 0, dtype, count, alignment, exists) for at, _, exists in places]
+            held = [
+                load_elements(at, 0, dtype, count, alignment, exists) for at, _, exists in places
+            ]
             for (_, slot, _), numbers in zip(places, held, strict=True):
                 samples = [cast(x, self.dtype) for x in self._in_order(0, numbers)]
                 store_elements(slot, 0, self.dtype, samples, aligned, store=ptx.store_shared)
@@ -116,7 +118,9 @@ class _Runs:
         ptx.warp_barrier()
         for places in self._batches(1, run, length, _UNROLLED):
             for at, slot, exists in places:
-                held = load_elements(slot, 0, dtype, count, count * dtype.itemsize, load=ptx.load_shared)
+                held = load_elements(
+                    slot, 0, dtype, count, count * dtype.itemsize, load=ptx.load_shared
+                )
                 store_elements(at, 0, dtype, self._in_order(1, held), alignment, exists)
         ptx.warp_barrier()  # a walk comes back to fill them again
 
@@ -127,7 +131,9 @@ class _Tile:
         self.rest = (zero(spec.form.dtype),) * spec.form.states
         *arrays, scratch = buffers
         self.chained, thread = given.grid[1].size > 1, ptx.thread_index()
-        number = branch(self.chained, lambda: ticket(scratch), lambda: ptx.block_index().view(np.uint32))
+        number = branch(
+            self.chained, lambda: ticket(scratch), lambda: ptx.block_index().view(np.uint32)
+        )
         group, self.tile = coordinates_of(number, given.grid)
         self.member, self.column = thread >> given.line_bits, thread & (1 << given.line_bits) - 1
         line = (group.astype(np.int64) << given.line_bits) + self.column
@@ -148,7 +154,9 @@ class _Tile:
         """Where the line's first or last state is."""
         sections, along = self.given.sections[side], self.given.along[side]
         positions = (divmod(i, self.form.order) for i in range(self.form.states))
-        return [self.places[side] + section * sections + delay * along for section, delay in positions]
+        return [
+            self.places[side] + section * sections + delay * along for section, delay in positions
+        ]
 
     def _first_state(self) -> State:
         """The line's, in the thread that starts it."""
@@ -156,11 +164,17 @@ class _Tile:
 
         def given() -> None:
             alignment = self.spec.alignments.first
-            state.set(tuple(load_elements(at, 0, form.dtype, 1, alignment)[0] for at in self._delays(2)))
+            state.set(
+                tuple(load_elements(at, 0, form.dtype, 1, alignment)[0] for at in self._delays(2))
+            )
 
         def steady() -> None:
-            (x,) = load_elements(self.places.source, 0, self.spec.source, 1, self.spec.alignments.source)
-            state.set(tuple(cast(x, form.dtype) * z for z in self._table(self.given.steady, form.states)))
+            (x,) = load_elements(
+                self.places.source, 0, self.spec.source, 1, self.spec.alignments.source
+            )
+            state.set(
+                tuple(cast(x, form.dtype) * z for z in self._table(self.given.steady, form.states))
+            )
 
         when(leads & (self.given.start == int(Start.GIVEN)), given)
         when(leads & (self.given.start == int(Start.STEADY)), steady)
@@ -171,7 +185,9 @@ class _Tile:
             store_elements(address, 0, self.form.dtype, [number], self.spec.alignments.last)
 
     def _rebased(self, table: Value, state: State) -> State:
-        return plus_product(state, self.form.mixing, self._table(table, len(self.form.mixing)), state)
+        return plus_product(
+            state, self.form.mixing, self._table(table, len(self.form.mixing)), state
+        )
 
     def _leap(self, level: Any, earlier: State, total: State) -> State:
         """The state after 2**level runs with this total."""

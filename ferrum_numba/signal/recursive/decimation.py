@@ -24,7 +24,9 @@ def _low_pass(ftype: str, q: int, order: int | None, dtype: DType) -> Array:
     from scipy import signal
 
     if ftype == "iir":
-        return signal.cheby1(8 if order is None else order, 0.05, 0.8 / q, output="sos").astype(dtype)
+        return signal.cheby1(8 if order is None else order, 0.05, 0.8 / q, output="sos").astype(
+            dtype
+        )
     taps = 1 + (20 * q if order is None else order)
     return signal.firwin(taps, 1 / q, window="hamming").astype(dtype)
 
@@ -45,7 +47,12 @@ def _design(ftype: Any, q: int, order: int | None, dtype: DType) -> tuple[Array,
 
 
 def decimate(
-    x: Any, q: int, n: int | None = None, ftype: Any = "iir", axis: int = -1, zero_phase: bool = True
+    x: Any,
+    q: int,
+    n: int | None = None,
+    ftype: Any = "iir",
+    axis: int = -1,
+    zero_phase: bool = True,
 ) -> Any:
     """Keep every `q`-th sample after an anti-aliasing filter, as `scipy.signal.decimate`.
 

@@ -6,7 +6,6 @@ that would follow the line's end, with nothing more fed back, are its last state
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,29 +13,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrum_numba.backends.cpu.linking import cpu_plan
-from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Stage
+from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Stage
 from ferrum_numba.backends.cuda import ptx, ptx_sync
 from ferrum_numba.backends.cuda.addressing import strided_offsets
 from ferrum_numba.backends.cuda.collectives import shuffle
-from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.elements import load_elements, store_elements
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
 from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.blas.sums import zero
 from ferrum_numba.core.dtypes import DType
-from ferrum_numba.core.layout import Dimension
 from ferrum_numba.core.plans import Plan, Table, Task
 from ferrum_numba.jit import simd
 from ferrum_numba.jit.bundles import Carried, choose, each
-from ferrum_numba.jit.control import loop, minimum, when, where
+from ferrum_numba.jit.control import loop, minimum, where
 from ferrum_numba.jit.native import stack_memory
 from ferrum_numba.jit.values import Value
 from ferrum_numba.signal.recursive.cascade import Cascade
-from ferrum_numba.signal.recursive.problem import Recursion, Strides, Walk
+from ferrum_numba.signal.recursive.problem import Recursion, Walk
 from ferrum_numba.tensor.designs import Array
 from ferrum_numba.tensor.elementwise.numbers import spread
 from ferrum_numba.tensor.reductions.cpu import threads_for
-from ferrum_numba.tensor.reductions.cuda import padded
 from ferrum_numba.tensor.reductions.passes import element_alignment
 
 _CPU_LANES = 16
@@ -64,7 +60,9 @@ def _denominator(cascade: Cascade) -> Array:
 def _line(task: Task[Recursion], walk: Walk, places: Sequence[Any], table: Any) -> _Line:
     order, along = task.problem.cascade.form.order, walk.along
     steps = along.source, along.target, along.last
-    return _Line._make([*places, *steps, walk.length, order, order * len(task.other_results), table])
+    return _Line._make(
+        [*places, *steps, walk.length, order, order * len(task.other_results), table]
+    )
 
 
 class _Lanes:
@@ -142,7 +140,9 @@ class _Vector(_Lanes):
 
     def write(self, first: Value, numbers: Any) -> None:
         simd.store_elements(self.spilled, self.dtype, numbers)
-        for i in loop(0, minimum(self.line.length + self.line.kept - first, self.count), rolled=True):
+        for i in loop(
+            0, minimum(self.line.length + self.line.kept - first, self.count), rolled=True
+        ):
             y = self.output(self.spilled + i * self.dtype.itemsize)
             simd.store_elements(self.place_of(first + i), self.dtype, y)
 
@@ -156,7 +156,9 @@ class _Warp(_Lanes):
 
     def factors(self, address: Value) -> Any:
         size = self.factor.itemsize
-        return load_elements(address + self.lane * size, 0, self.factor, 1, size, load=ptx.load_table)[0]
+        return load_elements(
+            address + self.lane * size, 0, self.factor, 1, size, load=ptx.load_table
+        )[0]
 
     def output(self, address: Value) -> Any:
         return load_elements(address, 0, self.dtype, 1, self.alignment)[0]
@@ -204,7 +206,9 @@ class _GpuFeedback:
             line, sizes, strides = constants
             number = ptx.block_index().view(np.uint32)
             source, target, _, last = strided_offsets(number, sizes, *zip(*strides, strict=True))
-            line = line._replace(source=buffers[0] + source, target=buffers[1] + target, last=buffers[2] + last)
+            line = line._replace(
+                source=buffers[0] + source, target=buffers[1] + target, last=buffers[2] + last
+            )
             _Warp(line, self.dtype, self.factor, self.alignment).run()
 
         @cuda_jit

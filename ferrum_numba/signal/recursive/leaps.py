@@ -128,7 +128,10 @@ def _tables(cascade: Cascade, run: int, levels: int) -> Leaps | None:
     leaping = _entries(np.array(powers[within_run:]), form.coupling)
     rounded = _without_subnormals(leaping, form.factor)
     return Leaps(
-        *(_entries(_in_long_double(m, parts), form.mixing).astype(form.factor) for m in (into, out_of)),
+        *(
+            _entries(_in_long_double(m, parts), form.mixing).astype(form.factor)
+            for m in (into, out_of)
+        ),
         _without_subnormals(weights.T, form.factor, axis=0),
         rounded,
         _without_subnormals(leaping - rounded, form.factor),
@@ -148,5 +151,5 @@ def _leaps(cascade: Cascade, run: int, levels: int) -> Leaps | None:
 
 
 def leaps_for(cascade: Cascade, run: int, length: int) -> Leaps | None:
-    """For runs of a power of two of samples, in a signal of `length`. None if it has to be walked."""
+    """For runs of a power of two of samples, or None if a line this long has to be walked."""
     return _leaps(cascade, run, max(1, ((length - 1) // run).bit_length()))

@@ -21,7 +21,8 @@ from ferrum_numba.signal.recursive import checks
 from ferrum_numba.signal.recursive.cascade import Cascade
 from ferrum_numba.signal.recursive.steps import MOST_DIRECT_STATES, Filter, Padding, extend
 from ferrum_numba.tensor.designs import Array, Design, resident
-from ferrum_numba.tensor.elementwise.functions import add, copyto, multiply
+from ferrum_numba.tensor.elementwise.functions import copyto
+from ferrum_numba.tensor.elementwise.table import add, multiply
 from ferrum_numba.tensor.shapes import replaced
 from ferrum_numba.tensor.strided import Strided
 from ferrum_numba.tensor.views import flip, narrow, squeeze
@@ -73,12 +74,17 @@ def _check_padded(x: Layout, dtype: DType, axis: int, padding: Padding) -> Compo
 
     def steps(x: Placeholder, padded: Placeholder) -> None:
         copyto(narrow(padded, axis, edge, length), x)
-        extend(x, axis, padding.kind, narrow(padded, axis, 0, edge), _from(padded, axis, edge + length))
+        extend(
+            x, axis, padding.kind, narrow(padded, axis, 0, edge), _from(padded, axis, edge + length)
+        )
 
     return Composite(replaced(x.shape, axis, length + 2 * edge), dtype, steps)
 
 
-_FEEDBACK, _FEEDBACK_FROM = checks.filtering(_check_feedback), checks.filtering(_check_feedback, "zi")
+_FEEDBACK, _FEEDBACK_FROM = (
+    checks.filtering(_check_feedback),
+    checks.filtering(_check_feedback, "zi"),
+)
 _PADDED = checks.filtering(_check_padded)
 
 
@@ -90,7 +96,11 @@ def _normalized(b: Design, a: Design, dtype: DType) -> tuple[Design, Design]:
 
 def _convolved(taps: Design, x: Strided, axis: int) -> Strided:
     if not x.size:
-        return new_like(x, replaced(x.shape, axis, x.shape[axis] and x.shape[axis] + taps.shape[0] - 1), taps.dtype)
+        return new_like(
+            x,
+            replaced(x.shape, axis, x.shape[axis] and x.shape[axis] + taps.shape[0] - 1),
+            taps.dtype,
+        )
     return strided(polyphase.upfirdn(taps.values, x, axis=axis))
 
 
@@ -99,7 +109,9 @@ def _filtered(b: Design, a: Design, x: Strided, axis: int, zi: Any) -> Any:
     options = a, axis, length, max(*b.shape, *a.shape) - 1
     if zi is not None:
         return call(_FEEDBACK_FROM, options, full, None, zi)
-    return call(_FEEDBACK, options, full) if a.shape[0] > 1 else native(narrow(full, axis, 0, length))
+    return (
+        call(_FEEDBACK, options, full) if a.shape[0] > 1 else native(narrow(full, axis, 0, length))
+    )
 
 
 def lfilter(x: Any, zi: Any, b: Design, a: Design, axis: int) -> Any:
@@ -133,7 +145,9 @@ def filtfilt(x: Any, b: Design, a: Design, axis: int, padtype: Any, padlen: int 
         raise ValueError("b and a have one coefficient each; one of them must have at least 2")
     if a.shape[0] == 1 and padding.length >= order:  # neither pass's start reaches the result
         padded = strided(call(_PADDED, (dtype, axis, padding._replace(length=order)), x))
-        return native(narrow(_convolved(_autocorrelation(b), padded, axis), axis, 2 * order, length))
+        return native(
+            narrow(_convolved(_autocorrelation(b), padded, axis), axis, 2 * order, length)
+        )
     y = strided(call(_PADDED, (dtype, axis, padding), x))
     steady = resident(_steady_state(b, a, x.ndim - 1 - axis), x)
     for _ in range(2):

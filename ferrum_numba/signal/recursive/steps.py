@@ -1,4 +1,4 @@
-"""Filters of any number of sections, and their two passes for zero phase, as steps of composites."""
+"""Filters of any number of sections, in one direction or both, as steps of composites."""
 
 from __future__ import annotations
 
@@ -75,7 +75,9 @@ class Filter(NamedTuple):
         """Filter `x` into `y`, which may be `x`, and leave the state in `last`."""
         count, _, taps = self.sections.shape
         operation = RECURSION if taps - 1 <= MOST_DIRECT_STATES else FEEDBACK
-        launches = -(-count // (_MOST_COMPLEX_SECTIONS if self.dtype.kind == "c" else _MOST_SECTIONS))
+        launches = -(
+            -count // (_MOST_COMPLEX_SECTIONS if self.dtype.kind == "c" else _MOST_SECTIONS)
+        )
         for low, high in itertools.pairwise(count * i // launches for i in range(launches + 1)):
             cascade = Cascade.of(self.sections[low:high], self.dtype)
             if isinstance(start, Start):

@@ -23,7 +23,7 @@ from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.jit.control import where
 from ferrum_numba.signal.recursive.checks import designed, over_lines
 from ferrum_numba.tensor.elementwise.formulas import check_dtype
-from ferrum_numba.tensor.elementwise.functions import subtract
+from ferrum_numba.tensor.elementwise.table import subtract
 from ferrum_numba.tensor.elementwise.numbers import cast
 from ferrum_numba.tensor.elementwise.walk import Mapped, mapping
 from ferrum_numba.tensor.reductions.functions import mean
@@ -65,7 +65,9 @@ def _without_line(x: Placeholder, y: Placeholder, basis: Placeholder, sums: Plac
     vecdot(basis, expand_dims(x, -2), out=sums)
     offset, tilt = (narrow(sums, sums.ndim - 1, row, 1) for row in (0, 1))
     ramp = squeeze(narrow(basis, 0, 1, 1), 0)
-    call(_RESIDUAL, (Mapped(y.shape, y.dtype, _Residual(y.dtype)),), x, y, offset, level, tilt, ramp)
+    call(
+        _RESIDUAL, (Mapped(y.shape, y.dtype, _Residual(y.dtype)),), x, y, offset, level, tilt, ramp
+    )
 
 
 def _check_linear(data: Layout, axis: int, breakpoints: Any) -> Composite:
