@@ -25,11 +25,9 @@ from ferrum_numba.tensor.views import expand_dims
 
 def designed(values: Any) -> Design:
     """Coefficients on a GPU are fetched, since a filter's tables are worked out on the host."""
-    if type(values) is np.ndarray or not hasattr(values, "shape"):
+    if isinstance(values, np.ndarray | np.generic) or not hasattr(values, "shape"):
         return Design(values)
-    return Design(
-        values if isinstance(values, np.generic) else asarray(values, device="cpu").numpy()
-    )
+    return Design(asarray(values, device="cpu").numpy())
 
 
 def checked_axis(x: Any, axis: int) -> int:

@@ -51,9 +51,14 @@ class _Calls:
         kernel = Move(stored, self.form.dtype, dense, bool(side))
         return kernel(array, step, strides[side], self.block, self.width, rows, self.rows, lanes)
 
-    def filter(self, rows: Index, lanes: Index) -> Call:
+    def filter(self, gather: Call, scatter: Call, block_bytes: int) -> Call:
+        """Between two moves. The next block's source is `block_bytes` on."""
+        source, *source_strides, _, _, rows, _, lanes = gather.arguments
         table = Linear.of(self.cascade.coefficient_table)
-        return Filter(self.form)(self.block, self.states, self.width, table, rows, self.rows, lanes)
+        return Filter(self.form)(
+            self.block, self.states, self.width, table, rows, self.rows, lanes,
+            source + block_bytes, *source_strides, *scatter.arguments[:3],
+        )  # fmt: skip
 
     def _move_states(self, side: int, strides: Sequence[int], lanes: Index) -> Loop:
         section, (_, order, dtype, _) = Counter(self.form.sections), self.form
@@ -97,7 +102,9 @@ def _across_lines(task: Task[Recursion], walk: Walk, threads: int) -> list[Stage
     gather, scatter = (
         calls.move(side, start, walk.length - start, inner.strides, count) for side in (0, 1)
     )
-    blocks = Loop(turn, (gather, calls.filter(walk.length - start, count), scatter))
+    blocks = Loop(
+        turn, (gather, calls.filter(gather, scatter, calls.rows * walk.along.source), scatter)
+    )
     body = *calls.begin(inner.strides, count), blocks, *calls.end(inner.strides, count)
     return [Stage(tuple(counters), body, threads)]
 
@@ -137,7 +144,8 @@ def _along_time(task: Task[Recursion], walk: Walk, threads: int, leaps: Leaps) -
                 calls.states, carried, out_of, powers, residues, calls.block, weights, whole, count
             )
             gather, scatter = (calls.move(side, start, rows, apart, count) for side in (0, 1))
-            return (gather, carry, calls.filter(rows, count), scatter)[: 4 if filters else 2]
+            filtering = calls.filter(gather, scatter, lanes * apart[0]), scatter
+            return gather, carry, *(filtering if filters else ())
 
         first = (index * per_span + Linear.of(turn)) * lanes
         body = [*calls.begin(apart, 1), enter, Loop(turn, block(first * run, run, runs - first))]

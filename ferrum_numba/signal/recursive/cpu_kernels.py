@@ -19,6 +19,7 @@ from ferrum_numba.jit import simd
 from ferrum_numba.jit.bundles import Carried, choose, each, leaves, shaped_like
 from ferrum_numba.jit.control import loop, minimum, when, where
 from ferrum_numba.jit.memory import decode_element, load, store
+from ferrum_numba.jit.native import prefetch
 from ferrum_numba.jit.values import Value, vector
 from ferrum_numba.signal.recursive.cascade import Form, State, plus_product
 from ferrum_numba.tensor.elementwise.numbers import cast, spread
@@ -165,11 +166,27 @@ class _FilterArguments(NamedTuple):
     rows_left: Any
     most_rows: Any
     lanes_left: Any
+    next_source: Any = 0
+    source_step: Any = 0
+    source_stride: Any = 0
+    target: Any = 0
+    target_step: Any = 0
+    target_stride: Any = 0
+
+
+def _fetch_ahead(given: _FilterArguments, row: Value, lane: Value, lanes: int) -> None:
+    """Over the rows, these hints cover the block of each array, whichever way it is dense."""
+    for first, step, stride in given[-6:-3], given[-3:]:
+        turn = row & where(step * step < stride * stride, lanes - 1, 0)
+        prefetch(first + (row - turn) * step + (lane + turn) * stride)
 
 
 @dataclass(frozen=True)
 class Filter(Kernel):
-    """Filters each lane of a block in place, from its state. `table` has the coefficients."""
+    """Filters each lane of a block in place, from its state. `table` has the coefficients.
+
+    Memory would idle meanwhile, so it fetches the block's target and the next block's source.
+    """
 
     form: Form
     Arguments = _FilterArguments
@@ -183,6 +200,7 @@ class Filter(Kernel):
             for row in loop(0, minimum(given.rows_left, given.most_rows), rolled=True):
                 after, y = form.step(coefficients, state.get(), block.get(row, lane, lanes))
                 state.set(after)
+                _fetch_ahead(given, row, lane, lanes)
                 block.put(row, lane, y)
             states.set_state(lane, state.get())
 

@@ -24,18 +24,18 @@ from ferrum_numba.tensor.scan.cuda import TICKET_BYTES
 
 RUN = 32  # samples that a thread filters in turn
 _MOST_THREADS = 128
-_STATIC_SHARED_BYTES = 47 << 10
+_STATIC_SHARED_BYTES, _RESERVED_SHARED_BYTES = 47 << 10, 1040
 _FEWEST_BLOCKS = 4  # on an SM: some load and store while the others are in their trees
 _BUSY_THREADS = 512  # for each SM. With so many lines, each thread walks one
 _ROW_BYTES = 64  # that a tile takes from each row, where lines lie side by side
-_SPARE_REGISTERS = 34
+_FEWEST_REGISTERS, _SPARE_REGISTERS = 64, 24 
 
 
 class Constants(NamedTuple):
     """A tile has 2**`line_bits` lines, and a run of each for 2**`run_bits` threads.
 
-    `grid` splits a block's number into those of its lines and of its tile along them. A thread
-    walks over `reach` samples. Neighbouring threads access 2**`abreast` lines at the same sample.
+    `grid` splits a block's number into those of its lines and of its tile along them. Neighbouring
+    threads access 2**`abreast` lines at the same sample.
     """
 
     length: Any
@@ -47,7 +47,6 @@ class Constants(NamedTuple):
     grid: tuple[Divisor, Divisor]
     line_bits: Any
     run_bits: Any
-    reach: Any
     abreast: tuple[Any, Any]
     start: Any
     keeps_state: Any
@@ -63,14 +62,19 @@ def together(dtype: DType) -> int:
 
 @dataclass(frozen=True)
 class RecursionKernel:
-    """With `vectors`, the samples of both arrays are consecutive and can be accessed together."""
+    """Unless it `leaps`, each thread walks a whole line.
+
+    With `vectors`, the samples of both arrays are consecutive and can be accessed together.
+    """
 
     form: Form
     source: DType
-    threads: int
+    leaps: bool
     vectors: bool
     alignments: Strides
     wide: bool  # whether counting the lines takes 64 bits
+    threads: int = _MOST_THREADS
+    blocks_per_sm: int = 1
 
     @property
     def run_pitch(self) -> int:
@@ -87,21 +91,16 @@ class RecursionKernel:
         return WIDEST_ACCESS * (self.threads + self.threads // 8)
 
     @property
+    def tree_bytes(self) -> int:
+        return self.leaps * -(-self.state_bytes // WIDEST_ACCESS) * self.plane_bytes
+
+    @property
     def shared_bytes(self) -> int:
-        planes = -(-self.state_bytes // WIDEST_ACCESS)
-        return self.threads * self.run_pitch + planes * self.plane_bytes
+        return self.threads * self.run_pitch + self.tree_bytes
 
     @property
     def resources(self) -> Resources:
-        held = self.form.coefficients * self.form.factor.itemsize + 2 * self.state_bytes
-        registers = max(held // 4, RUN) + _SPARE_REGISTERS
-        registers += -registers % 8
-        return Resources(
-            self.threads,
-            blocks_per_sm=max(1, REGISTERS_PER_SM // registers // _MOST_THREADS)
-            * _MOST_THREADS
-            // self.threads,
-        )
+        return Resources(self.threads, blocks_per_sm=self.blocks_per_sm)
 
     def build(self) -> Any:
         from ferrum_numba.signal.recursive.cuda_kernel import build
@@ -117,22 +116,30 @@ def _takes_vectors(layout: Layout, walk: Walk, side: int) -> bool:
     return bool(dense) and not any(start % (count * size) for start in starts)
 
 
-def _kernel(task: Task[Recursion], walk: Walk, lines: int, limits: Limits) -> RecursionKernel:
+def _kernel(task: Task[Recursion], walk: Walk, leaps: bool, limits: Limits) -> RecursionKernel:
     x, first = task.inputs
     states = first if task.problem.start is Start.GIVEN else None, *task.other_results, None
     whole = task.result.dtype.itemsize
     kernel = RecursionKernel(
         task.problem.cascade.form,
         x.dtype,
-        _MOST_THREADS,
+        leaps,
         _takes_vectors(x, walk, 0) and _takes_vectors(task.result, walk, 1),
         Strides(*(element_alignment(a) if a else whole for a in (x, task.result, *states[:2]))),
-        lines >= 2**31 - _MOST_THREADS,
+        walk.line_count >= 2**31 - _MOST_THREADS,
     )
     room = min(_STATIC_SHARED_BYTES, limits.shared_per_sm // _FEWEST_BLOCKS)
     while kernel.shared_bytes > room and kernel.threads > WARP:
         kernel = replace(kernel, threads=kernel.threads // 2)
-    return kernel
+    form, words = kernel.form, kernel.state_bytes // 4
+    factors = max(form.coefficients, len(form.coupling) * leaps) * form.factor.itemsize // 4
+    registers = max(factors + 2 * words + _SPARE_REGISTERS, _FEWEST_REGISTERS)
+    blocks = (
+        max(REGISTERS_PER_SM // (kernel.threads * (registers + -registers % 8)), _FEWEST_BLOCKS),
+        limits.shared_per_sm // (kernel.shared_bytes + _RESERVED_SHARED_BYTES),
+        limits.threads_per_sm // _MOST_THREADS,
+    )
+    return replace(kernel, blocks_per_sm=max(1, min(blocks)))
 
 
 def _abreast(layout: Layout, walk: Walk, side: int) -> int:
@@ -146,12 +153,12 @@ def plan(task: Task[Recursion]) -> Plan:
     assert isinstance(task.device, Device)
     walk, problem, limits = Walk.of(task), task.problem, task.device.limits
     lines, runs = walk.line_count, -(-walk.length // RUN)
-    kernel = _kernel(task, walk, lines, limits)
     abreast = [
         _abreast(layout, walk, side) for side, layout in enumerate((task.inputs[0], task.result))
     ]
     worth_it = runs > 2 and lines < _BUSY_THREADS * limits.sm_count
     leaps = leaps_for(problem.cascade, RUN, walk.length) if worth_it else None
+    kernel = _kernel(task, walk, leaps is not None, limits)
     per_line = min(kernel.threads // max(abreast), power_of_two_from(runs)) if leaps else 1
     per_tile = kernel.threads // per_line
     groups, tiles = -(-lines // per_tile), -(-runs // per_line) if leaps else 1
@@ -164,7 +171,6 @@ def plan(task: Task[Recursion]) -> Plan:
         (Divisor.of(groups), Divisor.of(tiles)),
         np.int32(log2(per_tile)),
         np.int32(log2(per_line)),
-        RUN if leaps else walk.length,
         (np.int32(log2(abreast[0])), np.int32(log2(abreast[1]))),
         np.int32(problem.start),
         np.int32(len(task.other_results)),

@@ -23,8 +23,8 @@ from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.jit.control import where
 from ferrum_numba.signal.recursive.checks import designed, over_lines
 from ferrum_numba.tensor.elementwise.formulas import check_dtype
-from ferrum_numba.tensor.elementwise.table import subtract
 from ferrum_numba.tensor.elementwise.numbers import cast
+from ferrum_numba.tensor.elementwise.table import subtract
 from ferrum_numba.tensor.elementwise.walk import Mapped, mapping
 from ferrum_numba.tensor.reductions.functions import mean
 from ferrum_numba.tensor.views import expand_dims, moveaxis, narrow, squeeze
