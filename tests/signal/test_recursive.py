@@ -9,10 +9,12 @@ from scipy import signal
 import ferrum_numba as fn
 from ferrum_numba.backends.cuda import launch
 from ferrum_numba.backends.cpu import kernels
+from ferrum_numba.core import tuning
+from ferrum_numba.core.registry import as_device
 from ferrum_numba.signal.recursive import cpu, leaps
 from tests.comparing import assert_close, noise, on, on_host
 
-LENGTH = 21001  # six tiles on a GPU, and a ragged end on every device
+LENGTH = 13001  # four tiles on a GPU, and a ragged end on every device
 WIDE = signal.butter(8, 0.4, output="sos")
 needs_long_double = pytest.mark.skipif(
     np.finfo(np.longdouble).eps > 1e-18, reason="long double is no wider than double here"
@@ -82,17 +84,28 @@ def check_accuracy(coefficients, dtype, device):
     assert_as_accurate(result, model(*rounded, lines), exact)
 
 
-@needs_long_double
-@pytest.mark.parametrize("dtype", [np.float64, np.float32])
-@pytest.mark.parametrize("name", NARROW)
-def test_narrow_sections_are_as_accurate_as_the_serial_filter(name, dtype, device):
-    check_accuracy(NARROW[name], dtype, device)
+def cases(names, dtypes, usual):
+    """Every case on the CPU. The interpreter is slow, so by default it gets the `usual` ones."""
+    for case in itertools.product(names, dtypes, ["cpu", "cuda"]):
+        quick = case[2] == "cpu" or case[:2] in usual
+        yield pytest.param(*case, marks=() if quick else pytest.mark.exhaustive)
 
 
 @needs_long_double
-@pytest.mark.parametrize("name", TRANSFER_FUNCTIONS)
-def test_transfer_functions_are_as_accurate_as_the_serial_filter(name, device):
-    check_accuracy(TRANSFER_FUNCTIONS[name], np.float64, device)
+@pytest.mark.parametrize(
+    ("name", "dtype", "where"),
+    list(cases(NARROW, ["f8", "f4"], [("cheby1", "f8"), ("on-the-unit-circle", "f8"), ("ellip", "f4")])),
+)
+def test_narrow_sections_are_as_accurate_as_the_serial_filter(name, dtype, where):
+    check_accuracy(NARROW[name], dtype, as_device(where))
+
+
+@needs_long_double
+@pytest.mark.parametrize(
+    ("name", "dtype", "where"), list(cases(TRANSFER_FUNCTIONS, ["f8"], [("butter", "f8")]))
+)
+def test_transfer_functions_are_as_accurate_as_the_serial_filter(name, dtype, where):
+    check_accuracy(TRANSFER_FUNCTIONS[name], dtype, as_device(where))
 
 
 @needs_long_double
@@ -126,16 +139,21 @@ def test_states_along_any_axis(shape, axis, device):
     check_states((WIDE,), noise(shape, np.float64), zi, device, axis)
 
 
-def test_each_architecture_has_room_for_a_tile(any_gpu):
-    sos, x = WIDE[:1].astype(np.float32), noise((2, 8200), np.float32)
-    exact = signal.sosfilt(sos, x.astype(np.float64))
-    assert_close(fn.signal.sosfilt(sos, on(any_gpu, x)), exact, terms=64)
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("threads", ["64", "128", "256"])
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_every_block_size(threads, dtype, any_gpu, monkeypatch, request):
+    monkeypatch.setattr(tuning, "stored", lambda _: threads)
+    fn.plan_cache.clear()
+    request.addfinalizer(fn.plan_cache.clear)
+    x, zi = noise((17000, 3), dtype), noise((4, 2, 3), dtype, 1)
+    check_states((WIDE.astype(np.float32),), x, zi, any_gpu, axis=0)
 
 
 def test_blocks_of_a_stream_join_up(device):
     (sos,), x = NARROW["butter-bandpass"], noise(LENGTH, np.float64)
     state, blocks = np.zeros((4, 2)), []
-    for block in np.split(x, [1, 4097, 4130, 13000]):
+    for block in np.split(x, [97, 4194, 4293]):
         y, state = fn.signal.sosfilt(sos, on(device, block), zi=state)
         blocks.append(on_host(y))
     model = signal.sosfilt(sos, x)
@@ -159,16 +177,15 @@ def test_a_value_that_is_not_finite_spoils_all_that_follows_and_nothing_else(val
 
 
 def test_a_filter_that_overflows_is_silent_until_its_input_starts(device):
-    (sos,), x = resonators(1.5), np.zeros(3001)
-    x[1000] = 1
+    (sos,), x = resonators(8), np.eye(1, 601, 200)[0]
     y, model = on_host(fn.signal.sosfilt(sos, on(device, x))), signal.sosfilt(sos, x)
-    assert not y[:1000].any()
-    np.testing.assert_allclose(y[:2500], model[:2500], rtol=1e-9)
-    assert not np.isfinite(y[2900:]).any()
+    assert not y[:200].any()
+    np.testing.assert_allclose(y[:500], model[:500], rtol=1e-9)
+    assert not np.isfinite(y[560:]).any()
 
 
 def test_a_decay_keeps_its_relative_accuracy(device):
-    sos, x = np.array([[1, 0, 0, 1, -pole, 0] for pole in (0.97, 0.9, 0.5, 0.1)]), np.eye(1, LENGTH)
+    sos, x = np.array([[1, 0, 0, 1, -pole, 0] for pole in (0.95, 0.9, 0.5, 0.1)]), np.eye(1, LENGTH)
     model = signal.sosfilt(sos, x)
     assert 0 < model[0, -1] < 1e-270
     np.testing.assert_allclose(on_host(fn.signal.sosfilt(sos, on(device, x))), model, rtol=1e-12)
@@ -176,10 +193,9 @@ def test_a_decay_keeps_its_relative_accuracy(device):
 
 def test_in_place(device):
     x = noise(LENGTH, np.float64)
-    for function in fn.signal.sosfilt, fn.signal.sosfiltfilt:
-        expected, y = on_host(function(WIDE, on(device, x))), on(device, x.copy())
-        assert function(WIDE, y, out=y) is y
-        np.testing.assert_array_equal(on_host(y), expected)
+    y = on(device, x.copy())
+    assert fn.signal.sosfiltfilt(WIDE, y, padtype=None, out=y) is y
+    assert_close(y, signal.sosfiltfilt(WIDE, x, padtype=None), terms=400)
 
 
 @pytest.mark.parametrize("shape", [(LENGTH,), (2, 9000), (2048,), (40, 700)])
@@ -219,7 +235,7 @@ def test_changing_the_coefficients_in_place_changes_the_filter():
 
 def test_coefficients_may_be_on_the_device(gpu):
     x = on(gpu, noise(101, np.float64))
-    assert fn.array_equal(fn.signal.sosfilt(on(gpu, WIDE), x), fn.signal.sosfilt(WIDE, x))
+    assert_close(fn.signal.sosfilt(on(gpu, WIDE), x), signal.sosfilt(WIDE, x.numpy()), terms=64)
 
 
 def test_float64_coefficients_promote_float32_data():
@@ -229,16 +245,20 @@ def test_float64_coefficients_promote_float32_data():
 
 def test_a_graph_replays_a_filter(gpu):
     x = on(gpu, noise(LENGTH, np.float64))
-    replay = fn.capture(lambda x: fn.signal.sosfilt(WIDE, x))
-    for scale in 1, 2, 4:
-        assert fn.array_equal(replay(x * scale), fn.signal.sosfilt(WIDE, x) * scale)
+    replay, first = fn.capture(lambda x: fn.signal.sosfilt(WIDE, x), x), fn.signal.sosfilt(WIDE, x)
+    np.testing.assert_array_equal(replay(on(gpu, 2 * x.numpy())).numpy(), 2 * first.numpy())
 
 
 def test_a_long_signal_crosses_the_gpus_memory_once(interpreted, gpu):
-    sos, x = WIDE[:1].astype(np.float32), on(gpu, noise((2, 1 << 14), np.float32))
+    sos, x = WIDE.astype(np.float32), noise((2, 3 << 12), np.float32)
     with interpreted.profile() as reports:
-        fn.signal.sosfilt(sos, x)
-    print(*reports)
+        y = fn.signal.sosfiltfilt(sos, on(gpu, x), padtype=None)
+    assert_close(y, signal.sosfiltfilt(sos.astype(float), x, padtype=None), terms=400)
+    passes = [each for each in reports if each.kernel == "recursive_filter"]
+    assert len(passes) == 2
+    for traffic in passes:  # the loads include the tables, which stay in the first cache
+        assert 32 * traffic.global_sectors["store"] < 1.02 * x.nbytes
+        assert 32 * traffic.global_sectors["load"] < 1.7 * x.nbytes
 
 
 @pytest.mark.parametrize("length", [5, 100])

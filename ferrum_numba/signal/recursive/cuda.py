@@ -12,6 +12,7 @@ from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.filling import fill
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
 from ferrum_numba.backends.cuda.limits import REGISTERS_PER_SM, WARP, Limits
+from ferrum_numba.core import tuning
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import WIDEST_ACCESS, Layout
 from ferrum_numba.core.plans import Plan, Task
@@ -23,7 +24,7 @@ from ferrum_numba.tensor.reductions.passes import element_alignment
 from ferrum_numba.tensor.scan.cuda import TICKET_BYTES
 
 RUN = 32  # samples that a thread filters in turn
-_MOST_THREADS = 128
+_BLOCK_SIZES = 128, 64, 256  # the first that fits, unless another has been measured to be quicker
 _STATIC_SHARED_BYTES, _RESERVED_SHARED_BYTES = 47 << 10, 1040
 _FEWEST_BLOCKS = 4  # on an SM: some load and store while the others are in their trees
 _BUSY_THREADS = 512  # for each SM. With so many lines, each thread walks one
@@ -73,7 +74,7 @@ class RecursionKernel:
     vectors: bool
     alignments: Strides
     wide: bool  # whether counting the lines takes 64 bits
-    threads: int = _MOST_THREADS
+    threads: int = WARP
     blocks_per_sm: int = 1
 
     @property
@@ -108,36 +109,36 @@ class RecursionKernel:
         return build(self)
 
 
-def _takes_vectors(layout: Layout, walk: Walk, side: int) -> bool:
+def _takes_vectors(layout: Layout, axis: int, walk: Walk, side: int) -> bool:
     size, count = layout.dtype.itemsize, together(layout.dtype)
     starts = layout.alignment, walk.length * size, *(line.strides[side] for line in walk.lines)
-    forward = walk.origin[side] or walk.along[side] > 0  # in memory, if not in time
-    dense = abs(walk.along[side]) == size and forward and walk.origin[side] >= 0
-    return bool(dense) and not any(start % (count * size) for start in starts)
+    dense = layout.strides[axis] == size
+    return dense and not any(start % (count * size) for start in starts)
 
 
 def _kernel(task: Task[Recursion], walk: Walk, leaps: bool, limits: Limits) -> RecursionKernel:
-    x, first = task.inputs
+    (x, first), axis = task.inputs, task.problem.axis
     states = first if task.problem.start is Start.GIVEN else None, *task.other_results, None
     whole = task.result.dtype.itemsize
     kernel = RecursionKernel(
         task.problem.cascade.form,
         x.dtype,
         leaps,
-        _takes_vectors(x, walk, 0) and _takes_vectors(task.result, walk, 1),
+        _takes_vectors(x, axis, walk, 0) and _takes_vectors(task.result, axis, walk, 1),
         Strides(*(element_alignment(a) if a else whole for a in (x, task.result, *states[:2]))),
-        walk.line_count >= 2**31 - _MOST_THREADS,
+        walk.line_count >= 2**31 - max(_BLOCK_SIZES),
     )
     room = min(_STATIC_SHARED_BYTES, limits.shared_per_sm // _FEWEST_BLOCKS)
-    while kernel.shared_bytes > room and kernel.threads > WARP:
-        kernel = replace(kernel, threads=kernel.threads // 2)
+    fitting = [n for n in _BLOCK_SIZES if replace(kernel, threads=n).shared_bytes <= room]
+    key = f"{kernel!r} {walk.length.bit_length()} {walk.line_count.bit_length()}"
+    kernel = replace(kernel, threads=tuning.choose("recursive", key, fitting or [WARP], limits.name))
     form, words = kernel.form, kernel.state_bytes // 4
     factors = max(form.coefficients, len(form.coupling) * leaps) * form.factor.itemsize // 4
     registers = max(factors + 2 * words + _SPARE_REGISTERS, _FEWEST_REGISTERS)
     blocks = (
         max(REGISTERS_PER_SM // (kernel.threads * (registers + -registers % 8)), _FEWEST_BLOCKS),
         limits.shared_per_sm // (kernel.shared_bytes + _RESERVED_SHARED_BYTES),
-        limits.threads_per_sm // _MOST_THREADS,
+        limits.threads_per_sm // max(kernel.threads, 2 * WARP),
     )
     return replace(kernel, blocks_per_sm=max(1, min(blocks)))
 
