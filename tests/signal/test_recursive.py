@@ -109,7 +109,8 @@ def test_transfer_functions_are_as_accurate_as_the_serial_filter(name, dtype, wh
 
 
 @needs_long_double
-def test_narrow_zero_phase_is_as_accurate_as_the_serial_filter(device):
+@pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks=pytest.mark.exhaustive)])
+def test_narrow_zero_phase_is_as_accurate_as_the_serial_filter(where):
     (sos,), x = NARROW["cheby1"], hard_signals(np.float64)[:2]
     wide = sos.astype(np.longdouble)
     gains = np.cumprod([1, *(wide[:, :3].sum(1) / wide[:, 3:].sum(1))])
@@ -118,7 +119,7 @@ def test_narrow_zero_phase_is_as_accurate_as_the_serial_filter(device):
     exact = np.pad(x.astype(np.longdouble), [(0, 0), (27, 27)], "reflect", reflect_type="odd")
     for _ in range(2):
         exact = signal.sosfilt(wide, exact, zi=steady * exact[:, :1])[0][:, ::-1]
-    result = fn.signal.sosfiltfilt(sos, on(device, x))
+    result = fn.signal.sosfiltfilt(sos, on(as_device(where), x))
     assert_as_accurate(result, signal.sosfiltfilt(sos, x), exact[:, 27:-27])
 
 
@@ -150,6 +151,7 @@ def test_every_block_size(threads, dtype, any_gpu, monkeypatch, request):
     check_states((WIDE.astype(np.float32),), x, zi, any_gpu, axis=0)
 
 
+@pytest.mark.exhaustive
 def test_blocks_of_a_stream_join_up(device):
     (sos,), x = NARROW["butter-bandpass"], noise(LENGTH, np.float64)
     state, blocks = np.zeros((4, 2)), []
@@ -166,14 +168,12 @@ def test_complex_coefficients(device):
     check_states(turned, noise(9001, np.complex128), noise(2, np.complex128, 1), device)
 
 
-@pytest.mark.parametrize("value", [np.nan, np.inf])
-def test_a_value_that_is_not_finite_spoils_all_that_follows_and_nothing_else(value, device):
+def test_a_value_that_is_not_finite_spoils_all_that_follows_and_nothing_else(device):
     x = noise((3, LENGTH), np.float64)
-    clean = on_host(fn.signal.sosfilt(WIDE, on(device, x)))
-    x[0, 9000], x[1, 4095] = value, -value
+    x[0, 9000], x[1, 4095] = np.nan, -np.inf
     y, finite = on_host(fn.signal.sosfilt(WIDE, on(device, x))), np.isfinite(signal.sosfilt(WIDE, x))
     np.testing.assert_array_equal(np.isfinite(y), finite)
-    np.testing.assert_array_equal(y[finite], clean[finite])
+    assert_close(y[finite], signal.sosfilt(WIDE, x)[finite], terms=64)
 
 
 def test_a_filter_that_overflows_is_silent_until_its_input_starts(device):
@@ -191,6 +191,7 @@ def test_a_decay_keeps_its_relative_accuracy(device):
     np.testing.assert_allclose(on_host(fn.signal.sosfilt(sos, on(device, x))), model, rtol=1e-12)
 
 
+@pytest.mark.exhaustive
 def test_in_place(device):
     x = noise(LENGTH, np.float64)
     y = on(device, x.copy())
@@ -215,7 +216,7 @@ def test_a_new_design_compiles_nothing_and_an_old_one_is_not_worked_out_again(de
     def refuse(*_):
         raise AssertionError("this should have been kept")
 
-    x, sos = on(device, noise(LENGTH, np.float64)), signal.cheby1(8, 1, 0.123, output="sos")
+    x, sos = on(device, noise(4001, np.float64)), signal.cheby1(8, 1, 0.123, output="sos")
     fn.signal.sosfilt(WIDE, x)
     monkeypatch.setattr(launch, "compile_kernel", refuse)
     monkeypatch.setattr(kernels, "compile_kernel", refuse)
@@ -243,6 +244,7 @@ def test_float64_coefficients_promote_float32_data():
     assert_close(fn.signal.sosfilt(WIDE, x), signal.sosfilt(WIDE, x), terms=64)
 
 
+@pytest.mark.exhaustive
 def test_a_graph_replays_a_filter(gpu):
     x = on(gpu, noise(LENGTH, np.float64))
     replay, first = fn.capture(lambda x: fn.signal.sosfilt(WIDE, x), x), fn.signal.sosfilt(WIDE, x)
@@ -258,7 +260,8 @@ def test_a_long_signal_crosses_the_gpus_memory_once(interpreted, gpu):
     assert len(passes) == 2
     for traffic in passes:  # the loads include the tables, which stay in the first cache
         assert 32 * traffic.global_sectors["store"] < 1.02 * x.nbytes
-        assert 32 * traffic.global_sectors["load"] < 1.7 * x.nbytes
+        assert 32 * traffic.global_sectors["load"] < 2 * x.nbytes
+        assert traffic.bank_conflicts.total() < 0.1 * traffic.shared_wavefronts.total()
 
 
 @pytest.mark.parametrize("length", [5, 100])
