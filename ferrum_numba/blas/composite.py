@@ -195,7 +195,7 @@ def plan(task: Task[Composite]) -> Plan:
     layouts = *task.inputs, *task.results
     operands = [Placeholder(_Source(recording, *each)) for each in enumerate(layouts)]
     if task.in_place:
-        operands[0] = operands[-1]
+        operands[0] = operands[len(task.inputs)]
     token = dispatch.interceptor.set(recording)
     try:
         task.problem.steps(*operands)
