@@ -7,8 +7,8 @@ import pytest
 from scipy import signal
 
 import ferrum_numba as fn
-from ferrum_numba.backends.cuda import launch
 from ferrum_numba.backends.cpu import kernels
+from ferrum_numba.backends.cuda import launch
 from ferrum_numba.core import tuning
 from ferrum_numba.core.registry import as_device
 from ferrum_numba.signal.recursive import cpu, leaps
@@ -94,7 +94,11 @@ def cases(names, dtypes, usual):
 @needs_long_double
 @pytest.mark.parametrize(
     ("name", "dtype", "where"),
-    list(cases(NARROW, ["f8", "f4"], [("cheby1", "f8"), ("on-the-unit-circle", "f8"), ("ellip", "f4")])),
+    list(
+        cases(
+            NARROW, ["f8", "f4"], [("cheby1", "f8"), ("on-the-unit-circle", "f8"), ("ellip", "f4")]
+        )
+    ),
 )
 def test_narrow_sections_are_as_accurate_as_the_serial_filter(name, dtype, where):
     check_accuracy(NARROW[name], dtype, as_device(where))
@@ -171,7 +175,10 @@ def test_complex_coefficients(device):
 def test_a_value_that_is_not_finite_spoils_all_that_follows_and_nothing_else(device):
     x = noise((3, LENGTH), np.float64)
     x[0, 9000], x[1, 4095] = np.nan, -np.inf
-    y, finite = on_host(fn.signal.sosfilt(WIDE, on(device, x))), np.isfinite(signal.sosfilt(WIDE, x))
+    y, finite = (
+        on_host(fn.signal.sosfilt(WIDE, on(device, x))),
+        np.isfinite(signal.sosfilt(WIDE, x)),
+    )
     np.testing.assert_array_equal(np.isfinite(y), finite)
     assert_close(y[finite], signal.sosfilt(WIDE, x)[finite], terms=64)
 

@@ -29,7 +29,7 @@ _STATIC_SHARED_BYTES, _RESERVED_SHARED_BYTES = 47 << 10, 1040
 _FEWEST_BLOCKS = 4  # on an SM: some load and store while the others are in their trees
 _BUSY_THREADS = 512  # for each SM. With so many lines, each thread walks one
 _ROW_BYTES = 64  # that a tile takes from each row, where lines lie side by side
-_FEWEST_REGISTERS, _SPARE_REGISTERS = 64, 24 
+_FEWEST_REGISTERS, _SPARE_REGISTERS = 64, 24
 
 
 class Constants(NamedTuple):
@@ -131,7 +131,9 @@ def _kernel(task: Task[Recursion], walk: Walk, leaps: bool, limits: Limits) -> R
     room = min(_STATIC_SHARED_BYTES, limits.shared_per_sm // _FEWEST_BLOCKS)
     fitting = [n for n in _BLOCK_SIZES if replace(kernel, threads=n).shared_bytes <= room]
     key = f"{kernel!r} {walk.length.bit_length()} {walk.line_count.bit_length()}"
-    kernel = replace(kernel, threads=tuning.choose("recursive", key, fitting or [WARP], limits.name))
+    kernel = replace(
+        kernel, threads=tuning.choose("recursive", key, fitting or [WARP], limits.name)
+    )
     form, words = kernel.form, kernel.state_bytes // 4
     factors = max(form.coefficients, len(form.coupling) * leaps) * form.factor.itemsize // 4
     registers = max(factors + 2 * words + _SPARE_REGISTERS, _FEWEST_REGISTERS)

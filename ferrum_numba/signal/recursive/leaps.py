@@ -27,7 +27,7 @@ _DIGITS = 95
 _SETTLED = decimal.Decimal("1e-8")  # later outputs no longer change a basis
 _VANISHED = decimal.Decimal("1e-200")  # its square is zero in any dtype
 
-_exactly = np.frompyfunc(decimal.Decimal, 1, 1)
+_exactly: Any = np.frompyfunc(decimal.Decimal, 1, 1)
 
 
 class Leaps(NamedTuple):
@@ -127,11 +127,11 @@ def _tables(cascade: Cascade, run: int, levels: int) -> Leaps | None:
         weights = np.hstack([shorter @ weights, weights])
     leaping = _entries(np.array(powers[within_run:]), form.coupling)
     rounded = _without_subnormals(leaping, form.factor)
+    bases = (_entries(_in_long_double(basis, parts), form.mixing) for basis in (into, out_of))
+    into, out_of = (basis.astype(form.factor) for basis in bases)
     return Leaps(
-        *(
-            _entries(_in_long_double(m, parts), form.mixing).astype(form.factor)
-            for m in (into, out_of)
-        ),
+        into,
+        out_of,
         _without_subnormals(weights.T, form.factor, axis=0),
         rounded,
         _without_subnormals(leaping - rounded, form.factor),
