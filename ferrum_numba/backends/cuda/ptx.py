@@ -136,6 +136,11 @@ def larger_number(a: Value, b: Value) -> Value:
     return inline_ptx(f"max.f{8 * a.dtype.itemsize} $0, $1, $2;", [a.dtype], a, b, pure=True)[0]
 
 
+def smaller_number(a: Value, b: Value) -> Value:
+    """`min` of floats, likewise."""
+    return inline_ptx(f"min.f{8 * a.dtype.itemsize} $0, $1, $2;", [a.dtype], a, b, pure=True)[0]
+
+
 def _operands(first: int, count: int) -> str:
     names = ", ".join(f"${first + i}" for i in range(count))
     return names if count == 1 else f"{{{names}}}"
