@@ -38,6 +38,7 @@ class ProblemSet(NamedTuple):
 PROBLEM_SETS = {
     "gemm": "ferrum_numba.blas.tuning_set:STANDARD",
     "fft": "ferrum_numba.fft.tuning_set:STANDARD",
+    "convolution": "ferrum_numba.signal.convolution.tuning_set:STANDARD",
 }
 
 Asked = dict[Question, list[str]]

@@ -1,0 +1,94 @@
+"""Convolution through FFTs, as the steps of a composite."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ferrum_numba import fft
+from ferrum_numba.blas.composite import Placeholder
+from ferrum_numba.core.dispatch import call
+from ferrum_numba.core.promotion import real_dtype
+from ferrum_numba.fft.problem import FILTER, complex_dtype
+from ferrum_numba.signal.convolution.blocks.problem import (
+    BLOCKS,
+    BlockConvolution,
+    Lines,
+    unaliased_period,
+)
+from ferrum_numba.signal.convolution.steps import aligned_rows, in_precision
+from ferrum_numba.tensor.assignment import assign
+from ferrum_numba.tensor.shapes import replaced
+from ferrum_numba.tensor.strided import Shape, Strided
+from ferrum_numba.tensor.views import broadcast_to, narrow
+
+
+def fast_period(a: Strided, b: Strided, out: Strided, axis: int, start: int, real: bool) -> int:
+    return fft.next_fast_len(
+        unaliased_period(a.shape[axis], b.shape[axis], start, out.shape[axis]), real
+    )
+
+
+def _by_whole_lines(
+    signal: Placeholder, taps: Placeholder, out: Placeholder, axis: int, start: int
+) -> None:
+    real, precision = out.dtype.kind != "c", real_dtype(out.dtype)
+    n = fast_period(signal, taps, out, axis, start, real)
+    bins = replaced(taps.shape, axis, n // 2 + 1 if real else n)
+    response = aligned_rows(out, bins, complex_dtype(precision))
+    (fft.rfft if real else fft.fft)(in_precision(taps, precision), n, axis, out=response)
+    lines = broadcast_to(
+        in_precision(signal, precision), replaced(out.shape, axis, signal.shape[axis])
+    )
+    cyclic = out if n == out.shape[axis] else out.temporary(replaced(out.shape, axis, n), out.dtype)
+    call(FILTER, ((axis,), real, None, (n,)), lines, cyclic, response)
+    assign(out, narrow(cyclic, axis, start, out.shape[axis]))
+
+
+def _along_one_axis(
+    a: Placeholder, b: Placeholder, out: Placeholder, axis: int, start: int, mends: bool
+) -> None:
+    """The shorter lines are the taps. Of about equal ones, those of which there are fewer."""
+    taps, signal = sorted((b, a), key=lambda x: x.shape[axis])
+    if 2 * taps.shape[axis] >= signal.shape[axis] and taps.size > 2 * signal.size:
+        taps, signal = signal, taps
+    if Lines.of(signal._layout, taps._layout, out._layout, axis, start).fit_on(out.device):
+        call(
+            BLOCKS, (BlockConvolution(out.shape, out.dtype, axis, start, mends),), signal, out, taps
+        )
+    else:
+        _by_whole_lines(signal, taps, out, axis, start)
+
+
+def by_fft(
+    a: Placeholder,
+    b: Placeholder,
+    out: Placeholder,
+    axes: Sequence[int],
+    starts: Shape,
+    mends: bool = False,
+) -> None:
+    """The outermost axis is convolved in blocks, between transforms over any others."""
+    outer, *inner = axes
+    if not inner:
+        _along_one_axis(a, b, out, outer, starts[outer], mends)
+        return
+    real, precision = out.dtype.kind != "c", real_dtype(out.dtype)
+    periods = {x: fast_period(a, b, out, x, starts[x], real and x == inner[-1]) for x in inner}
+    bins = periods | {inner[-1]: periods[inner[-1]] // 2 + 1} if real else periods
+
+    def resized(x: Strided, sizes: dict[int, int]) -> Shape:
+        return tuple(sizes.get(axis, size) for axis, size in enumerate(x.shape))
+
+    *spectra, product = (
+        aligned_rows(out, resized(x, bins), complex_dtype(precision)) for x in (a, b, out)
+    )
+    for x, spectrum in zip((a, b), spectra, strict=True):
+        (fft.rfftn if real else fft.fftn)(
+            in_precision(x, precision), periods.values(), inner, out=spectrum
+        )
+    _along_one_axis(spectra[0], spectra[1], product, outer, starts[outer], mends=False)
+    cyclic = aligned_rows(out, resized(out, periods), out.dtype) if real else product
+    (fft.irfftn if real else fft.ifftn)(product, periods.values(), inner, out=cyclic)
+    for axis in inner:
+        cyclic = narrow(cyclic, axis, starts[axis], out.shape[axis])
+    assign(out, cyclic)

@@ -1,0 +1,47 @@
+"""What the composites here share: temporaries, conversions, and formulas as steps."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from ferrum_numba.blas.composite import Placeholder
+from ferrum_numba.core.dispatch import call
+from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.plans import Operation
+from ferrum_numba.fft.problem import complex_dtype, working_precision
+from ferrum_numba.tensor.assignment import assign
+from ferrum_numba.tensor.elementwise.walk import Mapped, mapping
+from ferrum_numba.tensor.strided import Shape
+from ferrum_numba.tensor.views import narrow
+
+_CACHE_LINE = 128  # a GPU's
+
+
+def aligned_rows(like: Placeholder, shape: Shape, dtype: DType) -> Placeholder:
+    """A temporary whose long rows start on cache lines, as a half spectrum's would not."""
+    each = _CACHE_LINE // dtype.itemsize
+    spare = -shape[-1] % each if shape[-1] > 4 * each else 0
+    return narrow(
+        like.temporary((*shape[:-1], shape[-1] + spare), dtype), len(shape) - 1, 0, shape[-1]
+    )
+
+
+def in_precision(x: Placeholder, precision: DType) -> Placeholder:
+    """`x`, or a copy of it, that the FFT transforms in this precision."""
+    if working_precision(x.dtype) == precision:
+        return x
+    copy = x.temporary(x.shape, complex_dtype(precision) if x.dtype.kind == "c" else precision)
+    assign(copy, x)
+    return copy
+
+
+@functools.cache
+def _operation(count: int) -> Operation:
+    return mapping(lambda *arguments: arguments[-1], *["x"] * count, pointwise=False)
+
+
+def apply(formula: Any, out: Placeholder, first: Placeholder, *others: Any, **given: Any) -> None:
+    """`formula` at each element of `out`. `given` has any further fields of `Mapped`."""
+    step = Mapped(out.shape, out.dtype, formula, **given)
+    call(_operation(1 + len(others)), (step,), first, out, *others)
