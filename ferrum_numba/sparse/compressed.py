@@ -1,0 +1,104 @@
+"""A matrix in compressed rows, which is what every format computes with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ferrum_numba.core.device import Device
+from ferrum_numba.core.dtypes import DType
+from ferrum_numba.sparse.kernels.dense import SPMM, span_for
+from ferrum_numba.sparse.kernels.routines import Request
+from ferrum_numba.sparse.patterns import Assembly, Pattern
+from ferrum_numba.sparse.structure import analysis, gathered, places_of, scatter, zeros
+from ferrum_numba.tensor import namespace as xp
+from ferrum_numba.tensor.elementwise.fusion import fuse
+from ferrum_numba.tensor.tensor import Tensor
+
+
+@fuse
+def _present(value: Any) -> Any:
+    """An arrangement holds +0 where there is no entry, so a stored zero becomes -0."""
+    return -abs(value) if value == 0 else value
+
+
+class Compressed:
+    """Neither its pattern nor its values ever change, so what is derived from them is kept."""
+
+    def __init__(self, pattern: Pattern, values: Tensor) -> None:
+        self.pattern, self.values = pattern, values
+        self.shape, self.dtype, self.device = pattern.shape, values.dtype, values.device
+        self.analyses: dict[Any, Any] = {}
+
+    @staticmethod
+    def assembled(assembly: Assembly, values: Tensor) -> Compressed:
+        pattern, sources = assembly
+        if pattern.entries == sources.entries:
+            return Compressed(pattern, gathered(values, sources.indices))
+        adding = Compressed(sources, xp.ones_like(values))  # which is balanced and deterministic
+        return Compressed(pattern, adding.times(values)())
+
+    def picked(self, pattern: Pattern, places: Tensor) -> Compressed:
+        return Compressed(pattern, gathered(self.values, places))
+
+    def canonical(self) -> Compressed:
+        """With sorted columns, and duplicates summed."""
+        return self if self.pattern.is_canonical() else self._summed()
+
+    @analysis
+    def _summed(self) -> Compressed:
+        return Compressed.assembled(self.pattern.assembly(), self.values)
+
+    @analysis
+    def transposed(self) -> Compressed:
+        return self.picked(*self.pattern.transposed())
+
+    def converted(self, dtype: DType, device: Device) -> Compressed:
+        unchanged = dtype == self.dtype and device is self.device
+        return self if unchanged else self._converted(dtype, device)
+
+    @analysis
+    def _converted(self, dtype: DType, device: Device) -> Compressed:
+        pattern = self.pattern
+        if device is not self.device:
+            parts = (part.to_device(device) for part in (pattern.indptr, pattern.indices))
+            pattern = Pattern(self.shape, *parts)
+        return Compressed(pattern, xp.asarray(self.values, dtype, device=device))
+
+    def without_zeros(self) -> Compressed:
+        return self.picked(*self.pattern.selected(self.values != 0))
+
+    def diagonal(self, k: int = 0) -> Tensor:
+        matrix, (height, width) = self.canonical(), self.shape
+        result = zeros(max(0, min(height + min(k, 0), width - max(k, 0))), self.values)
+        if not result.size:
+            return result
+        rows, columns = matrix.pattern.find_rows(), matrix.pattern.indices
+        places = places_of(columns - rows == k, rows.dtype)
+        return scatter(
+            result, gathered(columns if k < 0 else rows, places), gathered(matrix.values, places)
+        )
+
+    @analysis
+    def _arranged(self) -> tuple[Any, ...]:
+        operation, places, size, tables = self.pattern.arrangement(self.dtype)
+        values = scatter(zeros(size, self.values), places, _present(self.values))
+        return operation, (self.device, self.shape[0]), values, *tables
+
+    def times(self, x: Any) -> Request:
+        """With a contiguous vector or matrix of this dtype. There must be entries."""
+        if len(x.shape) == 1:
+            operation, options, *arrays = self._arranged()
+            return Request(operation, options, (x, *arrays))
+        pattern = self.pattern
+        span = span_for(
+            self.shape[0] + pattern.entries, pattern.longest_row(), x.shape[1], self.device
+        )
+        arrays = [x, self.values, pattern.indices, pattern.indptr, pattern.spans(span)]
+        return Request(SPMM, (self.device, span), arrays)
+
+    def bound(self, x: Tensor, y: Tensor) -> Callable[[], Any]:
+        """A function that sets `y` to the product with the vector `x`, as quickly as can be."""
+        if not self.pattern.entries:
+            return lambda: y.fill(0)
+        return self.converted(x.dtype, x.device).times(x).bound(y)

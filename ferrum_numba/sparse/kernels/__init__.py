@@ -1,0 +1,1 @@
+"""The inner loops, each written over staged values for both back ends."""

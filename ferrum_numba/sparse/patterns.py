@@ -1,0 +1,217 @@
+"""Where a matrix's entries are, and what follows from that alone. Nothing here ever changes."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.plans import Operation
+from ferrum_numba.sparse.kernels.diagonals import BY_DIAGONALS, SLICE
+from ferrum_numba.sparse.kernels.stream import BY_STREAM, TILE, Tiling
+from ferrum_numba.sparse.structure import (
+    add_at,
+    analysis,
+    counting,
+    gathered,
+    index_dtype,
+    last_of,
+    places_of,
+    run_of_each,
+    scatter,
+    starts_in,
+    starts_of,
+    zeros,
+)
+from ferrum_numba.tensor import namespace as xp
+from ferrum_numba.tensor.elementwise.fusion import fuse
+from ferrum_numba.tensor.sorting.functions import order_by
+from ferrum_numba.tensor.tensor import Tensor
+
+Shape = tuple[int, int]
+
+_MOST_DIAGONALS = 128  # a thread walks them all
+
+
+class Arrangement(NamedTuple):
+    """How the product with a vector wants the values: at these `places` among `size` of them."""
+
+    operation: Operation
+    places: Tensor
+    size: int
+    tables: tuple[Tensor, ...]
+
+
+@fuse
+def _follows(row: Any, column: Any, row_before: Any, column_before: Any) -> Any:
+    return (row != row_before) | (column > column_before)
+
+
+@fuse
+def _among_diagonals(row: Any, diagonal: Any, diagonals: Any) -> Any:
+    return (row & -SLICE) * diagonals + diagonal * SLICE + (row & SLICE - 1)
+
+
+@fuse
+def _in_tile(step: Any, lane_bits: Any, group_bits: Any) -> Any:
+    """From the order of the stream to that of memory, in which the lanes' groups alternate."""
+    run_bits = TILE.bit_length() - 1 - lane_bits
+    lane, own = (step & TILE - 1) >> run_bits, step & (1 << run_bits) - 1
+    group = (own >> group_bits << lane_bits) + lane
+    return (step & -TILE) + (group << group_bits) + (own & (1 << group_bits) - 1)
+
+
+def _spans(starts: Tensor, span: int, steps: int) -> Tensor:
+    """The table that `kernels.carries` describes, for rows that begin at the steps in `starts`."""
+    edges = xp.minimum(xp.arange(-(-steps // span) + 1, device=starts.device) * span, steps)
+    rows = xp.searchsorted(starts[1:], edges.astype(starts.dtype), side="right").astype(
+        starts.dtype
+    )
+    return xp.stack([rows, gathered(starts, rows) // span], axis=1)
+
+
+def _narrowest(shape: Shape, entries: int, *indices: Tensor) -> list[Tensor]:
+    return [each.astype(index_dtype(shape, entries), copy=False) for each in indices]
+
+
+class Pattern:
+    """Compressed rows. Their columns may be in any order and may repeat, unless it is canonical."""
+
+    def __init__(
+        self, shape: Shape, indptr: Tensor, indices: Tensor, canonical: bool | None = None
+    ) -> None:
+        self.shape, self.device, self.entries = shape, indptr.device, indices.size
+        self.indptr, self.indices = _narrowest(shape, indices.size, indptr, indices)
+        self.index, self._canonical = self.indptr.dtype, canonical
+        self.analyses: dict[Any, Any] = {}
+
+    def find_rows(self) -> Tensor:
+        return run_of_each(self.indptr, self.entries)
+
+    @analysis
+    def rows(self) -> Tensor:
+        """The row of each entry, for those who need it often enough to keep it."""
+        return self.find_rows()
+
+    def lengths(self) -> Tensor:
+        return self.indptr[1:] - self.indptr[:-1]
+
+    @analysis
+    def longest_row(self) -> int:
+        return xp.max(self.lengths()).item() if self.entries else 0
+
+    @analysis
+    def is_canonical(self) -> bool:
+        if self._canonical is not None or self.entries < 2:
+            return self._canonical is not False
+        rows, columns = self.find_rows(), self.indices
+        return bool(xp.all(_follows(rows[1:], columns[1:], rows[:-1], columns[:-1])))
+
+    @analysis
+    def assembly(self) -> Assembly:
+        return Coordinates(self.shape, self.find_rows(), self.indices).assembly()
+
+    @analysis
+    def transposed(self) -> tuple[Pattern, Tensor]:
+        """With the place here of each of its entries."""
+        order = xp.argsort(self.indices).astype(self.index)
+        indptr, indices = starts_in(self.indices, self.shape[1]), gathered(self.find_rows(), order)
+        return Pattern(
+            (self.shape[1], self.shape[0]), indptr, indices, self._canonical or None
+        ), order
+
+    def _indptr_of(self, mask: Tensor) -> Tensor:
+        return gathered(starts_of(mask, self.index), self.indptr)
+
+    def selected(self, mask: Tensor) -> tuple[Pattern, Tensor]:
+        """The entries for which `mask` holds, with their places here."""
+        places = places_of(mask, self.index)
+        indices = gathered(self.indices, places)
+        return Pattern(self.shape, self._indptr_of(mask), indices, self._canonical or None), places
+
+    @analysis
+    def triangle(self, lower: bool, strict: bool) -> tuple[Pattern, Tensor]:
+        rows = self.find_rows()
+        larger, smaller = (rows, self.indices) if lower else (self.indices, rows)
+        return self.selected(smaller < larger if strict else smaller <= larger)
+
+    @analysis
+    def middles(self) -> Tensor:
+        """In each sorted row, the place of the first entry that is not left of the diagonal."""
+        before = self._indptr_of(self.indices < self.find_rows())
+        return self.indptr[:-1] + (before[1:] - before[:-1])
+
+    @analysis
+    def spans(self, span: int) -> Tensor:
+        """For steps that are each an entry or the end of a row."""
+        rows = self.shape[0]
+        return _spans(self.indptr + counting(rows + 1, self.indptr), span, rows + self.entries)
+
+    @analysis
+    def arrangement(self, dtype: DType) -> Arrangement:
+        """The one that takes the fewest bytes. There must be entries."""
+        rows = self.find_rows()
+        return self._by_diagonals(rows, dtype) or self._as_stream(rows, dtype)
+
+    def _by_diagonals(self, rows: Tensor, dtype: DType) -> Arrangement | None:
+        height = self.shape[0] + -self.shape[0] % SLICE
+        stream_bytes = self.entries * (dtype.itemsize + self.index.itemsize)
+        most = min(_MOST_DIAGONALS, stream_bytes // (height * dtype.itemsize))
+        if self.longest_row() > most or self.shape[1] > self.entries + height:
+            return None
+        shifted = self.indices - rows + self.shape[0]
+        counts = add_at(zeros(sum(self.shape), rows), shifted, 1)
+        offsets = places_of(counts, self.index)
+        if offsets.size > most or not self.is_canonical():
+            return None
+        numbers = gathered(scatter(counts, offsets, counting(offsets.size, rows)), shifted)
+        wide = rows.astype(index_dtype((0, 0), height * offsets.size), copy=False)
+        places = _among_diagonals(wide, numbers, offsets.size)
+        return Arrangement(BY_DIAGONALS, places, height * offsets.size, (offsets - self.shape[0],))
+
+    def _as_stream(self, rows: Tensor, dtype: DType) -> Arrangement:
+        starts = starts_of(xp.maximum(self.lengths(), 1), self.index)
+        tiles = -(-last_of(starts) // TILE)
+        tiling = Tiling.of(tiles, dtype, self.device)
+        bits = [self.index.type(count.bit_length() - 1) for count in (tiling.lanes, tiling.group)]
+        places = _in_tile(
+            counting(self.entries, rows) + gathered(starts - self.indptr, rows), *bits
+        )
+        ends = _in_tile(starts[1:] - 1, *bits, out=zeros(self.shape[0], rows))
+        columns = scatter(zeros(tiles * TILE, rows), places, self.indices)
+        add_at(columns, ends, np.iinfo(self.index).min)
+        spans = _spans(starts, tiling.span, tiles * TILE)
+        needed = ends if self.device.type == "cpu" else spans  # only the CPU picks its sums
+        return Arrangement(BY_STREAM, places, tiles * TILE, (columns, spans, needed))
+
+
+class Assembly(NamedTuple):
+    """Each row of `sources` lists the given entries that add up to one of the canonical pattern."""
+
+    pattern: Pattern
+    sources: Pattern
+
+
+class Coordinates:
+    """A row and a column for each entry, in any order."""
+
+    def __init__(self, shape: Shape, rows: Tensor, columns: Tensor) -> None:
+        self.shape, self.device = shape, rows.device
+        self.rows, self.columns = _narrowest(shape, rows.size, rows, columns)
+        self.analyses: dict[Any, Any] = {}
+
+    @analysis
+    def assembly(self) -> Assembly:
+        index, given = self.rows.dtype, self.rows.size
+        order = order_by([(self.rows, False), (self.columns, False)], 0) if given else self.rows
+        order = order.astype(index, copy=False)
+        rows, columns = gathered(self.rows, order), gathered(self.columns, order)
+        is_new = xp.ones(given + 1, bool, device=self.device)  # the last ends the last run
+        if given > 1:
+            _follows(rows[1:], columns[1:], rows[:-1], columns[:-1], out=is_new[1:-1])
+        starts = places_of(is_new, index)
+        if starts.size <= given:
+            rows, columns = gathered(rows, starts[:-1]), gathered(columns, starts[:-1])
+        pattern = Pattern(self.shape, starts_in(rows, self.shape[0]), columns, canonical=True)
+        return Assembly(pattern, Pattern((pattern.entries, given), starts, order))
