@@ -53,6 +53,11 @@ def _as_array(values: Any, target: Strided) -> Strided:
     )
 
 
+def _are_one_view(a: Strided, b: Strided) -> bool:
+    """A composite's pointers are offsets, which mean the same only within one storage."""
+    return a._storage is b._storage and (a._pointer, a.strides) == (b._pointer, b.strides)
+
+
 def assign(target: Strided, values: Any) -> None:
     """`target[...] = values`, which are broadcast and cast as in NumPy and may overlap it."""
     if is_number(values):
@@ -62,10 +67,7 @@ def assign(target: Strided, values: Any) -> None:
     source = _spread(_as_array(values, target), target.shape)
     if source.dtype != target.dtype:
         xp.copyto(target, source, casting="unsafe")
-    elif (source._pointer, source.strides) != (
-        target._pointer,
-        target.strides,
-    ):  # after `x[k] += y`
+    elif not _are_one_view(source, target):  # as they are after `x[k] += y`
         dispatch.call(dispatch.COPY, (), source, target)
 
 

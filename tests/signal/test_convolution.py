@@ -181,6 +181,11 @@ def test_resample_with_a_window_and_times(window, device):
     np.testing.assert_array_equal(times, exact_times)
 
 
+def test_resample_of_complex_columns():
+    x = noise((12, 3), "complex64")
+    assert_close(fn.signal.resample(x, 6), scipy.signal.resample(in_double(x), 6))
+
+
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 def test_resample_between_all_small_lengths(dtype):

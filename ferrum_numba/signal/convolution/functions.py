@@ -144,6 +144,8 @@ def choose_conv_method(in1: Any, in2: Any, mode: str = "full", measure: bool = F
         times = {method: _seconds(in1, in2, mode, method) for method in ("fft", "direct")}
         return min(times, key=times.__getitem__), times
     a, b = strided(in1), strided(in2)
+    if not (a.size and b.size):
+        return "direct"
     problem = check_by_method(a._layout, b._layout, mode, "auto", False, _bits(in1, in2, "auto"))
     return methods.quicker_method(problem, a._layout, b._layout, a.device)
 
