@@ -1,0 +1,97 @@
+"""Hermitian eigenvalues and singular values of any size, as steps of a composite.
+
+Results are contiguous, and their dtype is the precision of the work. Vectors may be None.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+from ferrum_numba.blas import pointwise
+from ferrum_numba.blas.symmetric import beyond_diagonal
+from ferrum_numba.core.dtypes import DType
+from ferrum_numba.linalg.reflectors import factor_qr, reflect
+from ferrum_numba.linalg.spectra.dividing import divide_and_conquer
+from ferrum_numba.linalg.spectra.reduction import Reduced, reduce
+from ferrum_numba.linalg.spectra.small import small_eigenvalues, small_singular_values
+from ferrum_numba.linalg.steps import block, set_identity
+from ferrum_numba.tensor import namespace as xp
+from ferrum_numba.tensor.views import matrix_transpose, reshape
+
+_TALL = 1.6  # rows for each column, from which QR first saves more than it costs
+
+
+def mirror(a: Any, lower: bool, out: Any) -> None:
+    """The Hermitian matrix that has this triangle of `a`."""
+    name = "hermitian" if a.dtype.kind == "c" else "symmetric"
+    pointwise.apply(name, a, matrix_transpose(a), out=out, indices=beyond_diagonal(a, lower))
+
+
+def _listed(x: Any, core: int) -> Any:
+    """With one batch axis."""
+    cut = x.ndim - core
+    return reshape(x, (math.prod(x.shape[:cut]), *x.shape[cut:]), copy=False)
+
+
+def _reduced(a: Any, dtype: DType, fill: Any, hermitian: bool, keeps: bool) -> Reduced:
+    shape = math.prod(a.shape[:-2]), *a.shape[-2:]
+    return reduce(
+        a, shape, dtype, lambda x: fill(reshape(x, a.shape, copy=False)), hermitian, keeps
+    )
+
+
+def _finish(reduced: Reduced, singular: bool, values: Any, status: Any, *columns: Any) -> None:
+    """`columns` are for the left vectors and then any right ones."""
+    targets = [_listed(x, 2) for x in columns]
+    divide_and_conquer(reduced, singular, _listed(values, 1), _listed(status, 0), targets[::-1])
+    for (reflectors, taus), target in zip(reduced.sides, targets, strict=False):
+        with values.scope():
+            reflect(reflectors, taus, target)
+
+
+def eigenvalues(a: Any, lower: bool, dtype: DType, values: Any, status: Any, v: Any = None) -> None:
+    if not a.size:
+        return xp.copyto(status, 0)
+    if not small_eigenvalues(a, lower, dtype, values, status, v):
+        reduced = _reduced(a, dtype, partial(mirror, a, lower), True, v is not None)
+        _finish(reduced, False, values, status, *[v] * (v is not None))
+
+
+def triangle_of(a: Any, dtype: DType) -> tuple[Any, Any, Any]:
+    """R of a tall matrix, and the reflectors and taus of its Q."""
+    *batch, _, n = a.shape
+    r, packed, tau = (a.temporary(shape, dtype) for shape in ((*batch, n, n), a.shape, (*batch, n)))
+    with a.scope():
+        factor_qr(a, packed, tau)
+    xp.triu(block(packed, (0, n)), out=r)
+    return r, packed, tau
+
+
+def _through_triangle(a: Any, dtype: DType, values: Any, status: Any, u: Any, vh: Any) -> None:
+    (r, packed, tau), square = triangle_of(a, dtype), (0, a.shape[-1])
+    if u is None:
+        return singular_values(r, dtype, values, status)
+    set_identity(u)
+    with a.scope():
+        singular_values(r, dtype, values, status, block(u, square, square), vh)
+    reflect(packed, tau, u)
+
+
+def singular_values(
+    a: Any, dtype: DType, values: Any, status: Any, u: Any = None, vh: Any = None
+) -> None:
+    m, n = a.shape[-2:]
+    if m < n:
+        turned = () if u is None else map(matrix_transpose, (vh, u))
+        return singular_values(matrix_transpose(a), dtype, values, status, *turned)
+    if not a.size:
+        xp.copyto(status, 0)
+        return None if u is None else set_identity(u)
+    if small_singular_values(a, dtype, values, status, u, vh):
+        return None
+    if m >= _TALL * n:
+        return _through_triangle(a, dtype, values, status, u, vh)
+    reduced = _reduced(a, dtype, partial(xp.copyto, src=a), False, u is not None)
+    _finish(reduced, True, values, status, *(() if u is None else (u, matrix_transpose(vh))))

@@ -1,0 +1,168 @@
+"""The steps that reduce large matrices to real tridiagonal or bidiagonal ones, a panel at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ferrum_numba.backends.cpu.pool import thread_count
+from ferrum_numba.backends.cuda.device import Device as Gpu
+from ferrum_numba.blas.measures import MEASURE
+from ferrum_numba.blas.routines import add_product
+from ferrum_numba.core.dispatch import call
+from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.layout import contiguous_strides
+from ferrum_numba.core.promotion import real_dtype
+from ferrum_numba.jit.values import Value
+from ferrum_numba.linalg.spectra.arithmetic import only_if, unit_of
+from ferrum_numba.linalg.spectra.panels import LEFT, RIGHT, Panel
+from ferrum_numba.linalg.spectra.waves.cuda import CREW_WARPS, CREWS_PER_SM
+from ferrum_numba.linalg.spectra.waves.staged import Wave
+from ferrum_numba.linalg.spectra.waves.steps import Body, lanes_of, run_waves, threads_for
+from ferrum_numba.tensor import namespace as xp
+from ferrum_numba.tensor.indexing.basic import basic_view
+from ferrum_numba.tensor.strided import Shape
+from ferrum_numba.tensor.views import broadcast_to, matrix_transpose
+
+ALL = slice(None)
+_BOUNDARY = 128
+_PANEL_ON_CPU = 32
+_PANEL_ON_GPU = 16  # a step waits for its corrections, which grow with the panel
+_ROWS_FOR_ONE_BLOCK = 128  # below which a barrier among blocks costs more than they save
+_BYTES_FOR_A_THREAD = 256 << 10
+
+
+def part(x: Any, *key: Any) -> Any:
+    return basic_view(x, key)
+
+
+def padded(size: int, multiple: int) -> int:
+    return size + -size % multiple
+
+
+class Reduced(NamedTuple):
+    """Of the matrices divided by `unit_of(largest)`. `beside[i]` joins `i - 1` and `i`.
+
+    Each side has its reflectors, as the columns of a matrix, and their taus.
+    """
+
+    diagonal: Any
+    beside: Any
+    largest: Any
+    sides: list[tuple[Any, Any]]
+
+
+@dataclass(frozen=True)
+class _Rescale(Body):
+    """A matrix that is not finite becomes zero."""
+
+    algorithm = "scaling"
+
+    def run(self, wave: Wave, given: Any, *place: Value) -> None:
+        item, i = place
+        row, unit = given.matrix[item][i], unit_of(given.largest[item])
+        for at in wave.chunks(0, given.columns):
+            row.put(at, only_if(unit == unit, row.run(at) * (1 / unit)))
+
+
+def _zeroed(like: Any, **arrays: tuple[Shape, Any]) -> dict[str, Any]:
+    """Temporaries that one step clears."""
+    wanted = [(shape, np.dtype(dtype)) for shape, dtype in arrays.values()]
+    sizes = (padded(math.prod(shape) * dtype.itemsize, _BOUNDARY) for shape, dtype in wanted)
+    *starts, end = accumulate(sizes, initial=0)
+    words = like.temporary((end // 4,), np.dtype(np.int32))
+    xp.copyto(words, 0)
+    return {
+        name: words._view(shape, contiguous_strides(shape, dtype.itemsize), start, dtype)
+        for name, (shape, dtype), start in zip(arrays, wanted, starts, strict=True)
+    }
+
+
+def _crew(like: Any, items: int, rows: int, columns: int) -> int:
+    """The blocks or the threads that share a matrix."""
+    if not isinstance(like.device, Gpu):
+        worthwhile = rows * columns * like.itemsize // _BYTES_FOR_A_THREAD
+        return max(1, min(thread_count() // items, worthwhile))
+    room = CREWS_PER_SM * like.device.limits.sm_count // items
+    return max(1, min(room, rows // CREW_WARPS)) if rows > _ROWS_FOR_ONE_BLOCK else 1
+
+
+def _scale(matrix: Any, rows: int, columns: int, largest: Any) -> None:
+    items, size = matrix.shape[0], largest.itemsize
+    reals = matrix._view(
+        (items, matrix.strides[0] // size), (matrix.strides[0], size), 0, largest.dtype
+    )
+    call(MEASURE, ("amax",), reals, largest)
+    run_waves(
+        _Rescale(), (items, rows), threads_for(matrix.size), matrix=matrix, largest=largest,
+        columns=columns,
+    )  # fmt: skip
+
+
+def _update(matrix: Any, ours: Any, theirs: Any, start: int, triangle: str = "") -> None:
+    """The rest of the matrix loses the panel's `L R^H`."""
+    rows, columns = (slice(start, size) for size in matrix.shape[1:])
+    rest, left = part(matrix, ALL, rows, columns), matrix_transpose(part(ours, ALL, ALL, rows))
+    settings = {"conjugate": (False, matrix.dtype.kind == "c"), "triangle": triangle}
+    add_product(left, part(theirs, ALL, ALL, columns), rest, -1, 1, rest, **settings)
+
+
+def reduce(
+    like: Any, shape: Shape, dtype: DType, fill: Callable[[Any], None], hermitian: bool, keeps: bool
+) -> Reduced:
+    """`fill(matrices)` writes those of this shape, which are not wide, into a temporary."""
+    (items, m, n), real, on_gpu = shape, real_dtype(dtype), isinstance(like.device, Gpu)
+    lanes, steps = lanes_of(like.device, dtype), _PANEL_ON_GPU if on_gpu else _PANEL_ON_CPU
+    # An odd number of vectors keeps a column from falling into few sets of the cache.
+    height, width = ((-(-size // lanes) | (not on_gpu)) * lanes for size in (m, n))
+    reflectors = [
+        broadcast_to(like.temporary((items, n if keeps else 1, length), dtype), (items, n, length))
+        for length in (height, width)[: 2 - hermitian]
+    ]
+    taus, largest = like.temporary((items, 2, n), dtype), like.temporary((items,), real)
+    diagonal, beside = _zeroed(
+        like, diagonal=((items, n + 1), real), beside=((items, n + 2), real)
+    ).values()
+    shares = 1 if on_gpu else _crew(taus, items, m, n)
+    has_adjoint = on_gpu and not hermitian
+    with like.scope():
+        work = _zeroed(
+            like,
+            matrix=((items, padded(m, lanes), width), dtype),
+            adjoint=((items, width if has_adjoint else 1, height), dtype),
+            columns_found=((items, 2, height), dtype),
+            tails=((items, 2, height), dtype),
+            products=((items, 2, shares, height), dtype),
+            panels=((items, 2, 2 * steps, height), dtype),
+            sums=((items, 2 * steps + 1), dtype),
+            counters=((-(-n // steps), items, 2), np.int64),
+        )
+        counters, matrix = work.pop("counters"), part(work["matrix"], ALL, slice(m), slice(n))
+        adjoint = part(work["adjoint"], ALL, slice(n), slice(m))
+        left, right = (part(work["panels"], ALL, side) for side in (LEFT, RIGHT))
+        fill(matrix)
+        _scale(work["matrix"], m, n, largest)
+        if has_adjoint:
+            xp.conj(matrix_transpose(matrix), out=adjoint)
+        for first in range(0, n, steps):
+            crew = _crew(taus, items, m - first, n - first)
+            run_waves(
+                Panel(hermitian), (items, crew), crew if crew > 1 else threads_for(matrix.size * steps),
+                **work, counters=part(counters, first // steps), from_left=reflectors[0],
+                from_right=reflectors[-1], taus=taus, diagonal=diagonal, beside=beside, rows=m,
+                columns=n, first=first, steps=min(steps, n - first), crew=crew,
+            )  # fmt: skip
+            if first + steps < n:
+                _update(matrix, left, right, first + steps, "upper" * (hermitian and not on_gpu))
+            if first + steps < n and has_adjoint:
+                _update(adjoint, right, left, first + steps)
+    sides = [
+        (matrix_transpose(part(vectors, ALL, ALL, slice(length))), part(taus, ALL, side))
+        for side, (vectors, length) in enumerate(zip(reflectors, (m, n), strict=False))
+    ]
+    return Reduced(diagonal, beside, largest, sides)

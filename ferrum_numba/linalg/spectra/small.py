@@ -1,0 +1,240 @@
+"""Eigenvalues and singular values of matrices that stay on the chip throughout.
+
+Reflectors reduce a matrix to a real tridiagonal or bidiagonal one, and QR iterations finish it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ferrum_numba.backends.cuda.device import Device as Gpu
+from ferrum_numba.backends.cuda.limits import WARP
+from ferrum_numba.blas.sums import add
+from ferrum_numba.jit.bundles import Carried, choose, leaves, pairwise
+from ferrum_numba.jit.complex import Complex
+from ferrum_numba.jit.control import when
+from ferrum_numba.jit.functions import absolute, copysign
+from ferrum_numba.jit.values import Value, select
+from ferrum_numba.linalg.arguments import as_element, as_row, converted
+from ferrum_numba.linalg.numbers import conjugate, like, real_part, squared_modulus
+from ferrum_numba.linalg.onchip import Algorithm, Held, Team, Tile, fits, on_chip
+from ferrum_numba.linalg.onchip.room import lanes_for
+from ferrum_numba.linalg.spectra.arithmetic import Reflector, unit_of
+from ferrum_numba.linalg.spectra.iterations import Bidiagonal, Iteration, Tridiagonal
+from ferrum_numba.tensor.reductions.cuda import power_of_two_from
+from ferrum_numba.tensor.views import matrix_transpose
+
+_LARGEST = 64  # beyond which divide and conquer does far less work
+_LARGEST_IN_IDLE_LANES = 20
+_ROWS_PER_THREAD = 4  # which share the cost of finding each rotation
+_FEWEST_THREADS = 4
+
+
+def _larger_or_nan(a: Value, b: Value) -> Value:
+    return select((a > b) | (a != a), a, b)
+
+
+def _unit(team: Team, a: Tile, columns_of: Callable[[Value], Any]) -> Value:
+    """What to divide by, given how many elements of each row count."""
+    zero = real_part(team.constant(0, a.dtype))
+
+    def of_row(i: Value) -> Value:
+        largest = Carried(zero)
+        for j in team.steps(0, columns_of(i)):
+            sizes = [largest.get(), *map(absolute, leaves(a[i, j]))]
+            largest.set(pairwise(_larger_or_nan, sizes))
+        return largest.get()
+
+    return unit_of(team.fold(0, a.rows, of_row, _larger_or_nan, zero))
+
+
+def _make_reflector(team: Team, line: Tile, pivot: Value, beta: Tile, tau: Tile) -> Any:
+    """The row `line` becomes its vector from the pivot on. Returns its tau."""
+    alpha = line[0, pivot]
+    zero = like(real_part(alpha), 0)
+    tail = team.fold(pivot + 1, line.columns, lambda j: squared_modulus(line[0, j]), add, zero)
+    reflector = Reflector.of(alpha, tail)
+    team.sync()
+    for j in team.share(pivot, line.columns):
+        line[0, j] = choose(j == pivot, like(alpha, 1), line[0, j] * reflector.scale)
+    beta.put(reflector.beta, team.rank == 0)
+    tau.put(reflector.tau, team.rank == 0)
+    team.sync()
+    return reflector.tau
+
+
+def _dot(team: Team, span: Any, x: Tile, y: Tile) -> Any:
+    """One member's sum of a row's products with the conjugate of another."""
+    zero = team.constant(0, x.dtype)
+    return -team.less_products(zero, span, lambda j: (x[0, j], conjugate(y[0, j])))
+
+
+def _reflect(team: Team, a: Tile, first: Value, vector: Tile, pivot: Value, tau: Any) -> None:
+    """The rows from the `first` on."""
+    span = pivot, a.columns
+    for i in team.share(first, a.rows):
+        factor = _dot(team, span, a.at(i, 0), vector) * tau
+        team.subtract_multiple(a.at(i, 0), factor, vector, span)
+    team.sync()
+
+
+def _accumulate(team: Team, q: Tile, vectors: Tile, taus: Tile, offset: int, unit: Value) -> None:
+    """The rows of `q` become the columns of the reflectors' product, or NaN if the unit is.
+
+    Vector `k` has its pivot at `k + offset`. With an offset, `q` may be the vectors' tile.
+    """
+    one, zero = (like(team.constant(0, q.dtype), x) for x in (unit - unit + 1, unit - unit))
+    for back in team.steps(1, q.rows + 1):
+        pivot = q.rows - back
+        for tile in (q, q.transposed):
+            for j in team.share(pivot, tile.columns):
+                tile[pivot, j] = choose(j == pivot, one, zero)
+        team.sync()
+
+        def reflect(pivot: Value = pivot, k: Value = pivot - offset) -> None:
+            _reflect(team, q, pivot, vectors.at(k, 0), pivot, taus[0, k])
+
+        when((pivot >= offset) & (pivot < taus.columns), reflect)
+
+
+def _finish(iteration: Iteration, failed: Value, unit: Value, status: Tile) -> None:
+    team, values = iteration.team, iteration.diagonal
+    for i in team.share(0, values.columns):
+        values[0, i] = values[0, i] * unit
+    status.put((failed | (unit != unit)).astype(status.dtype), team.rank == 0)
+
+
+def _clear_ends(team: Team, beside: Tile) -> None:
+    for end in (0, beside.columns - 1):
+        beside.at(0, end).put(team.constant(0, beside.dtype), team.rank == 0)
+
+
+@dataclass(frozen=True)
+class Eigenvalues(Algorithm):
+    """Of the lower triangle, or of its conjugate if the sign is negative."""
+
+    with_vectors: bool
+
+    def run(self, team: Team, /, *given: Any) -> None:
+        a, values, status, beside, work, sign = given
+        n, columns, taus, w = a.rows, a.transposed, work, work.at(1, 0)
+        unit = self._scale(team, a, sign)
+        _clear_ends(team, beside)
+        for k in team.steps(0, n - 1):
+            v = columns.at(k, 0)
+            tau = _make_reflector(team, v, k + 1, beside.at(0, k + 1), taus.at(0, k))
+            self._update(team, columns, v, w, k + 1, tau)
+        for i in team.share(0, n):
+            values[0, i] = real_part(a[i, i])
+        team.sync()
+        if self.with_vectors:
+            _accumulate(team, columns, columns, taus, 1, unit)
+        iteration = Tridiagonal(team, values, beside, [columns] * self.with_vectors)
+        failed = iteration.converge()
+        iteration.sort(1.0)
+        _finish(iteration, failed, unit, status)
+
+    def _scale(self, team: Team, a: Tile, sign: Value) -> Value:
+        """And fill in the upper triangle."""
+        for i in team.share(0, a.rows) if a.dtype.kind == "c" else ():
+            a[i, i] = like(a[i, i], a[i, i].real)
+        unit = _unit(team, a, lambda i: i + 1)
+        shrink = 1 / unit
+        for i in team.share(0, a.rows):
+            for j in team.steps(0, i + 1):
+                x = a[i, j] * shrink
+                x = Complex(x.real, x.imag * sign) if isinstance(x, Complex) else x
+                a[i, j], a[j, i] = x, conjugate(x)
+        team.sync()
+        return unit
+
+    def _update(self, team: Team, columns: Tile, v: Tile, w: Tile, first: Value, tau: Any) -> None:
+        """`A - v w^H - w v^H`, which is the reflector applied from both sides."""
+        span, zero = (first, columns.rows), like(tau, 0)
+
+        def multiply(i: Value) -> Any:
+            w[0, i] = product = conjugate(_dot(team, span, columns.at(i, 0), v)) * tau
+            return conjugate(product) * v[0, i]
+
+        multiple = 0.5 * real_part(team.fold(*span, multiply, add, zero) * tau)
+        for i in team.share(*span):
+            w[0, i] = w[0, i] - v[0, i] * multiple
+        team.sync()
+        for i in team.share(*span):
+            of_v, of_w, column = conjugate(w[0, i]), conjugate(v[0, i]), columns.at(i, 0)
+            for j in team.steps(*span):
+                column[0, j] = column[0, j] - v[0, j] * of_v - w[0, j] * of_w
+        team.sync()
+
+
+@dataclass(frozen=True)
+class SingularValues(Algorithm):
+    """Of a matrix that is not wide. Any further tiles get `vh`, and the transpose of `u`."""
+
+    def run(self, team: Team, /, *given: Any) -> None:
+        a, values, status, beside, taus, *vectors = given
+        n, columns, unit = a.columns, a.transposed, _unit(team, a, lambda _: a.columns)
+        shrink = 1 / unit
+        for i in team.share(0, a.rows):
+            for j in team.steps(0, n):
+                a[i, j] = a[i, j] * shrink
+        _clear_ends(team, beside)
+        team.sync()
+        for k in team.steps(0, n):
+
+            def eliminate(lines: Tile, pivot: Value, beta: Tile, side: int, k: Value = k) -> None:
+                tau = _make_reflector(team, lines.at(k, 0), pivot, beta, taus.at(side, k))
+                _reflect(team, lines, k + 1, lines.at(k, 0), pivot, conjugate(tau))
+
+            eliminate(columns, k, values.at(0, k), 1)
+            when(k + 1 < n, lambda k=k, f=eliminate: f(a, k + 1, beside.at(0, k + 1), 0))  # type: ignore[misc]
+        for side, (q, lines) in enumerate(zip(vectors, (a, columns), strict=False)):
+            _accumulate(team, q, lines, taus.at(side, 0), 1 - side, unit)
+        iteration = Bidiagonal(team, values, beside, vectors)
+        failed = iteration.converge()
+        for i in team.share(0, n):
+            sign = copysign(like(unit, 1), values[0, i])
+            values[0, i] = absolute(values[0, i])
+            for j in team.steps(0, n) if vectors else ():
+                vectors[0][i, j] = vectors[0][i, j] * sign
+        iteration.sort(-1.0)
+        _finish(iteration, failed, unit, status)
+
+
+def _members(a: Any) -> int:
+    """Fewer threads for a matrix waste less, if there are enough matrices to fill the card."""
+    rows, matrices = power_of_two_from(a.shape[-2]), a.size // (a.shape[-2] * a.shape[-1])
+    if isinstance(a.device, Gpu) and matrices * rows > a.device.limits.sm_count * 8 * WARP:
+        rows //= _ROWS_PER_THREAD
+    return min(max(rows, _FEWEST_THREADS), WARP)
+
+
+def _try(
+    algorithm: Algorithm, a: Any, dtype: Any, results: Any, *more: Any, **numbers: Any
+) -> bool:
+    (values, status, in_place), (m, n) = results, a.shape[-2:]
+    lanes_idle = a.device.type == "cpu" and 2 * a.size < m * n * lanes_for(dtype)
+    held = [
+        Held(target=as_row(values)), Held(target=as_element(status)),
+        Held(shape=(1, n + 1), dtype=values.dtype), Held(shape=(2, n), dtype=dtype), *more,
+    ]  # fmt: skip
+    if n > (_LARGEST_IN_IDLE_LANES if lanes_idle else _LARGEST):
+        return False
+    if not fits(a.device, Held(shape=(m, n), dtype=dtype), *held, members=_members(a)):
+        return False
+    first = Held(converted(a, dtype), in_place)
+    on_chip(algorithm, first, *held, members=_members(a), numbers=[*numbers.values()])
+    return True
+
+
+def small_eigenvalues(a: Any, lower: bool, dtype: Any, values: Any, status: Any, v: Any) -> bool:
+    """Whether the matrices were small enough. `v` may be None."""
+    triangle, sign = (a, 1) if lower else (matrix_transpose(a), -1)
+    return _try(Eigenvalues(v is not None), triangle, dtype, (values, status, v), sign=sign)
+
+
+def small_singular_values(a: Any, dtype: Any, values: Any, status: Any, u: Any, vh: Any) -> bool:
+    vectors = () if u is None else (Held(target=vh), Held(target=matrix_transpose(u)))
+    return _try(SingularValues(), a, dtype, (values, status, None), *vectors)

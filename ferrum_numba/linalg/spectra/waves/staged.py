@@ -1,0 +1,131 @@
+"""What a wave kernel is written with.
+
+A value is either the same in all the lanes, or differs among them. On the CPU the second kind is a
+vector. Loops and branches depend only on the first kind.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ferrum_numba.blas.sums import add
+from ferrum_numba.core.dtypes import DType
+from ferrum_numba.jit.bundles import Carried, each, pairwise
+from ferrum_numba.jit.control import Condition, loop
+from ferrum_numba.jit.values import Value, constant, select
+
+Term = Callable[[Value], Any]
+
+
+class Wave:
+    """`lane` numbers the lanes, as int32s."""
+
+    on_gpu: ClassVar[bool]
+    width: int
+    lane: Value
+
+    def spread(self, bundle: Any) -> Any:
+        """As values that may differ among the lanes, which is how a `Carried` one must start."""
+        return each(lambda value: value.broadcast(self.lane.lanes), bundle)
+
+    def chunks(self, start: Any, stop: Value, worker: Any = 0, workers: Any = 1) -> Iterator[Value]:
+        """Where each run of lanes starts, of those that fall to one of several workers."""
+        return loop(constant(0, np.int32) + start + worker * self.width, stop, workers * self.width)
+
+    def sum(self, count: Value, term: Term, zero: Any, together: int = 4) -> Any:
+        """Of `term(j)` below `count`, a few at a time, which hides latency and rounds less."""
+        total, whole = Carried(zero), count & -together
+        for j in loop(constant(0, np.int32), whole, together, rolled=True):
+            total.set(add(total.get(), pairwise(add, [term(j + i) for i in range(together)])))
+        self._add_rest(total, whole, count, term, together)
+        return total.get()
+
+    def _add_rest(self, total: Carried, start: Value, stop: Value, term: Term, most: int) -> None:
+        raise NotImplementedError
+
+    def total(self, bundle: Any) -> Any:
+        """The sum over the lanes."""
+        raise NotImplementedError
+
+    def any(self, condition: Value) -> Value:
+        raise NotImplementedError
+
+    def sync(self) -> None:
+        """Let each lane read what the others have written."""
+
+    def phases(self, counters: Array, count: Value, crew: Value, body: Callable[..., None]) -> None:
+        """`body(phase, worker, workers)` for each phase in turn, shared by `crew` places.
+
+        The two `counters` start at zero. Places draw tickets for the parts of the phases, so they
+        wait only for work that has been started, however few of them run at once.
+        """
+        raise NotImplementedError
+
+    def load(self, address: Value, dtype: DType) -> Any:
+        raise NotImplementedError
+
+    def store(self, address: Value, dtype: DType, number: Any, mask: Condition = True) -> None:
+        raise NotImplementedError
+
+    def load_run(self, array: Array, start: Value, stop: Value | None) -> Any:
+        index = start + self.lane
+        return array[index if stop is None else clamped(index, 0, stop - 1)]
+
+    def store_run(self, array: Array, start: Value, number: Any, stop: Value | None) -> None:
+        index = start + self.lane
+        array.scatter(index, number, stop is None or index < stop)
+
+
+def clamped(index: Value, low: Any, high: Any) -> Value:
+    """`low` wins if the range is empty."""
+    index = select(index < high, index, high)
+    return select(index > low, index, low)
+
+
+@dataclass(frozen=True, eq=False)
+class Array:
+    """An index into the last axis reads or writes an element, and may differ among the lanes."""
+
+    wave: Wave
+    address: Value
+    dtype: DType
+    strides: tuple[Any, ...]
+
+    @property
+    def is_dense(self) -> bool:
+        return isinstance(self.strides[0], int)
+
+    def address_of(self, index: Value | int) -> Value:
+        wide = index.astype(np.int64) if isinstance(index, Value) else index
+        return self.address + wide * self.strides[0]
+
+    def after(self, start: Value | int) -> Array:
+        return replace(self, address=self.address_of(start))
+
+    @property
+    def transposed(self) -> Array:
+        return replace(self, strides=self.strides[::-1])
+
+    def __getitem__(self, index: Value | int) -> Any:
+        if len(self.strides) == 1:
+            return self.wave.load(self.address_of(index), self.dtype)
+        return replace(self, address=self.address_of(index), strides=self.strides[1:])
+
+    def __setitem__(self, index: Value | int, number: Any) -> None:
+        """One element, on which the lanes agree."""
+        only_one = not self.wave.on_gpu or self.wave.lane == 0
+        self.wave.store(self.address_of(index), self.dtype, number, only_one)
+
+    def scatter(self, index: Value, number: Any, mask: Condition) -> None:
+        self.wave.store(self.address_of(index), self.dtype, self.wave.spread(number), mask)
+
+    def run(self, start: Value, stop: Value | None = None) -> Any:
+        """An element for each lane. Those from `stop` on are not read, and may get any value."""
+        return self.wave.load_run(self, start, stop)
+
+    def put(self, start: Value, number: Any, stop: Value | None = None) -> None:
+        self.wave.store_run(self, start, self.wave.spread(number), stop)
