@@ -8,7 +8,7 @@ Every member of a team follows the sweep, and turns its own elements of the vect
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from ferrum_numba.linalg.numbers import like, square_root
 from ferrum_numba.linalg.onchip import Team, Tile
 from ferrum_numba.linalg.spectra.arithmetic import epsilon, larger, only_if
 
+_STRICT_SWEEPS = 3  # after which the tolerance grows: no shift tells apart values an ulp apart
 _PATIENCE = 12  # sweeps for one value, after which it need be accurate only beside the largest
 _MOST_SWEEPS = 90
 
@@ -50,8 +51,15 @@ class _Block(NamedTuple):
     most: Value
 
 
+class _Tolerance(NamedTuple):
+    relative: Value
+    floor: Value
+
+
 class Iteration:
     """`beside[0, i]` joins `i - 1` and `i`, and is zero at both ends. Each vector is a row."""
+
+    negligible: ClassVar[float]  # in epsilons of the sum of its neighbours on the diagonal
 
     def __init__(self, team: Team, diagonal: Tile, beside: Tile, vectors: Sequence[Tile]) -> None:
         self.team, self.diagonal, self.beside, self.vectors = team, diagonal, beside, vectors
@@ -77,31 +85,36 @@ class Iteration:
             for j in self.team.share(0, vectors.columns):
                 upper[0, j], lower[0, j] = rotation.turned(upper[0, j], lower[0, j])
 
-    def _is_joined(self, i: Value, floor: Value) -> Value:
-        size = absolute(self.diagonal[0, i - 1]) + absolute(self.diagonal[0, i])
-        return absolute(self.beside[0, i]) > larger(0.5 * epsilon(size) * size, floor)
+    def _tolerance(self, sweeps: Value) -> _Tolerance:
+        eps, late = epsilon(self.zero), larger(sweeps - _STRICT_SWEEPS, 0).astype(self.zero.dtype)
+        floor = select(sweeps < _PATIENCE, self.zero + eps * eps, eps)
+        return _Tolerance((self.negligible + 0.25 * late) * eps, floor)
 
-    def _last_block(self, last: Value, floor: Value) -> _Block:
+    def _is_joined(self, i: Value, tolerance: _Tolerance) -> Value:
+        size = absolute(self.diagonal[0, i - 1]) + absolute(self.diagonal[0, i])
+        return absolute(self.beside[0, i]) > larger(tolerance.relative * size, tolerance.floor)
+
+    def _last_block(self, last: Value, tolerance: _Tolerance) -> _Block:
         team, first = self.team, absolute(self.diagonal[0, 0])
         block = Carried(_Block(team.number(team.index(0)), first, first))
         for i in team.steps(1, last + 1):
             (begin, least, most), size = block.get(), absolute(self.diagonal[0, i])
             longer = _Block(begin, minimum(least, size), larger(most, size))
-            block.set(choose(self._is_joined(i, floor), longer, _Block(team.number(i), size, size)))
+            block.set(choose(self._is_joined(i, tolerance), longer, _Block(team.number(i), size, size)))
         return block.get()
 
     def converge(self) -> Value:
         """Whether it failed to."""
-        team, eps, failed = self.team, epsilon(self.zero), Carried(self.zero != 0)
+        team, failed = self.team, Carried(self.zero != 0)
         for back in team.steps(1, self.n):
             last, sweeps = self.n - back, Carried(team.index(0))
             with repeating() as stop_if:
                 team.sync()
-                floor = select(sweeps.get() < _PATIENCE, self.zero + eps * eps, eps)
-                is_joined, gives_up = self._is_joined(last, floor), sweeps.get() == _MOST_SWEEPS
+                tolerance = self._tolerance(sweeps.get())
+                is_joined, gives_up = self._is_joined(last, tolerance), sweeps.get() == _MOST_SWEEPS
                 failed.set(failed.get() | (is_joined & gives_up))
                 stop_if(~team.any(is_joined) | gives_up)
-                self._sweep(self._last_block(last, floor), last)
+                self._sweep(self._last_block(last, tolerance), last)
                 sweeps.set(sweeps.get() + 1)
         return failed.get()
 
@@ -124,6 +137,8 @@ class Iteration:
 
 
 class Tridiagonal(Iteration):
+    negligible = 0.5
+
     def _sweep(self, block: _Block, last: Value) -> None:
         """With Wilkinson's shift."""
         above, link, below = self._corner(last)
@@ -149,6 +164,8 @@ class Tridiagonal(Iteration):
 
 class Bidiagonal(Iteration):
     """Its vectors are the right ones and the left ones."""
+
+    negligible = 1.0
 
     def _sweep(self, block: _Block, last: Value) -> None:
         """A block that is singular to working precision gets Demmel and Kahan's zero shift."""
