@@ -14,7 +14,7 @@ from ferrum_numba.jit.bundles import each
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.functions import copysign
 from ferrum_numba.jit.values import Value, select
-from ferrum_numba.linalg.numbers import like, real_part, square_root, squared_modulus
+from ferrum_numba.linalg.numbers import larger, like, real_part, square_root, squared_modulus
 
 
 def epsilon(x: Value) -> float:
@@ -28,10 +28,6 @@ def vanishing(x: Value) -> float:
 
 def only_if(condition: Value, x: Any) -> Any:
     return each(lambda part: select(condition, part, 0.0), x)
-
-
-def larger(a: Any, b: Any) -> Value:
-    return select(a > b, a, b)
 
 
 def power_below(x: Value) -> Value:

@@ -19,7 +19,9 @@ from ferrum_numba.jit.control import when
 from ferrum_numba.jit.values import Value, select
 from ferrum_numba.linalg.numbers import like
 from ferrum_numba.linalg.spectra.arithmetic import unit_of
-from ferrum_numba.linalg.spectra.merging import PHASES, Indices, Merge, Numbers, rank_among
+from ferrum_numba.linalg.spectra.blocks import Indices, Numbers, rank_among
+from ferrum_numba.linalg.spectra.deflation import deflate
+from ferrum_numba.linalg.spectra.merging import PHASES, Merge, multiply
 from ferrum_numba.linalg.spectra.reduction import ALL, Reduced, padded, part
 from ferrum_numba.linalg.spectra.waves.staged import Wave, clamped
 from ferrum_numba.linalg.spectra.waves.steps import Body, lanes_of, run_waves, threads_for
@@ -103,7 +105,7 @@ def _merge_level(singular: bool, blocks: int, first: int, last: int, **given: An
     on_gpu = numbers.device.type != "cpu"
     has_one_part = size <= lanes if on_gpu else items * blocks >= threads
     for phases in [(first, last)] if has_one_part else [(i, i) for i in range(first, last + 1)]:
-        parts = 1 if has_one_part or PHASES[phases[0]] == "deflate" else -(-size // lanes)
+        parts = 1 if has_one_part or PHASES[phases[0]] is deflate else -(-size // lanes)
         run_waves(
             Merge(singular), (items, blocks, parts), threads, **given, parts=parts,
             first_phase=phases[0], last_phase=phases[1],
@@ -136,7 +138,7 @@ def _conquer(reduced: Reduced, singular: bool, numbers: Any, keeps: bool) -> Any
         )
         by_gemm = keeps and half >= _SMALLEST_GEMM
         _merge_level(
-            singular, blocks, int(half > 1), PHASES.index("multiply") - (by_gemm or not keeps),
+            singular, blocks, int(half > 1), PHASES.index(multiply) - (by_gemm or not keeps),
             numbers=numbers, indices=indices, bounds=bounds, diagonal=reduced.diagonal,
             beside=reduced.beside, halves=halves, mixtures=mixtures, merged=merged, size=room,
             half=half, leaves=leaves >> depth + 1, keeps=keeps,
@@ -169,6 +171,6 @@ def divide_and_conquer(
         )  # fmt: skip
         for side, target in enumerate(targets):
             run_waves(
-                _Place(), target.shape[:2], threads_for(target.size), found=part(vectors, ALL, side),
-                target=target, columns=target.shape[2], **shared,
+                _Place(), target.shape[:2], threads_for(target.size),
+                found=part(vectors, ALL, side), target=target, columns=target.shape[2], **shared,
             )  # fmt: skip

@@ -16,9 +16,9 @@ from ferrum_numba.jit.bundles import Carried, choose, repeating
 from ferrum_numba.jit.control import minimum
 from ferrum_numba.jit.functions import absolute, copysign
 from ferrum_numba.jit.values import Value, select
-from ferrum_numba.linalg.numbers import like, square_root
+from ferrum_numba.linalg.numbers import larger, like, square_root
 from ferrum_numba.linalg.onchip import Team, Tile
-from ferrum_numba.linalg.spectra.arithmetic import epsilon, larger, only_if
+from ferrum_numba.linalg.spectra.arithmetic import epsilon, only_if
 
 _STRICT_SWEEPS = 3  # after which the tolerance grows: no shift tells apart values an ulp apart
 _PATIENCE = 12  # sweeps for one value, after which it need be accurate only beside the largest
@@ -31,8 +31,9 @@ class _Rotation(NamedTuple):
     length: Value
 
     @staticmethod
-    def of(x: Value, z: Value, wanted: Value) -> _Rotation:
+    def of(aim: tuple[Value, Value], wanted: Value) -> _Rotation:
         """The one that takes (x, z) to (length, 0)."""
+        x, z = aim
         square = x * x + z * z
         length = square_root(square)
         found = _Rotation(x / length, z / length, length)
@@ -100,7 +101,9 @@ class Iteration:
         for i in team.steps(1, last + 1):
             (begin, least, most), size = block.get(), absolute(self.diagonal[0, i])
             longer = _Block(begin, minimum(least, size), larger(most, size))
-            block.set(choose(self._is_joined(i, tolerance), longer, _Block(team.number(i), size, size)))
+            block.set(
+                choose(self._is_joined(i, tolerance), longer, _Block(team.number(i), size, size))
+            )
         return block.get()
 
     def converge(self) -> Value:
@@ -149,7 +152,7 @@ class Tridiagonal(Iteration):
         state = Carried((self.zero, self.zero, self.diagonal[0, 0], self.beside[0, 1]))
         for i, is_on, starts, next_diagonal, next_beside in self._steps(block, last):
             before, bulge, a, b = state.get()
-            rotation = _Rotation.of(*choose(starts, (a - shift, b), (before, bulge)), is_on)
+            rotation = _Rotation.of(choose(starts, (a - shift, b), (before, bulge)), is_on)
             cosine, sine, length = rotation
             mixed = sine * (next_diagonal - a) + 2 * b * cosine
             self._record(i, a + sine * mixed, select(starts, before, length))
@@ -178,9 +181,9 @@ class Bidiagonal(Iteration):
             before, bulge, a, b = state.get()
             shifted = (absolute(a) - shift) * (copysign(like(a, 1), a) + shift / a)
             aim = choose(unshifted, (a, b), choose(starts, (shifted, b), (before, bulge)))
-            right = _Rotation.of(*aim, is_on)
+            right = _Rotation.of(aim, is_on)
             a, b = right.turned(a, b)
-            left = _Rotation.of(a, right.sine * next_diagonal, is_on)
+            left = _Rotation.of((a, right.sine * next_diagonal), is_on)
             self._record(i, left.length, select(starts, before, right.turned(before, bulge)[0]))
             b, a = left.turned(only_if(~(unshifted & is_on), b), right.cosine * next_diagonal)
             state.set((b, left.sine * next_beside, a, left.cosine * next_beside))

@@ -242,7 +242,7 @@ def matrix_rank(
 
 
 def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, Any, Any, Any]:
-    """The shortest `x` that minimises `|a @ x - b|`, the squared residuals, the rank and the values.
+    """The shortest `x` that minimises `|a @ x - b|`, its squared residuals, the rank, and `S`.
 
     Singular values up to `rcond` times the largest count as zero. The residuals are empty unless
     every matrix has more rows than columns, and full rank; so this waits for a GPU.

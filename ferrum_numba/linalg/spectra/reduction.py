@@ -1,4 +1,4 @@
-"""The steps that reduce large matrices to real tridiagonal or bidiagonal ones, a panel at a time."""
+"""The steps that reduce large matrices to real tridiagonal or bidiagonal ones, by panels."""
 
 from __future__ import annotations
 
@@ -151,9 +151,10 @@ def reduce(
             xp.conj(matrix_transpose(matrix), out=adjoint)
         for first in range(0, n, steps):
             crew = _crew(taus, items, m - first, n - first)
+            threads = items * crew if crew > 1 else threads_for(matrix.size * steps)
             run_waves(
-                Panel(hermitian), (items, crew), crew if crew > 1 else threads_for(matrix.size * steps),
-                **work, counters=part(counters, first // steps), from_left=reflectors[0],
+                Panel(hermitian), (items, crew), threads, **work,
+                counters=part(counters, first // steps), from_left=reflectors[0],
                 from_right=reflectors[-1], taus=taus, diagonal=diagonal, beside=beside, rows=m,
                 columns=n, first=first, steps=min(steps, n - first), crew=crew,
             )  # fmt: skip

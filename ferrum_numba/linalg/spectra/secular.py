@@ -15,8 +15,8 @@ import numpy as np
 from ferrum_numba.jit.bundles import Carried, choose, repeating
 from ferrum_numba.jit.functions import absolute
 from ferrum_numba.jit.values import Value, constant, select
-from ferrum_numba.linalg.spectra.arithmetic import epsilon, larger
-from ferrum_numba.linalg.numbers import like, square_root
+from ferrum_numba.linalg.numbers import larger, like, square_root
+from ferrum_numba.linalg.spectra.arithmetic import epsilon
 from ferrum_numba.linalg.spectra.waves.staged import Array, Wave, clamped
 
 _PATIENCE = 16  # steps, after which every other one halves the bracket

@@ -16,9 +16,16 @@ from ferrum_numba.jit.bundles import Carried, choose, leaves, pairwise
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import when
 from ferrum_numba.jit.functions import absolute, copysign
-from ferrum_numba.jit.values import Value, select
+from ferrum_numba.jit.values import Value
 from ferrum_numba.linalg.arguments import as_element, as_row, converted
-from ferrum_numba.linalg.numbers import conjugate, like, real_part, squared_modulus
+from ferrum_numba.linalg.numbers import (
+    conjugate,
+    larger,
+    like,
+    real_part,
+    size_bits,
+    squared_modulus,
+)
 from ferrum_numba.linalg.onchip import Algorithm, Held, Team, Tile, fits, on_chip
 from ferrum_numba.linalg.onchip.room import lanes_for
 from ferrum_numba.linalg.spectra.arithmetic import Reflector, unit_of
@@ -32,22 +39,17 @@ _ROWS_PER_THREAD = 4  # which share the cost of finding each rotation
 _FEWEST_THREADS = 4
 
 
-def _larger_or_nan(a: Value, b: Value) -> Value:
-    return select((a > b) | (a != a), a, b)
-
-
 def _unit(team: Team, a: Tile, columns_of: Callable[[Value], Any]) -> Value:
     """What to divide by, given how many elements of each row count."""
     zero = real_part(team.constant(0, a.dtype))
 
     def of_row(i: Value) -> Value:
-        largest = Carried(zero)
+        largest = Carried(size_bits(zero))
         for j in team.steps(0, columns_of(i)):
-            sizes = [largest.get(), *map(absolute, leaves(a[i, j]))]
-            largest.set(pairwise(_larger_or_nan, sizes))
+            largest.set(pairwise(larger, [largest.get(), *map(size_bits, leaves(a[i, j]))]))
         return largest.get()
 
-    return unit_of(team.fold(0, a.rows, of_row, _larger_or_nan, zero))
+    return unit_of(team.fold(0, a.rows, of_row, larger, size_bits(zero)).view(zero.dtype))
 
 
 def _make_reflector(team: Team, line: Tile, pivot: Value, beta: Tile, tau: Tile) -> Any:

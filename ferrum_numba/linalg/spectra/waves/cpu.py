@@ -96,7 +96,7 @@ class WaveKernel(Kernel):
     signature: Signature
 
     @property
-    def Arguments(self) -> Any:  # type: ignore[override]
+    def Arguments(self) -> Any:
         words = [f"word_{i}" for i in range(self.signature.words)]
         return namedtuple("Arguments", ["first", "count", "places", *words])
 
