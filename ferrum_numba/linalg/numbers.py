@@ -38,7 +38,7 @@ def size_bits(x: Any) -> Value:
     return size.view(f"i{size.dtype.itemsize}") & (1 << 8 * size.dtype.itemsize - 1) - 1
 
 
-def larger(a: Value, b: Value) -> Value:
+def larger(a: Value, b: Value | float) -> Value:
     return select(a > b, a, b)
 
 

@@ -14,7 +14,6 @@ from tests.tensor.checking import assert_same, counting
 strict = pytest.importorskip("array_api_strict")
 
 CPU = fn.devices()[-1]
-LINEAR_ALGEBRA = {"linalg"}
 DTYPES = list(fn.__array_namespace_info__().dtypes())
 
 
@@ -26,7 +25,7 @@ def _our_version():
 
 def names_in(module):
     own = [name for name in module.__all__ if "strict" not in name.lower() and name != "Device"]
-    return sorted(set(own) - LINEAR_ALGEBRA - {"__version__", "ModuleType"})
+    return sorted(set(own) - {"__version__", "ModuleType"})
 
 
 def assert_takes_the_same_calls(ours, theirs):
@@ -58,6 +57,50 @@ def test_every_name_of_the_fft_extension(name):
     assert_takes_the_same_calls(getattr(fn.fft, name), getattr(strict.fft, name))
 
 
+@pytest.mark.parametrize("name", names_in(strict.linalg))
+def test_every_name_of_the_linalg_extension(name):
+    assert_takes_the_same_calls(getattr(fn.linalg, name), getattr(strict.linalg, name))
+
+
+LINALG_CALLS = {
+    "cholesky": lambda linalg, x: linalg.cholesky(x, upper=True),
+    "cross": lambda linalg, x: linalg.cross(x, x[::-1, ...], axis=-2),
+    "det": lambda linalg, x: linalg.det(x),
+    "diagonal": lambda linalg, x: linalg.diagonal(x, offset=1),
+    "eigh": lambda linalg, x: abs(linalg.eigh(x).eigenvectors),
+    "eigvalsh": lambda linalg, x: linalg.eigvalsh(x),
+    "inv": lambda linalg, x: linalg.inv(x),
+    "matmul": lambda linalg, x: linalg.matmul(x, x),
+    "matrix_norm": lambda linalg, x: linalg.matrix_norm(x, keepdims=True, ord="nuc"),
+    "matrix_power": lambda linalg, x: linalg.matrix_power(x, -2),
+    "matrix_rank": lambda linalg, x: linalg.matrix_rank(x, rtol=0.5),
+    "matrix_transpose": lambda linalg, x: linalg.matrix_transpose(x[:, :2, :]),
+    "outer": lambda linalg, x: linalg.outer(x[0, 0, :], x[1, 1, :2]),
+    "pinv": lambda linalg, x: linalg.pinv(x, rtol=0.5),
+    "qr": lambda linalg, x: linalg.qr(x, mode="complete").R,
+    "slogdet": lambda linalg, x: linalg.slogdet(x).logabsdet,
+    "solve": lambda linalg, x: linalg.solve(x, x[0, 0, :]),
+    "svd": lambda linalg, x: abs(linalg.svd(x, full_matrices=False).Vh),
+    "svdvals": lambda linalg, x: linalg.svdvals(x),
+    "tensordot": lambda linalg, x: linalg.tensordot(x, x[0, ...], axes=1),
+    "trace": lambda linalg, x: linalg.trace(x, offset=-1),
+    "vecdot": lambda linalg, x: linalg.vecdot(x, x, axis=-2),
+    "vector_norm": lambda linalg, x: linalg.vector_norm(x, axis=(0, 2), keepdims=True),
+}
+
+
+@pytest.mark.parametrize("name", names_in(strict.linalg))
+def test_results_of_the_linalg_extension(name):
+    """NumPy's own functions must reach ours too, or they would not return a Tensor."""
+    factor = np.random.default_rng(0).standard_normal((2, 3, 3))
+    x, call = factor @ factor.mT + np.eye(3), LINALG_CALLS[name]
+    expected = np.from_dlpack(call(strict.linalg, strict.asarray(x)))
+    for linalg in (fn.linalg, np.linalg):
+        found = call(linalg, fn.asarray(x, device=CPU))
+        assert isinstance(found, fn.Tensor)
+        np.testing.assert_allclose(found.numpy(), expected, 1e-13, 1e-13, strict=True)
+
+
 def test_frequencies_take_a_dtype(device):
     expected = np.fft.rfftfreq(6, 0.5).astype("f4")
     assert_same(fn.fft.rfftfreq(6, d=0.5, dtype=fn.float32, device=device), expected, device)
@@ -68,7 +111,7 @@ def test_frequencies_take_a_dtype(device):
 def test_every_attribute_of_an_array():
     theirs = vars(type(strict.asarray(0)))
     public = {name for name in theirs if name.endswith("__") or not name.startswith("_")}
-    assert public - set(dir(fn.Tensor)) - LINEAR_ALGEBRA <= {
+    assert public - set(dir(fn.Tensor)) <= {
         "__buffer__", "__release_buffer__", "__dict__", "__firstlineno__", "__static_attributes__"
     }  # fmt: skip
 

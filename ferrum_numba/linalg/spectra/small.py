@@ -27,7 +27,7 @@ from ferrum_numba.linalg.numbers import (
     squared_modulus,
 )
 from ferrum_numba.linalg.onchip import Algorithm, Held, Team, Tile, fits, on_chip
-from ferrum_numba.linalg.onchip.room import lanes_for
+from ferrum_numba.linalg.sizes import is_small
 from ferrum_numba.linalg.spectra.arithmetic import Reflector, unit_of
 from ferrum_numba.linalg.spectra.iterations import Bidiagonal, Iteration, Tridiagonal
 from ferrum_numba.tensor.reductions.cuda import power_of_two_from
@@ -217,14 +217,14 @@ def _try(
     algorithm: Algorithm, a: Any, dtype: Any, results: Any, *more: Any, **numbers: Any
 ) -> bool:
     (values, status, in_place), (m, n) = results, a.shape[-2:]
-    lanes_idle = a.device.type == "cpu" and 2 * a.size < m * n * lanes_for(dtype)
     held = [
         Held(target=as_row(values)), Held(target=as_element(status)),
         Held(shape=(1, n + 1), dtype=values.dtype), Held(shape=(2, n), dtype=dtype), *more,
     ]  # fmt: skip
-    if n > (_LARGEST_IN_IDLE_LANES if lanes_idle else _LARGEST):
+    tile = Held(shape=(m, n), dtype=dtype)
+    if n > _LARGEST or not is_small(a, tile, *held, alone=_LARGEST_IN_IDLE_LANES):
         return False
-    if not fits(a.device, Held(shape=(m, n), dtype=dtype), *held, members=_members(a)):
+    if not fits(a.device, tile, *held, members=_members(a)):
         return False
     first = Held(converted(a, dtype), in_place)
     on_chip(algorithm, first, *held, members=_members(a), numbers=[*numbers.values()])

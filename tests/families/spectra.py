@@ -1,0 +1,3 @@
+import ferrum_numba as fn
+
+FAMILIES = {"spectral_waves": (fn.linalg.eigvalsh, (80, 80), "f4")}

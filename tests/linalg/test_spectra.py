@@ -1,0 +1,194 @@
+"""Eigenvalues and singular values, by their backward errors beside LAPACK's."""
+
+import numpy as np
+import pytest
+from numpy.linalg import LinAlgError
+
+import ferrum_numba as fn
+from ferrum_numba.linalg.spectra import reduction, small
+from tests.comparing import noise, on, on_host
+from tests.linalg.spectra_checks import adjoint, eigh_errors, errors, hard_matrices, lapack_errors
+
+CPU = fn.devices()[-1]
+DTYPES = ("float32", "float64", "complex64", "complex128")
+exhaustive = pytest.mark.exhaustive
+
+
+@pytest.fixture
+def blocked(monkeypatch):
+    """Small matrices go the way of large ones, with several panels and several blocks."""
+    for name, value in {"_PANEL_ON_GPU": 4, "_ROWS_FOR_ONE_BLOCK": 14}.items():
+        monkeypatch.setattr(reduction, name, value)
+    monkeypatch.setattr(small, "_LARGEST", 0)
+    fn.plan_cache.clear()
+    yield
+    fn.plan_cache.clear()
+
+
+def check(device, shape, dtype, hermitian, algorithm, only=None, values_alone=False):
+    """Within three times LAPACK's error, or what it may reach on such a matrix by chance.
+
+    Sums of equal terms round alike, so for a constant matrix that is proportional to its size.
+    """
+    named = hard_matrices(*shape, dtype, hermitian)
+    names, function = only or list(named), fn.linalg.eigh if hermitian else fn.linalg.svd
+    a = np.stack([named[name] for name in names])
+    assert algorithm in fn.explain(function, on(device, a)).algorithm
+    results = [on_host(x) for x in function(on(device, a))]
+    found = (eigh_errors if hermitian else errors)(a, *results)
+    for name, ours, theirs in zip(names, found, lapack_errors(a, hermitian), strict=True):
+        chance = max(shape) if name == "ones" else np.sqrt(max(shape))
+        assert (ours <= 3 * np.maximum(theirs, 2 + chance)).all(), f"{name}: {ours}, {theirs}"
+    values = results[not hermitian]
+    assert (np.diff(values if hermitian else -values) >= 0).all()
+    assert hermitian or (values >= 0).all()
+    if values_alone:
+        alone = (fn.linalg.eigvalsh if hermitian else fn.linalg.svdvals)(on(device, a))
+        bound = 6 * (2 + np.sqrt(max(shape))) * np.finfo(dtype).eps * abs(values).max(-1)
+        assert (abs(on_host(alone) - values).max(-1) <= bound).all()
+
+
+def check_either(device, shape, dtype, on_chip, **options):
+    """A shape with one size is Hermitian."""
+    hermitian = len(shape) == 1
+    algorithm = "divide" if not on_chip else "Eigenvalues" if hermitian else "SingularValues"
+    check(device, shape * (1 + hermitian), dtype, hermitian, algorithm, **options)
+
+
+def by_default(dtype):
+    return [each if each == dtype else pytest.param(each, marks=exhaustive) for each in DTYPES]
+
+
+@pytest.mark.parametrize("dtype", by_default("float64"))
+@pytest.mark.parametrize(
+    "shape", [(1,), (2,), (7,), (33,), (1, 1), (2, 2), (9, 7), (5, 30)], ids=str
+)
+def test_small_matrices(shape, dtype):
+    check_either(CPU, shape, dtype, True, values_alone=True)
+
+
+@pytest.mark.parametrize("dtype", by_default("float32"))
+@pytest.mark.parametrize("shape", [(65,), (100,), (80, 70), (66, 90)], ids=str)
+def test_large_matrices(shape, dtype):
+    check_either(CPU, shape, dtype, False, values_alone=True)
+
+
+@exhaustive
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [(128,), (257,), (200, 70), (70, 150), (256, 256)], ids=str)
+def test_larger_matrices(shape, dtype):
+    check_either(CPU, shape, dtype, False, values_alone=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        ((6,), "complex64"),
+        *(
+            pytest.param(shape, dtype, marks=exhaustive)
+            for shape in [(1,), (13,), (7, 5), (3, 12)]
+            for dtype in ("float32", "complex128")
+        ),
+    ],
+    ids=str,
+)
+def test_small_matrices_on_a_gpu(shape, dtype, gpu):
+    check_either(gpu, shape, dtype, True)
+
+
+@exhaustive
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize("shape", [(2,), (19,), (37,), (20, 17), (30, 35)], ids=str)
+def test_large_matrices_on_a_gpu(shape, dtype, gpu, blocked):
+    check_either(gpu, shape, dtype, False, only=["noise", "repeated"])
+
+
+def test_large_matrices_on_a_gpu_without_vectors(gpu, blocked):
+    """Their first and last elements still go through every phase of a merge but the product."""
+    a = hard_matrices(17, 17, "float32", hermitian=True)["repeated"]
+    values = fn.linalg.eigvalsh(on(gpu, a)).numpy()
+    np.testing.assert_allclose(values, np.linalg.eigvalsh(a), atol=24 * np.finfo("f4").eps)
+
+
+@pytest.mark.parametrize("shape", [(75,), (80, 70)], ids=str)
+def test_threads_share_a_matrix(shape, monkeypatch):
+    monkeypatch.setattr(reduction, "thread_count", lambda: 3)
+    monkeypatch.setattr(reduction, "_BYTES_FOR_A_THREAD", 1024)
+    fn.plan_cache.clear()
+    check_either(CPU, shape, "float32", False, only=["noise"])
+    fn.plan_cache.clear()
+
+
+@pytest.mark.parametrize(("n", "dtype"), [(5, "f8"), (70, "f4")])
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_matrix_that_is_not_finite(n, dtype, bad):
+    a = noise((9, n, n), dtype)
+    spoiled = a.copy()
+    spoiled[4, 3, 1] = bad
+    for function in (fn.linalg.eigh, fn.linalg.svd):
+        with pytest.raises(LinAlgError, match="did not converge at batch index 4"):
+            function(spoiled)
+        for ours, clean in zip(function(spoiled, check=False), function(a), strict=True):
+            assert np.isnan(ours[4]).all()
+            np.testing.assert_array_equal(np.delete(ours, 4, 0), np.delete(clean, 4, 0))
+
+
+@pytest.mark.parametrize(
+    ("n", "dtype"),
+    [(5, "f8"), (70, "f4"), *(pytest.param(n, "c8", marks=exhaustive) for n in (5, 70))],
+)
+def test_only_one_triangle_is_read(n, dtype):
+    a = noise((n, n), dtype)
+    full = a + adjoint(a)
+    lower = np.where(np.tri(n, dtype=bool), full, np.nan)
+    np.einsum("ii->i", lower)[...] = full.diagonal() + (a - a.real).diagonal()
+    for given, triangle in ((lower, "L"), (adjoint(lower), "U")):
+        assert eigh_errors(full, *fn.linalg.eigh(given, triangle)).max() < 3 * (2 + np.sqrt(n))
+
+
+@pytest.mark.parametrize(("n", "dtype"), [(5, "f8"), (70, "f4")])
+def test_a_diagonal_matrix_keeps_its_eigenvalues_exactly(n, dtype):
+    values = np.logspace(-12, 3, n).astype(dtype)
+    np.testing.assert_array_equal(fn.linalg.eigvalsh(np.diag(values[::-1])), values)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_singular_matrix_is_known_in_either_precision(dtype):
+    a, b = np.arange(12, dtype=dtype).reshape(4, 3), np.array([1, 0, 2, 5], dtype)
+    assert fn.linalg.matrix_rank(a) == 2
+    assert fn.linalg.cond(a) > 1e15
+    np.testing.assert_allclose(fn.linalg.pinv(a), np.linalg.pinv(a), atol=2 * np.finfo(dtype).eps)
+    for ours, theirs in zip(fn.linalg.lstsq(a, b), np.linalg.lstsq(a, b), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=64 * np.finfo(dtype).eps, strict=True)
+
+
+@pytest.mark.parametrize("p", [None, 1, "fro", "nuc"])
+def test_a_singular_matrix_has_an_infinite_condition(p):
+    a = np.array([np.zeros((2, 2)), [[1, 0], [0, 0]], np.eye(2)])
+    np.testing.assert_allclose(fn.linalg.cond(a, p), [np.inf, np.inf, np.linalg.cond(a[2], p)])
+
+
+@pytest.mark.parametrize("order", [2, 3, -2, 0.5])
+@pytest.mark.parametrize("scale", [1e-300, 1e300])
+def test_norms_neither_overflow_nor_vanish(order, scale):
+    x = noise((3, 7), "f8")
+    found = fn.linalg.norm(x * scale, order, 1)
+    np.testing.assert_allclose(found, np.linalg.norm(x, order, 1) * scale, rtol=1e-14)
+
+
+@pytest.mark.parametrize("order", [0, 1, 2, 3, -2, np.inf, -np.inf])
+def test_norms_of_special_values(order):
+    x = np.array([[0, 0], [0, 1], [np.inf, 1], [np.nan, 1], [np.inf, np.nan], [np.inf, -np.inf]])
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(fn.linalg.norm(x, order, 1), np.linalg.norm(x, order, 1))
+
+
+def test_a_vector_crossed_with_itself_is_exactly_zero(device):
+    x = on(device, noise((5, 3), "f8"))
+    assert not on_host(fn.linalg.cross(x, x)).any()
+
+
+def test_multi_dot_takes_the_cheapest_order():
+    """Any other needs a terabyte."""
+    column = np.broadcast_to(1.0, (1 << 19, 1))
+    assert fn.linalg.multi_dot([column, column.T, column])[-1] == 1 << 19
