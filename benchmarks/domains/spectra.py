@@ -71,7 +71,9 @@ def rows() -> Iterator[Row]:
             yield _row(NEIGHBOURS, name, (_MATRICES, 16, 16), dtype)
             yield _row(NEIGHBOURS, name, (2048, 2048), dtype)
         for dtype in _REALS:
-            yield from (_on_the_cpu(BATCHES, name, (32768 // n**2, n, n), dtype) for n in (4, 8, 16))
+            yield from (
+                _on_the_cpu(BATCHES, name, (32768 // n**2, n, n), dtype) for n in (4, 8, 16)
+            )
             yield from (_on_the_cpu(SINGLE, name, (n, n), dtype) for n in (32, 128, 640))
     yield from (_row(NEIGHBOURS, name, (2048, 2048)) for name in ("eigvalsh", "svdvals"))
     yield from (_row(NEIGHBOURS, "svd", shape) for shape in ((65536, 64), (512, 4096)))

@@ -116,8 +116,8 @@ def _of_matrices(x: Strided, order: Any, rows: int, columns: int) -> Any:
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     """The norm of vectors along one axis, or of matrices in two; by default, of all the elements.
 
-    >>> norm(np.array([3e200, 4e200])).round(-190)
-    np.float64(5e+200)
+    >>> norm(np.array([3.0, 4.0]) * 2.0**900) / 2.0**900
+    np.float64(5.0)
     """
     array = strided(x)
     if axis is None and ord is None:

@@ -1,5 +1,7 @@
 """Eigenvalues, singular values, norms, and the products of `fn.linalg`."""
 
+from itertools import pairwise
+
 import numpy as np
 from hypothesis import strategies as st
 from numpy.linalg import LinAlgError
@@ -271,7 +273,7 @@ RECORDS = [
             Mistake(Sample([Array((3, 3)), Array((3,)), Array((3, 3))]), LinAlgError, "two-dim"),
         ],
         st.lists(sides, min_size=3, max_size=6).map(
-            lambda sizes: Sample([Array(shape) for shape in zip(sizes, sizes[1:], strict=False)])
+            lambda sizes: Sample([Array(shape) for shape in pairwise(sizes)])
         ),
         terms=lambda arrays: sum(x.shape[0] for x in map(np.asarray, arrays)),
     ),
