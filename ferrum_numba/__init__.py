@@ -21,7 +21,19 @@ from ferrum_numba.tensor.tensor import Tensor as Tensor
 
 __version__ = "0.1.0"
 
-_NAMESPACES = ("blas", "cuda", "dnn", "fft", "linalg", "ndimage", "random", "signal", "sparse")
+_NAMESPACES = (
+    "blas",
+    "cuda",
+    "distributed",
+    "dnn",
+    "fft",
+    "forge",
+    "linalg",
+    "ndimage",
+    "random",
+    "signal",
+    "sparse",
+)
 _LAYERS = ("backends", "cli", "core", "jit", "tensor")  # attributes once imported, but not public
 _mend_imports()
 _namespace._register(f"{__name__}.blas.einstein", "einsum")
@@ -38,8 +50,10 @@ def __dir__() -> list[str]:
 if _typing.TYPE_CHECKING:
     from ferrum_numba import blas as blas
     from ferrum_numba import cuda as cuda
+    from ferrum_numba import distributed as distributed
     from ferrum_numba import dnn as dnn
     from ferrum_numba import fft as fft
+    from ferrum_numba import forge as forge
     from ferrum_numba import linalg as linalg
     from ferrum_numba import ndimage as ndimage
     from ferrum_numba import random as random

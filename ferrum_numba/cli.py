@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import platform
+import shutil
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -57,21 +58,45 @@ def _cache() -> Rows:
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
     writable = nearest.is_dir() and os.access(nearest, os.W_OK)
     yield "folder", f"{folder}{'' if writable else ' (not writable; set FERRUM_CACHE_DIR)'}"
-    sizes = [path.stat().st_size for path in folder.glob(f"*{cache.SUFFIX}")]
+    sizes = [entry.nbytes for entry in disk.entries(cache.SUFFIX)]
     yield "kernels", f"{len(sizes)}, {sum(sizes) / 2**20:.1f} MiB"
-    yield "tuned choices", len(list(folder.glob(f"*{tuning.SUFFIX}")))
+    yield "limit", f"{cache.limit_bytes() >> 20} MiB"
+    yield "tuned choices", len(disk.entries(tuning.SUFFIX))
+    yield "git checkouts", len(disk.entries(disk.CHECKOUT_SUFFIX))
 
 
 def _settings() -> Rows:
     return (item for item in sorted(os.environ.items()) if item[0].startswith(_SETTINGS))
 
 
+def _show(title: str, section: Rows) -> None:
+    if rows := list(section):
+        width = max(len(label) for label, _ in rows)
+        print(title, *(f"  {label:<{width}}  {text}" for label, text in rows), sep="\n")
+
+
 def info() -> None:
     sections = {"Devices": _devices, "Versions": _versions, "Cache": _cache, "Settings": _settings}
     for title, section in sections.items():
-        if rows := list(section()):
-            width = max(len(label) for label, _ in rows)
-            print(title, *(f"  {label:<{width}}  {text}" for label, text in rows), sep="\n")
+        _show(title, section())
+
+
+def manage_cache(action: str, mib: int | None) -> None:
+    if mib is not None and (action != "trim" or mib < 0):
+        raise ValueError("--mib is the size to trim to, as in `cache trim --mib 100`")
+    if action == "trim":
+        cache.trim(cache.limit_bytes() if mib is None else mib << 20)
+    elif action == "clear":
+        for entry in (*disk.entries(cache.SUFFIX), *disk.entries(tuning.SUFFIX)):
+            entry.path.unlink(missing_ok=True)
+        for entry in disk.entries(disk.CHECKOUT_SUFFIX):
+            shutil.rmtree(entry.path)
+    _show("Cache", _cache())
+
+
+def precompile(recording: str, arch: list[str] | None, workers: int | None) -> None:
+    count = ferrum_numba.forge.precompile(recording, arch, workers=workers)
+    print(f"Compiled {count} kernels into {disk.directory()}")
 
 
 def tune(
@@ -109,8 +134,19 @@ def main(arguments: Sequence[str] | None = None) -> None:
     tuner.add_argument("--shape", type=_shape, help="MxNxK for gemm, BATCHxN for fft", **several)
     tuner.add_argument("--dtype", help="such as bfloat16", **several)
     tuner.add_argument("--device", help="such as cuda:1")
+    summary = "compile the kernels of a program that ran with FERRUM_RECORD set; needs no GPU"
+    builder = commands.add_parser("precompile", help=summary, description=summary)
+    builder.set_defaults(run=precompile)
+    builder.add_argument("recording", help="the folder that FERRUM_RECORD named")
+    builder.add_argument("--arch", nargs="+", action="extend", help="such as 80 90")
+    builder.add_argument("--workers", type=int, help="by default, one for each core")
+    summary = "show the disk cache, trim it to a size, or clear it"
+    keeper = commands.add_parser("cache", help=summary, description=summary)
+    keeper.set_defaults(run=manage_cache)
+    keeper.add_argument("action", nargs="?", choices=("show", "trim", "clear"), default="show")
+    keeper.add_argument("--mib", type=int, help="what to trim to; by default, the limit")
     options = vars(parser.parse_args(arguments))
     try:
         options.pop("run")(**options)
-    except (DeviceError, MemoryError, OSError, TypeError, ValueError) as error:
+    except (MemoryError, OSError, RuntimeError, TypeError, ValueError) as error:
         parser.exit(1, f"{parser.prog}: {error}\n")

@@ -24,7 +24,7 @@ def info(capsys):
 def test_devices_versions_and_cache(info, gpu, tmp_path, monkeypatch):
     monkeypatch.setenv("FERRUM_CACHE_DIR", str(tmp_path))
     monkeypatch.delenv("FERRUM_DEVICE", raising=False)
-    (tmp_path / "one.kernel").write_bytes(bytes(1 << 20))
+    (tmp_path / f"{'0' * 64}.kernel").write_bytes(bytes(1 << 20))
     rows = info()
     assert rows["cuda:0"].startswith(gpu.name)
     assert rows["cpu"].endswith("threads")

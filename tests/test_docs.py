@@ -36,7 +36,7 @@ def check(session):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_manual(page, gpu):
-    text, names = (ROOT / page).read_text(encoding="utf-8"), {}
+    text, names = (ROOT / page).read_text(encoding="utf-8"), {"__name__": "__main__"}
     blocks = BLOCK.findall(text)
     for needs_a_card, language, code in blocks:
         if needs_a_card and gpu.driver.image_format == "ptx":

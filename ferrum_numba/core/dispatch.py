@@ -12,7 +12,7 @@ import numpy as np
 
 from ferrum_numba.core.device import Device
 from ferrum_numba.core.dtypes import DType
-from ferrum_numba.core.kinds import KINDS, Kind, Transfer, kind_of
+from ferrum_numba.core.kinds import KINDS, Kind, LazyArrayError, Transfer, kind_of
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plan_cache import plan_cache
 from ferrum_numba.core.plans import NOTHING_TO_DO, Operation, Plan, Task, are_apart, hazards
@@ -373,23 +373,29 @@ def _call_on_two(operation: Operation, options: Options, x: Any, y: Any) -> Any:
 
 def call(operation: Operation, options: Options, x: Any, out: Any = None, *others: Any) -> Any:
     """What every public function ends in. `options` must be hashable and of their final types."""
-    intercept = interceptor.get()
-    if intercept is not None or others:
-        if intercept is None and out is None and len(others) == 1:
-            return _call_on_two(operation, options, x, others[0])
-        return (intercept or _call_on_several)(operation, options, (x, *others), out)
-    # `execute` for one input and a cached plan, which is most calls, with the least work.
-    kind = KINDS.get(type(x)) or kind_of(x)
-    array, pointer, key = kind.describe(x)
-    if out is None:
-        prepared = plan_cache.get((operation, options, key))
-        if prepared is not None:
-            prepared.recently_used = True
-            return prepared.into_new(x, array, pointer)
-    elif type(out) is type(x):
-        target, address, out_key = kind.describe(out)
-        prepared = plan_cache.get((operation, options, (key, out_key, address == pointer)))
-        if prepared and target is out and prepared.try_into(array, out, pointer, address):
-            prepared.recently_used = True
-            return out
-    return execute(operation, options, (x,), out)
+    try:
+        intercept = interceptor.get()
+        if intercept is not None or others:
+            if intercept is None and out is None and len(others) == 1:
+                return _call_on_two(operation, options, x, others[0])
+            return (intercept or _call_on_several)(operation, options, (x, *others), out)
+        # `execute` for one input and a cached plan, which is most calls, with the least work.
+        kind = KINDS.get(type(x)) or kind_of(x)
+        array, pointer, key = kind.describe(x)
+        if out is None:
+            prepared = plan_cache.get((operation, options, key))
+            if prepared is not None:
+                prepared.recently_used = True
+                return prepared.into_new(x, array, pointer)
+        elif type(out) is type(x):
+            target, address, out_key = kind.describe(out)
+            prepared = plan_cache.get((operation, options, (key, out_key, address == pointer)))
+            if prepared and target is out and prepared.try_into(array, out, pointer, address):
+                prepared.recently_used = True
+                return out
+        return execute(operation, options, (x,), out)
+    except LazyArrayError as error:
+        lazy = error  # so that a mistake in the call is not shown as following from this
+    if (result := lazy.defer(operation, options, (x, *others), out)) is None:
+        raise lazy
+    return result

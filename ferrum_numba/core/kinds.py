@@ -59,6 +59,13 @@ class Kind(ABC):
         """Finish writing to `array`, for which `describe` returned the other object."""
 
 
+class LazyArrayError(TypeError):
+    """What `describe` raises for an array that has no memory yet."""
+
+    def defer(self, operation: Any, options: Any, arrays: Any, out: Any) -> Any:
+        """The call's result as another lazy array, or None if the operation has no such form."""
+
+
 Recognizer = Callable[[type], Kind | None]
 
 KINDS: dict[type, Kind] = {}

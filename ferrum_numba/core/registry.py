@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ferrum_numba.core import recording
 from ferrum_numba.core.device import Device
 from ferrum_numba.core.errors import DeviceError, Unsupported
 from ferrum_numba.core.plans import Operation, Plan, Task
@@ -62,6 +63,7 @@ def backends() -> tuple[Backend, ...]:
 
 
 def make_plan(operation: Operation, task: Task[Any]) -> tuple[Backend, Plan]:
+    recording.note(operation.name, task, _built_in.values())
     refusals = []
     for backend in backends():
         planner = backend.planners.get(operation.name)

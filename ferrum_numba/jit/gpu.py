@@ -28,6 +28,7 @@ __all__ = [
     "cuda",
     "cuda_jit",
     "linker_of",
+    "ptx_of",
     "step",
     "unrolled",
     "with_first_parameter",
@@ -39,10 +40,10 @@ def cuda_jit(function: F) -> F:
     return cuda.jit(function)
 
 
-def compile_ptx(
-    kernel: Any, signature: tuple[Any, ...], architecture: int, threads: int, blocks_per_sm: int
+def ptx_of(
+    kernel: Any, types: tuple[Any, ...], architecture: int, name: str, **options: Any
 ) -> str:
-    """`signature` holds a dtype, or a (named) tuple of them, for each parameter."""
+    """For Numba's `types` and with its options. `name` replaces the mangled one."""
     capability = divmod(architecture, 10)
     # A call to a device function asks for the current GPU, even under compile_ptx.
     target = SimpleNamespace(compute_capability=capability)
@@ -50,14 +51,17 @@ def compile_ptx(
         global_compiler_lock,
         mock.patch("numba.cuda.dispatcher.get_current_device", return_value=target),
     ):
-        text, _ = cuda.compile_ptx(
-            kernel,
-            tuple(map(numba_type, signature)),
-            cc=capability,
-            launch_bounds=(threads, blocks_per_sm),
-        )
+        text, _ = cuda.compile_ptx(kernel, types, cc=capability, **options)
     (mangled,) = re.findall(r"\.entry\s+([^\s(]+)", text)
-    ptx = str(text).replace(mangled, kernel.__name__)  # the name that profilers show
+    return str(text).replace(mangled, name)
+
+
+def compile_ptx(
+    kernel: Any, signature: tuple[Any, ...], architecture: int, threads: int, blocks_per_sm: int
+) -> str:
+    """`signature` holds a dtype, or a (named) tuple of them, for each parameter."""
+    types, bounds = tuple(map(numba_type, signature)), (threads, blocks_per_sm)
+    ptx = ptx_of(kernel, types, architecture, kernel.__name__, launch_bounds=bounds)
     if any(opcode in ptx for opcode in _HOPPER_ONLY):
         return re.sub(r"\.target sm_90\b", ".target sm_90a", ptx)
     return ptx
@@ -86,7 +90,7 @@ def linker_of(ptx: str, capability: int, **options: Any) -> Any:
     """
     from cuda.core import Linker, LinkerOptions, ObjectCode, Program, ProgramOptions
 
-    options["arch"] = f"sm_{capability}a" if ".target sm_90a" in ptx else f"sm_{capability}"
+    options["arch"] = f"sm_{capability}{'a' * (f'.target sm_{capability}a' in ptx)}"
     if "setmaxnreg." not in ptx:
         return Linker(ObjectCode.from_ptx(ptx.encode()), options=LinkerOptions(**options))
     whole = ProgramOptions(arch=options["arch"], link_time_optimization=True)
@@ -94,6 +98,6 @@ def linker_of(ptx: str, capability: int, **options: Any) -> Any:
     return Linker(code, options=LinkerOptions(link_time_optimization=True, **options))
 
 
-def assemble(ptx: str, capability: int) -> bytes:
+def assemble(ptx: str, capability: int, **options: Any) -> bytes:
     """A cubin, which a driver older than the compiler can load although it cannot read the PTX."""
-    return bytes(linker_of(ptx, capability).link("cubin").code)
+    return bytes(linker_of(ptx, capability, **options).link("cubin").code)

@@ -3,11 +3,12 @@
 from ferrum_numba import backends  # noqa: F401  (registers the devices)
 from ferrum_numba.core import adapters, kinds, registry
 from ferrum_numba.core.dispatch import COPY
-from ferrum_numba.tensor import designs, interchange
+from ferrum_numba.tensor import dask_arrays, designs, interchange
 from ferrum_numba.tensor.tensor import TENSOR, Tensor
 
 kinds.recognize(lambda cls: TENSOR if issubclass(cls, Tensor) else None)
 kinds.recognize(adapters.library_kind)
+kinds.recognize(dask_arrays.dask_kind)
 kinds.recognize(interchange.exporter_kind)
 kinds.recognize(lambda cls: adapters.NUMPY)
 kinds.Transfer.to_device = designs.resident

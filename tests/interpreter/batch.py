@@ -1,5 +1,6 @@
 """The state of some whole clusters that run together, one NumPy lane a thread."""
 
+import math
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ class Grid(NamedTuple):
     shared_bytes: int
     cluster: int
     follows: bool
+    grid_sides: tuple | None = None  # x, y and z, if there is more than x
+    block_sides: tuple | None = None
 
     @property
     def warps(self):
@@ -99,11 +102,14 @@ class Batch:
 
     def special_register(self, name):
         grid, block, lane = self.grid, self.first_block + self.block, self.thread % WARP
+        family, _, axis = name.partition(".")
+        if family in ("tid", "ntid", "ctaid", "nctaid"):
+            sides, number = grid.grid_sides or (grid.blocks, 1, 1), block
+            if family.endswith("tid"):
+                sides, number = grid.block_sides or (grid.threads, 1, 1), self.thread
+            *inner, side = sides[: "xyz".index(axis) + 1]
+            return np.array([side]) if family[0] == "n" else number // math.prod(inner) % side
         match name:
-            case "tid.x":
-                return self.thread
-            case "ctaid.x":
-                return block
             case "laneid":
                 return lane
             case "warpid":
@@ -115,13 +121,9 @@ class Batch:
             case "clusterid.x":
                 return block // grid.cluster
         uniform = {
-            "ntid.x": grid.threads,
-            "nctaid.x": grid.blocks,
             "cluster_nctarank": grid.cluster,
             "nclusterid.x": grid.blocks // grid.cluster,
             "dynamic_smem_size": grid.shared_bytes,
-            **dict.fromkeys(("tid.y", "tid.z", "ctaid.y", "ctaid.z"), 0),
-            **dict.fromkeys(("ntid.y", "ntid.z", "nctaid.y", "nctaid.z"), 1),
         }
         if name not in uniform:
             raise UnknownInstruction(f"the register %{name} is not supported")

@@ -6,6 +6,7 @@ it. Work on other streams runs only when something waits for it.
 
 import ctypes
 import itertools
+import math
 import threading
 import time
 from contextlib import contextmanager
@@ -162,8 +163,13 @@ class InterpretedDriver:
     def synchronize(self):
         self._after_everything(lambda: None)
 
-    def load(self, image, entry, shared_bytes):
-        card, kernel = self.cards[self._device], parse(image.decode(), entry)
+    def load_module(self, image):
+        return self._create("module", (image.decode(), []))
+
+    def function(self, module, entry, shared_bytes):
+        """Unlike a card's, each has its own copy of the module's variables."""
+        text, functions = self._get("module", module)
+        card, kernel = self.cards[self._device], parse(text, entry)
         runs = (
             kernel.target == card.capability
             if kernel.specific
@@ -175,13 +181,18 @@ class InterpretedDriver:
             static <= _MAX_STATIC_SHARED_BYTES and static + shared_bytes <= card.shared_per_block,
             f"{entry} has {static} + {shared_bytes} shared bytes, too many for {card.name}",
         )
-        handle = self._create("module", (entry, Program(kernel, self._allocate), shared_bytes))
-        return handle, handle
+        program = Program(kernel, self._allocate)
+        functions.append(self._create("function", (entry, program, shared_bytes)))
+        return functions[-1]
 
     def unload(self, module):
-        _, program, _ = self._destroy("module", module)
-        for table in program.tables:
-            self.free_table(table)
+        for function in self._destroy("module", module)[1]:
+            for table in self._destroy("function", function)[1].tables:
+                self.free_table(table)
+
+    def launch(self, function, grid, block, shared_bytes, stream, arguments):
+        shape = Grid(math.prod(grid), math.prod(block), shared_bytes, 1, False, grid, block)
+        self._launch(function, shape, stream, arguments)
 
     def launcher(self, index, calls, on_capture):
         def launch(stream, *pointers):
@@ -204,7 +215,7 @@ class InterpretedDriver:
         return launch
 
     def _launch(self, function, grid, stream, packed):
-        entry, program, shared_limit = self._get("module", function)
+        entry, program, shared_limit = self._get("function", function)
         card = self.cards[self._device]
         for allowed, complaint in (
             (0 < grid.blocks < 2**31, "blocks are out of range"),

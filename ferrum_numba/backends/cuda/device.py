@@ -54,6 +54,13 @@ class Device(core.Device):
         device.memory = Memory(device)
         return device
 
+    @classmethod
+    def described(cls, limits: Limits) -> Device:
+        """A card that is not here, which can only be planned for."""
+        device = object.__new__(cls)
+        device.limits, device.index = limits, 0
+        return device
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Device, (self.index,)
 

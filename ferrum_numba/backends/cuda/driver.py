@@ -83,6 +83,11 @@ def _with_tensor_maps(
     return fill_all
 
 
+def _as_extra(start: int, size: ctypes.c_size_t) -> Any:
+    """CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE and CU_LAUNCH_PARAM_END."""
+    return (ctypes.c_void_p * 5)(1, start, 2, ctypes.addressof(size), 0)
+
+
 class _PreparedCalls(threading.local):
     """A launch releases the GIL, so each thread passes its arguments in buffers of its own."""
 
@@ -100,8 +105,7 @@ class _PreparedCalls(threading.local):
         skip = -(ctypes.addressof(buffer) + padding) % MAP_BYTES
         start, size = ctypes.addressof(buffer) + skip, ctypes.c_size_t(len(arguments))
         ctypes.memmove(start, arguments, len(arguments))
-        # CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE, CU_LAUNCH_PARAM_END
-        extra = (ctypes.c_void_p * 5)(1, start, 2, ctypes.addressof(size), 0)
+        extra = _as_extra(start, size)
         self._held.append((size, extra))
         fill: Callable[..., None] = functools.partial(
             call.addresses.pack_into, memoryview(buffer).cast("B"), skip + before
@@ -148,7 +152,7 @@ def _launch_config(
 
 
 class Driver:
-    image_format = "cubin"  # or "ptx": what `load` takes
+    image_format = "cubin"  # or "ptx": what `load_module` takes
 
     def __init__(self) -> None:
         try:
@@ -208,14 +212,17 @@ class Driver:
     def synchronize(self) -> None:
         _check(cu.cuCtxSynchronize())
 
-    def load(self, image: bytes, entry: str, shared_bytes: int) -> tuple[int, int]:
-        """A module and its function."""
+    def load_module(self, image: bytes) -> int:
         with _outside_capture():
-            module = _check(cu.cuModuleLoadData(image))
-            function = _check(cu.cuModuleGetFunction(module, entry.encode()))
+            return int(_check(cu.cuModuleLoadData(image)))
+
+    def function(self, module: int, entry: str, shared_bytes: int) -> int:
+        """A module's kernel, which may from now on be launched with so much shared memory."""
+        with _outside_capture():
+            function = _check(cu.cuModuleGetFunction(cu.CUmodule(module), entry.encode()))
             limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             _check(cu.cuFuncSetAttribute(function, limit, shared_bytes))
-        return int(module), int(function)
+        return int(function)
 
     def unload(self, module: int) -> None:
         with _outside_capture():
@@ -254,6 +261,22 @@ class Driver:
                     self.leave()
 
         return launch
+
+    def launch(
+        self,
+        function: int,
+        grid: Sequence[int],
+        block: Sequence[int],
+        shared_bytes: int,
+        stream: int,
+        arguments: bytes,
+    ) -> None:
+        """One launch in three dimensions, with nothing prepared."""
+        buffer, size = ctypes.create_string_buffer(arguments), ctypes.c_size_t(len(arguments))
+        extra = _as_extra(ctypes.addressof(buffer), size)
+        where = *grid, *block, shared_bytes, cu.CUstream(stream)
+        address = ctypes.addressof(extra) if arguments else 0
+        _check(cu.cuLaunchKernel(cu.CUfunction(function), *where, 0, address))
 
     def create_pool(self, index: int, kept_bytes: int) -> int:
         """A stream-ordered pool that keeps up to `kept_bytes` of freed memory for reuse."""

@@ -116,6 +116,14 @@ def _assemble(ptx: str, capability: int) -> bytes:
     return gpu.assemble(ptx, capability)
 
 
+def description_of(launch: Launch, limits: Limits, image_format: str) -> str:
+    """What the disk cache knows the launch's kernel by."""
+    kernel, target = launch.kernel, (limits.architecture, limits.capability, image_format)
+    return (
+        f"{type(kernel).__module__}.{kernel!r} {launch.signature, len(launch.tensor_maps)} {target}"
+    )
+
+
 def compile_kernel(launch: Launch, limits: Limits, image_format: str = "cubin") -> cache.Binary:
     """The launch's kernel, from the disk cache if it is there. No GPU is needed."""
 
@@ -125,17 +133,16 @@ def compile_kernel(launch: Launch, limits: Limits, image_format: str = "cubin") 
         image = ptx.encode() if image_format == "ptx" else _assemble(ptx, limits.capability)
         return cache.Binary(entry, image)
 
-    kernel, target = launch.kernel, (limits.architecture, limits.capability, image_format)
-    parameters = launch.signature, len(launch.tensor_maps)
-    return cache.cached(f"{type(kernel).__module__}.{kernel!r} {parameters} {target}", build)
+    return cache.cached(description_of(launch, limits, image_format), build)
 
 
 class _LoadedKernel:
     def __init__(self, device: Device, launch: Launch) -> None:
         entry, image = compile_kernel(launch, device.limits, device.driver.image_format)
         shared_bytes = launch.kernel.resources.shared_bytes
-        module, self.function = device.do(device.driver.load, image, entry, shared_bytes)
+        module = device.do(device.driver.load_module, image)
         device.release_with(self, device.driver.unload, module)
+        self.function = device.do(device.driver.function, module, entry, shared_bytes)
 
 
 class LoadedTable:
