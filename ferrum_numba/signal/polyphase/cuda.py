@@ -28,8 +28,8 @@ WEIGHTS = 8  # of a term: its phases times its results
 UNROLLED = 4  # terms, whose places are one 16-byte load
 THREADS = 128  # of the kernels that have no tile
 _REGISTERS = 128
-_BANK_BYTES = 128
-_LEAST_FILLING = 0.87  # the share of a cycle's groups that real phases take
+_BANK_BYTES, _SECTOR_BYTES = 128, 32
+_LEAST_FILLING = 0.9  # the share of a cycle's groups that real phases take
 _LEAST_WARP_TAPS = 64  # from here on, a warp shares the terms of a direct sum
 _LEAST_AXES = 3  # of a grid, so that most shapes share a kernel
 _OFFERED = 6  # tiles for the autotuner
@@ -61,14 +61,21 @@ class Lines(NamedTuple):
 
 
 class Planes(NamedTuple):
-    """Where a tile's sources or sums lie. With `across`, neighbouring threads move columns."""
+    """Where a tile's sources or sums lie, each `apart` from the last, and `count` to a line.
+
+    Position `i` is at `i * step + (i * magic >> 32) * jump`: the second term takes it from the
+    last plane back to the first. With `across`, neighbouring threads move neighbouring columns.
+    """
 
     start: Any
     pitch: Any
-    period: Divisor
+    period: Any
     apart: Any
     count: Any
     across: Any
+    step: Any
+    jump: Any
+    magic: Any
 
 
 class Tiling(NamedTuple):
@@ -200,18 +207,20 @@ class _Tile:
         rows = sources * (self.cycles + self.cycle.halo) + sums * self.cycles
         return rows * row_bytes + (sources + sums) * _BANK_BYTES
 
+    def _laid_out(self, start: int, operand: int, period: int, planes: int, count: int) -> Planes:
+        pitch = self._pitch(operand, period, ceil_div(count, period))
+        row_bytes = self.width * self.job.dtype.itemsize
+        step = pitch if period > 1 else row_bytes
+        numbers = start, pitch, period, planes * pitch, count, self.is_across(operand), step
+        magic = np.uint32(ceil_div(1 << 32, period) if period > 1 else 0)
+        return Planes._make((*map(np.int32, (*numbers, row_bytes - period * step)), magic))
+
     @cached_property
     def planes(self) -> tuple[Planes, Planes]:
-        cycle, sources = self.cycle, self.cycle.sources
-        pitch = self._pitch(0, cycle.down, self.cycles + cycle.halo)
-        sums_pitch = self._pitch(sources, cycle.up, self.cycles)
-        reads, writes = self.counts
-        first = 0, pitch, cycle.down, cycle.down * pitch, reads, self.is_across(0)
-        second = (
-            self._planes[0] * pitch, sums_pitch, cycle.up,
-            cycle.groups * cycle.together * sums_pitch, writes, self.is_across(sources),
-        )  # fmt: skip
-        return _as_planes(*first), _as_planes(*second)
+        cycle, (reads, writes) = self.cycle, self.counts
+        sources = self._laid_out(0, 0, cycle.down, cycle.down, reads)
+        start, phases = cycle.sources * int(sources.apart), cycle.groups * cycle.together
+        return sources, self._laid_out(start, cycle.sources, cycle.up, phases, writes)
 
     @property
     def shared_bytes(self) -> int:
@@ -233,18 +242,16 @@ class _Tile:
         moved = self.width * (cycle.sources * reads + cycle.results * writes * self.parts)
         patch = cycle.terms * (self.rows + _WEIGHT_CYCLES) * size / 4
         busy = self.patches * patch + moved * size / 64
-        alone = _BLOCK_LATENCY + 4 * ceil_div(self.patches * WARP, self.threads) * patch
-        alone += 10 * moved / self.threads
         nbytes = self.width * (cycle.sources * reads + cycle.results * writes) * size
+        run = min(WARP, self.width if self.job.has_columns else self.threads // self.width)
+        memory = nbytes / _BYTES_PER_CYCLE * (1 + _SECTOR_BYTES / 2 / (run * size))
+        alone = _BLOCK_LATENCY + memory / 2 + 10 * moved / self.threads
+        alone += max(busy, 4 * ceil_div(self.patches * WARP, self.threads) * patch)
         most = min(limits.threads_per_sm, REGISTERS_PER_SM // (32 + 16 * self.rows)) // self.threads
         resident = max(1, min(most, limits.shared_per_sm // (self.most_bytes + 1024)))
         turns = ceil_div(math.prod(axis.size for axis in self.axes()), limits.sm_count)
-        throughput = turns * math.hypot(busy, nbytes / _BYTES_PER_CYCLE)
+        throughput = turns * math.hypot(busy, memory)
         return math.hypot(throughput, ceil_div(turns, resident) * alone)
-
-
-def _as_planes(start: int, pitch: int, period: int, *others: int) -> Planes:
-    return Planes(np.int32(start), np.int32(pitch), Divisor.of(period), *map(np.int32, others))
 
 
 def _widths(job: Job, cycle: Cycle) -> list[int]:

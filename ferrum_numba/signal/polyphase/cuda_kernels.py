@@ -13,7 +13,6 @@ import numpy as np
 from ferrum_numba.backends.cuda import ptx, ptx_async
 from ferrum_numba.backends.cuda.addressing import strided_offsets
 from ferrum_numba.backends.cuda.collectives import reduce_to_first_lane
-from ferrum_numba.backends.cuda.division import quotient
 from ferrum_numba.backends.cuda.elements import load_elements, load_parts, store_elements
 from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.core.layout import WIDEST_ACCESS
@@ -38,7 +37,7 @@ from ferrum_numba.signal.polyphase.cuda import (
 from ferrum_numba.signal.polyphase.problem import Rate, bits_of
 from ferrum_numba.signal.polyphase.terms import FILLER, NO_TAP
 
-_BATCH = 4  # elements that a thread moves between two looks at its loop's counter
+_BATCH = 8  # elements that a thread moves between two looks at its loop's counter
 
 
 def _table(constant_address: Value, buffer: Value) -> Value:
@@ -59,13 +58,14 @@ class _Arrays:
     def address(self, operand: int, index: Value) -> Value:
         return self.starts[operand] + index * self.given.steps[operand]
 
-    def read(self, source: int, index: Value) -> Value:
-        address = self.address(source, index)
+    def load(self, address: Value) -> Value:
         (element,) = load_elements(address, 0, self.form.stored, 1, self.access.reads)
         return element.astype(self.form.dtype)
 
-    def write(self, result: int, index: Value, number: Value, wanted: Condition = True) -> None:
-        address = self.address(self.form.sources + result, index)
+    def read(self, source: int, index: Value) -> Value:
+        return self.load(self.address(source, index))
+
+    def store(self, address: Value, number: Value, wanted: Condition = True) -> None:
         store_elements(address, 0, self.form.dtype, [number], self.access.writes, wanted)
 
 
@@ -73,16 +73,6 @@ def _located(number: Value, buffers: Sequence[Value], given: Lines) -> tuple[lis
     """The arrays' addresses, the first output or cycle, and the first column."""
     *offsets, first, column = strided_offsets(number, given.grid.sizes, *given.grid.strides)
     return [start + offset for start, offset in zip(buffers, offsets, strict=False)], first, column
-
-
-def _batches(start: Value, stop: Value, step: Value) -> Iterator[list[Value]]:
-    """Two run-time loops: over whole batches of positions, and over those that are left."""
-    following = Variable(start)
-    for first in loop(start, stop - (_BATCH - 1) * step, _BATCH * step, rolled=True):
-        yield [first + turn * step for turn in range(_BATCH)]
-        following.set(first + _BATCH * step)
-    for position in loop(following.get(), stop, step, rolled=True):
-        yield [position]
 
 
 class _Mover:
@@ -96,7 +86,6 @@ class _Mover:
         column = where(is_across, thread & (1 << bits) - 1, thread >> step_bits)
         self.first = where(is_across, thread >> bits, thread & self.step - 1)
         self._start = block.shared + planes.start + column * size
-        self._next_cycle = (size << bits) - planes.period.size.astype(np.int32) * planes.pitch
         left = tiling.columns - block.column
         self.is_real = column < left
         moved = zip(block.starts, tiling.column_steps, strict=True)
@@ -104,10 +93,33 @@ class _Mover:
         self.arrays = _Arrays(block.spec.access, block.given, starts)
 
     def place(self, which: int, position: Value) -> Value:
-        planes = self._planes
-        cycle = quotient(position.view(np.uint32), planes.period).view(np.int32)
-        start = self._start + which * planes.apart
-        return start + position * planes.pitch + cycle * self._next_cycle
+        planes, wide = self._planes, position.view(np.uint32).astype(np.uint64)
+        cycle = (wide * planes.magic >> 32).astype(np.int32)
+        return self._start + which * planes.apart + position * planes.step + cycle * planes.jump
+
+    def _pairs(
+        self, operands: range, origin: Value, position: Value, count: int
+    ) -> list[tuple[Value, Value]]:
+        pairs = []
+        for which, operand in enumerate(operands):
+            address = self.arrays.address(operand, origin + position)
+            hop = self.step * self.arrays.given.steps[operand]
+            for turn in range(count):
+                pairs.append((address, self.place(which, position + turn * self.step)))
+                address += hop
+        return pairs
+
+    def batches(
+        self, operands: range, origin: Value, low: Any, high: Value
+    ) -> Iterator[list[tuple[Value, Value]]]:
+        """Global and shared addresses, in two run-time loops: of whole batches, and of the rest."""
+        following, count = Variable(low + self.first), _BATCH // len(operands)
+        last = high - (count - 1) * self.step
+        for position in loop(following.get(), last, count * self.step, rolled=True):
+            yield self._pairs(operands, origin, position, count)
+            following.set(position + count * self.step)
+        for position in loop(following.get(), high, self.step, rolled=True):
+            yield self._pairs(operands, origin, position, 1)
 
 
 class _Block:
@@ -128,25 +140,21 @@ class _Block:
             lambda: constant(0, dtype),
         )
 
-    def _fetch(self, mover: _Mover, source: int, first: Value, positions: list[Value]) -> None:
-        places = [mover.place(source, position) for position in positions]
+    def _fetch(self, arrays: _Arrays, pairs: list[tuple[Value, Value]]) -> None:
         if self.spec.copies_async:
-            for place, position in zip(places, positions, strict=True):
-                address = mover.arrays.address(source, first + position)
+            for address, place in pairs:
                 ptx_async.copy_async(place, 0, address, self.form.dtype.itemsize, constant(1, BOOL))
             return
-        elements = [mover.arrays.read(source, first + position) for position in positions]
-        for place, element in zip(places, elements, strict=True):
+        for place, element in [(place, arrays.load(address)) for address, place in pairs]:
             ptx.store_shared(place, 0, [element])
 
     def gather(self) -> None:
         planes, sources = self.tiling.sources, range(self.form.sources)
-        mover, first = _Mover(self, planes), self.cycle * planes.period.size + self.tiling.origin
+        mover, first = _Mover(self, planes), self.cycle * planes.period + self.tiling.origin
         low = clamped(-first, 0, planes.count).astype(np.int32)
         high = clamped(self.given.lines[0].size - first, low, planes.count).astype(np.int32)
-        for positions in _batches(low + mover.first, high, mover.step):
-            for source in sources:
-                self._fetch(mover, source, first, positions)
+        for pairs in mover.batches(sources, first, low, high):
+            self._fetch(mover.arrays, pairs)
         for turn in loop(mover.first, planes.count - (high - low), mover.step, rolled=True):
             position = where(turn < low, turn, turn + (high - low))
             for source in sources:
@@ -213,15 +221,15 @@ class _Block:
 
     def write(self) -> None:
         planes = self.tiling.sums
-        mover, first = _Mover(self, planes), self.cycle * planes.period.size
+        mover, first = _Mover(self, planes), self.cycle * planes.period
         count = minimum(self.given.outputs - first, planes.count).astype(np.int32)
         count = where(mover.is_real, count, 0)
         when(self.tiling.part_bits > 0, partial(self._join_parts, mover, count))
-        for positions in _batches(mover.first, count, mover.step):
-            pairs = list(product(range(self.form.results), positions))
-            sums = [ptx.load_shared(mover.place(*pair), 0, self.form.dtype)[0] for pair in pairs]
-            for (result, position), total in zip(pairs, sums, strict=True):
-                mover.arrays.write(result, first + position, total)
+        results = range(self.form.sources, self.form.sources + self.form.results)
+        for pairs in mover.batches(results, first, 0, count):
+            sums = [ptx.load_shared(place, 0, self.form.dtype)[0] for _, place in pairs]
+            for (address, _), total in zip(pairs, sums, strict=True):
+                mover.arrays.store(address, total)
 
 
 def build_tiles(spec: TileKernel) -> Any:
@@ -261,8 +269,8 @@ def build_direct(spec: DirectKernel) -> Any:
 
         sums = sums_at(form, rate, output, given.lines, reads, read_tap, (lane, spec.lanes))
         sums = reduce_to_first_lane(sums, partial(each, operator.add), spec.lanes)
-        for result, value in enumerate(sums):
-            arrays.write(result, output, value, (number < total) & (lane == 0))
+        for operand, value in enumerate(sums, form.sources):
+            arrays.store(arrays.address(operand, output), value, (number < total) & (lane == 0))
 
     @cuda_jit
     def polyphase_direct(buffers: tuple[int, ...], constants: tuple[Lines, Rate, int, int]) -> None:
