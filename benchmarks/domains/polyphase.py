@@ -27,6 +27,12 @@ def _module(name: str) -> Any:
     return importlib.import_module(name)
 
 
+def _torch() -> Any:
+    torch = _module("torch")
+    torch.backends.cudnn.allow_tf32 = False
+    return torch
+
+
 def _phases(taps: Any, up: int, down: int, offset: int) -> tuple[Any, int]:
     """A filter for each output of a cycle, and the zeros to put before the signal."""
     before = (len(taps) - 1 - offset) // up
@@ -37,7 +43,7 @@ def _phases(taps: Any, up: int, down: int, offset: int) -> tuple[Any, int]:
 
 def _as_conv1d(taps: Any, up: int, down: int, offset: int, outputs: int, x: Any) -> Call:
     """PyTorch has no resampler, so each phase is a channel of one strided convolution."""
-    torch = _module("torch")
+    torch = _torch()
     filters, before = _phases(taps, up, down, offset)
     weight = torch.as_tensor(filters[:, None], dtype=x.dtype, device=x.device)
     needed = (-(-outputs // up) - 1) * down + filters.shape[1] - x.shape[-1] - before
@@ -139,7 +145,7 @@ _TRANSFORMS: dict[str, Callable[..., Any]] = {
 
 def _wavelet_in_torch(name: str, wavelet: str, *inputs: Any) -> Call:
     """The bands are a convolution's channels, and the inverse is given them as one array."""
-    torch = _module("torch")
+    torch = _torch()
     bank = torch.as_tensor(np.array(_module("pywt").Wavelet(wavelet).filter_bank)).to(inputs[0])
     rank, functional, padding = 1 + name.endswith("2"), torch.nn.functional, bank.shape[1] - 2
     filters = bank[2:] if name.startswith("i") else bank[:2].flip(1)

@@ -49,12 +49,8 @@ def lines_of(job: Job) -> tuple[Line, ...]:
     name, size = job.problem.extension, job.size
     is_even = name == problem.WRAP_EVEN
     fold, rule = problem.EXTENSIONS["wrap" if is_even else name]
-    return tuple(
-        Line(
-            size, size + size % 2 * is_even, MODES.index(fold), rule, problem.bits_of(x, job.dtype)
-        )
-        for x in job.constants
-    )
+    line = Line(size, max(1, size + size % 2 * is_even), MODES.index(fold), rule)
+    return tuple(line._replace(constant=problem.bits_of(x, job.dtype)) for x in job.constants)
 
 
 def clamped(number: Value, low: Any, high: Any) -> Value:
@@ -88,7 +84,7 @@ def _continued(line: Line, index: Value, read: Read, element: Value) -> Value:
     )
 
 
-def beyond(line: Line, index: Value, dtype: DType) -> Callable[[Read], Value]:
+def beyond(line: Line, index: Value, dtype: DType, lanes: int = 1) -> Callable[[Read], Value]:
     """A function that gives what stands at an int64 `index` outside a line, from its reader."""
     place = minimum(folded(index, line.folded_size, line.fold), line.size - 1)
 
@@ -99,7 +95,7 @@ def beyond(line: Line, index: Value, dtype: DType) -> Callable[[Read], Value]:
 
     return lambda read: branch(
         line.rule == problem.CONSTANT,
-        lambda: from_bits([line.constant], dtype),
+        lambda: from_bits([line.constant], dtype).broadcast(lanes),
         lambda: from_elements(read),
     )
 

@@ -75,11 +75,15 @@ class _Tiles:
         full, least = SUMS * self.lanes, max(1, 4 * cycle.halo)
         row_bytes = (cycle.sources * cycle.down + cycle.results * cycle.up) * size
         self.columns, self.others = job.columns()
-        if not job.has_columns and self.total >= LAST_SUMS * self.lanes:
+        are_many = self.columns.size >= self.lanes
+        if not job.has_columns and self.total >= (2 * full if are_many else LAST_SUMS * self.lanes):
             self.columns, self.others = Dimension(1, self.columns.strides), job.others
         affordable = _WIDE_TILE_BYTES // (row_bytes * min(least + cycle.halo, self.total))
-        widest = min(_LONGEST_RUN_BYTES // size, affordable) if job.has_columns else full
-        self.width = _even_share(self.columns.size, max(full, widest), self.lanes)
+        widest = max(full, min(_LONGEST_RUN_BYTES // size, affordable))
+        if not job.has_columns and self.columns.size > 1:  # a tile has whole, short lines
+            least = self.total
+            widest = max(self.lanes, min(full, _TILE_BYTES // (row_bytes * least)))
+        self.width = _even_share(self.columns.size, widest, self.lanes)
         wanted = _TILE_BYTES // (row_bytes * self.width) - cycle.halo
         filling = ceil_div(full, self.width)
         self.cycles = min(self.total, ceil_div(max(least, wanted - filling), filling) * filling)
@@ -115,6 +119,8 @@ class _Tiles:
             method = "transposed"
         elif has_dense_columns and width >= lanes:
             method = "dense columns"
+        elif job.steps[operand] == stored.itemsize and width >= lanes:
+            method = "transposed lines"
         return Move(stored, job.dtype, lanes, gathers, method)
 
     def stage(self) -> Stage:

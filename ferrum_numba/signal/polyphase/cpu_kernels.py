@@ -16,7 +16,7 @@ from ferrum_numba.jit import simd
 from ferrum_numba.jit.bundles import Carried, leaves, shaped_like
 from ferrum_numba.jit.control import loop, minimum, when, where
 from ferrum_numba.jit.memory import load, store
-from ferrum_numba.jit.values import Value, constant, shuffle
+from ferrum_numba.jit.values import Value, constant, shuffle, vector
 from ferrum_numba.signal.polyphase.arithmetic import Form, Line, beyond, clamped, sums_at
 from ferrum_numba.signal.polyphase.problem import Rate
 
@@ -53,7 +53,7 @@ class Piece(NamedTuple):
     line: Any = Line()
 
 
-Method = Literal["columns", "dense columns", "cycles", "woven", "transposed"]
+Method = Literal["columns", "dense columns", "transposed lines", "cycles", "woven", "transposed"]
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,7 @@ class Move(Kernel):
 
     The `method` says what the innermost loop runs over. Cycles are "woven" in registers if they are
     dense and short, with the (period, width) in `weave`, and "transposed" if dense and long.
+    Short lines that are each dense become columns as "transposed lines".
     """
 
     stored: DType
@@ -97,13 +98,22 @@ class Move(Kernel):
         for column in loop(done, given.columns, rolled=self.method != "columns"):
             self._copy(element + column * given.column_step, place + column * size)
 
+    def _columns_at(self, given: Piece, column: Value, lanes: int, index: Value) -> Value:
+        first = given.array + column * given.column_step + index * given.step
+        if lanes == 1 or self.method == "dense columns":
+            return _read(first, self.stored, self.dtype, lanes)
+        addresses = (first + lane * given.column_step for lane in range(lanes))
+        return vector(_read(address, self.stored, self.dtype) for address in addresses)
+
     def _outside(self, given: Piece, position: Value) -> None:
-        continued = beyond(given.line, given.first + position, self.dtype)
-        place = self._place(given, position)
-        for column in loop(0, given.columns, rolled=True):
-            start = given.array + column * given.column_step
-            reader = partial(_element, start, given.step, self.stored, self.dtype)
-            store(place + column * self.dtype.itemsize, continued(reader))
+        place, done = self._place(given, position), constant(0, np.int64)
+        is_wide = self.method in ("dense columns", "transposed lines")
+        for lanes in (self.lanes, 1) if is_wide else (1,):
+            continued = beyond(given.line, given.first + position, self.dtype, lanes)
+            for column in loop(done, given.columns & -lanes, lanes, rolled=True):
+                elements = continued(partial(self._columns_at, given, column, lanes))
+                store(place + column * self.dtype.itemsize, elements)
+            done = given.columns & -lanes
 
     def _cycles(self, given: Piece, elements: Value, planes: Value, count: Value) -> None:
         size = self.dtype.itemsize
@@ -144,14 +154,31 @@ class Move(Kernel):
                 element = elements + cycle * apart + plane * self.stored.itemsize
                 place = planes + plane * given.pitch + cycle * self.dtype.itemsize
                 here = [element + i * apart for i in range(lanes)]
-                there = [place + i * given.pitch for i in range(lanes)]
-                reads, writes = (here, there) if self.gathers else (there, here)
-                rows = [_read(at, self.stored, self.dtype, lanes) for at in reads]
-                for at, column in zip(writes, simd.transposed(rows), strict=True):
-                    store(at, column)
+                self._square(here, [place + i * given.pitch for i in range(lanes)])
 
-    def _whole_cycles(self, given: Piece, low: Value, high: Value) -> tuple[Value, Value]:
-        """Move those between two positions, and give the range of positions that they cover."""
+    def _square(self, elements: list[Value], places: list[Value]) -> None:
+        reads, writes = (elements, places) if self.gathers else (places, elements)
+        rows = [_read(address, self.stored, self.dtype, self.lanes) for address in reads]
+        for address, column in zip(writes, simd.transposed(rows), strict=True):
+            store(address, column)
+
+    def _transposed_lines(self, given: Piece, low: Value, high: Value) -> None:
+        lanes = self.lanes
+        for start in loop(low, high, lanes, rolled=True):
+            position = minimum(start, high - lanes)
+            places = [self._place(given, position + i) for i in range(lanes)]
+            corner = given.array + (given.first + position) * self.stored.itemsize
+            for first in loop(0, given.columns, lanes, rolled=True):
+                column = minimum(first, given.columns - lanes)
+                elements = [corner + (column + i) * given.column_step for i in range(lanes)]
+                self._square(elements, [place + column * self.dtype.itemsize for place in places])
+
+    def _in_bulk(self, given: Piece, low: Value, high: Value) -> tuple[Value, Value]:
+        """Move most positions between these two, and give the range that was moved."""
+        if self.method == "transposed lines":
+            is_square = minimum(high - low, given.columns) >= self.lanes
+            when(is_square, partial(self._transposed_lines, given, low, high))
+            return where(is_square, low, high), high
         movers = {"cycles": self._cycles, "woven": self._woven, "transposed": self._transposed}
         if self.method not in movers:
             return high, high
@@ -171,7 +198,7 @@ class Move(Kernel):
         count = minimum(given.count, given.stop - given.first)
         low = clamped(-given.first, 0, count)
         high = clamped(given.line.size - given.first, low, count)
-        _around(low, self._whole_cycles(given, low, high), high, partial(self._by_columns, given))
+        _around(low, self._in_bulk(given, low, high), high, partial(self._by_columns, given))
         if self.gathers:
             _around(0, (low, high), count, partial(self._outside, given))
 
@@ -210,7 +237,7 @@ class Sum(Kernel):
 
     def _rows(self, given: Tile, phase: Value, row: Value, vectors: int) -> None:
         size = self.dtype.itemsize
-        offsets = [(row + vector * self.lanes) * size for vector in range(vectors)]
+        offsets = [(row + turn * self.lanes) * size for turn in range(vectors)]
         sums = Carried(((constant(0, self.dtype, self.lanes),) * vectors,) * self.results)
         for term in loop(phase * given.terms, (phase + 1) * given.terms, rolled=True):
             place = given.planes + load(given.places + 4 * term, np.int32)

@@ -157,8 +157,12 @@ def upfirdn(
     return _filtered(h, x, _Request(up, down, operator.index(axis), mode, complex(cval)), out)
 
 
+def _are_taps(window: Any) -> bool:
+    return isinstance(window, list) or getattr(window, "ndim", 0) > 0
+
+
 def _resampled(x: Any, window: Any, request: _Request, out: Any) -> Any:
-    if isinstance(window, list) or getattr(window, "ndim", 0) > 0:
+    if _are_taps(window):
         return _filtered(window, x, request, out)
     return call(_WINDOW, (window, request), x, out)
 
@@ -180,8 +184,8 @@ def resample_poly(
     `padtype` is a mode of `upfirdn`, or "mean", "median", "minimum" or "maximum", which is taken
     out of each line before it is filtered and then put back.
 
-    >>> resample_poly(np.arange(6.0), 1, 2, padtype="line").round(2)
-    array([0., 2., 4.])
+    >>> resample_poly(np.arange(1.0, 7.0), 1, 2, padtype="line").round(2)
+    array([1., 3., 5.])
     """
     if up != int(up) or down != int(down):
         raise ValueError(f"up and down must be integers, got {up} and {down}")
@@ -199,7 +203,8 @@ def resample_poly(
     )
     if padtype not in _BACKGROUNDS:
         return _resampled(x, window, request, out)
-    if kind_of_dtype(strided(x).dtype) in "bi":  # whose differences could wrap around
-        x = fn.astype(x, np.float64)
+    if kind_of_dtype(dtype := strided(x).dtype) in "bi":  # whose differences could wrap around
+        is_exact = padtype in ("minimum", "maximum") and _are_taps(window)
+        x = fn.astype(x, promote_types(dtype, _FLOAT32) if is_exact else np.float64)
     background = getattr(fn, _BACKGROUNDS[padtype])(x, axis=axis, keepdims=True)
     return fn.add(_resampled(fn.subtract(x, background), window, request, out), background, out=out)

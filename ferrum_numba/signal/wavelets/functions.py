@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ferrum_numba.signal.wavelets.filters import filters_of
@@ -58,6 +59,10 @@ def idwt(cA: Any, cD: Any, wavelet: Any, mode: str = "symmetric", axis: int = -1
     return reconstruct(cA, cD, filters_of(wavelet), extension_of(mode), axis)
 
 
+def _shape_of(array: Any) -> tuple[int, ...]:
+    return tuple(array.shape) if hasattr(array, "shape") else strided(array).shape
+
+
 def _levels(shape: tuple[int, ...], steps: Sequence[Step], level: int | None) -> int:
     most = min(
         dwt_max_level(shape[normalize_axis_index(axis, len(shape), "axis")], filters.shape[1])
@@ -81,12 +86,11 @@ def wavedec(
     >>> [band.shape for band in wavedec(np.arange(8.0), "haar", level=2)]
     [(2,), (2,), (4,)]
     """
-    step, array = (filters_of(wavelet), extension_of(mode), axis), strided(data)
-    details = []
-    for _ in range(_levels(array.shape, [step], level)):
+    step, details = (filters_of(wavelet), extension_of(mode), axis), []
+    for _ in range(_levels(_shape_of(data), [step], level)):
         data, detail = decompose(data, *step)
         details.append(detail)
-    return [data if details or array is data else native(array), *details[::-1]]
+    return [data if hasattr(data, "shape") else native(strided(data)), *details[::-1]]
 
 
 def _check_coefficients(coeffs: Any) -> None:
@@ -100,10 +104,13 @@ def _trimmed(approximation: Any, detail: Any, axes: Sequence[int]) -> Any:
         return approximation
     if getattr(approximation, "shape", 0) == getattr(detail, "shape", 1):
         return approximation
-    array, wanted = strided(approximation), strided(detail).shape
-    shape = list(array.shape)
-    for axis in (normalize_axis_index(axis, array.ndim, "axis") for axis in axes):
-        shape[axis] -= wanted[axis : axis + 1] == (shape[axis] - 1,)
+    shape, wanted = list(_shape_of(approximation)), _shape_of(detail)
+    for axis in axes:
+        at = normalize_axis_index(axis, len(shape), "axis")
+        shape[at] -= wanted[at : at + 1] == (shape[at] - 1,)
+    if type(approximation) is np.ndarray:  # several times quicker than a window
+        return approximation[tuple(map(slice, shape))]
+    array = strided(approximation)
     return array._view(tuple(shape), array.strides)
 
 
@@ -158,10 +165,7 @@ def _decompose_plane(data: Any, steps: Sequence[Step]) -> Planes:
 
 def _reconstruct_plane(approximation: Any, details: Sequence[Any], steps: Sequence[Step]) -> Any:
     horizontal, vertical, diagonal = details
-    bands = [band for band in (approximation, *details) if band is not None]
-    shapes = {
-        tuple(band.shape if hasattr(band, "shape") else strided(band).shape) for band in bands
-    }
+    shapes = {_shape_of(band) for band in (approximation, *details) if band is not None}
     if len(shapes) > 1:
         raise ValueError(f"the coefficients must have one shape, got {sorted(shapes)}")
     low, high = (
@@ -179,7 +183,7 @@ def dwt2(data: Any, wavelet: Any, mode: Any = "symmetric", axes: Any = (-2, -1))
            [2., 2.]])
     """
     steps = _steps(wavelet, mode, axes)
-    _check_plane(data.ndim if hasattr(data, "ndim") else strided(data).ndim, steps)
+    _check_plane(len(_shape_of(data)), steps)
     return _decompose_plane(data, steps)
 
 
@@ -202,13 +206,12 @@ def wavedec2(
     >>> wavedec2(np.ones((4, 4)), "haar")[0].round(12)
     array([[4.]])
     """
-    steps, array = _steps(wavelet, mode, axes, unique=True), strided(data)
-    _check_plane(array.ndim, steps)
-    details = []
-    for _ in range(_levels(array.shape, steps, level)):
+    steps, shape, details = _steps(wavelet, mode, axes, unique=True), _shape_of(data), []
+    _check_plane(len(shape), steps)
+    for _ in range(_levels(shape, steps, level)):
         data, detail = _decompose_plane(data, steps)
         details.append(detail)
-    return [data if details or array is data else native(array), *details[::-1]]
+    return [data if hasattr(data, "shape") else native(strided(data)), *details[::-1]]
 
 
 def waverec2(
