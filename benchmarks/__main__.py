@@ -24,6 +24,7 @@ PEERS = (
     "numpy",
     "scipy",
     "pyfftw",
+    "pywt",
     "ferrum_numba",
 )
 
