@@ -12,7 +12,7 @@ from ferrum_numba.core.layout import Layout
 from ferrum_numba.ndimage import arguments
 from ferrum_numba.ndimage.arguments import for_each, frozen, on_host
 from ferrum_numba.ndimage.passes import Filter, filtered
-from ferrum_numba.ndimage.rules import as_number, is_whole
+from ferrum_numba.ndimage.rules import as_number, holds, is_whole
 from ferrum_numba.ndimage.stencils.problem import Method, Window
 from ferrum_numba.tensor.designs import Design
 
@@ -33,14 +33,10 @@ def check_real(x: Any) -> None:
 
 
 def _cast(numbers: Any, dtype: DType) -> Any:
-    """As C casts floats to the input's type, wrapping around."""
-    if not is_whole(dtype):
-        return numbers
+    """As C casts floats to an integer type, wrapping around."""
     with np.errstate(invalid="ignore"):
-        whole = np.asarray(numbers, np.float64)
-        if dtype.itemsize < 8 or dtype.kind == "i" or np.any(whole < 0):
-            whole = whole.astype(np.int64 if dtype.itemsize > 2 else np.int32)
-        return whole.astype(as_number(dtype))
+        whole = np.asarray(numbers, np.float64).astype(np.int64 if dtype.itemsize > 2 else np.int32)
+    return whole.astype(as_number(dtype))
 
 
 def within(window: Window, footprint: Design | Layout, flips: bool) -> Window:
@@ -55,8 +51,10 @@ def _raised(window: Window, structure: Design, flips: bool, dtype: DType) -> Win
     assert window.footprint is not None
     heights = structure.values.reshape(window.shape).astype(np.float64)
     heights = (np.flip(heights) if flips else heights) * (-1 if window.method == "min" else 1)
+    if not is_whole(dtype):
+        return window._replace(weights=Design(heights))
     first = np.argmax(window.footprint.values)
-    cast = np.array(_cast(heights, dtype), np.float64)
+    cast = _cast(heights, np.dtype(f"i{dtype.itemsize}")).astype(np.float64)
     cast.flat[first] = heights.flat[first]  # which SciPy adds in float64
     return window._replace(weights=Design(cast))
 
@@ -82,7 +80,8 @@ def _step(x: Layout, name: str, footprint: Footprint, structure: Any, *options: 
         raise RuntimeError(f"structure has shape {structure.shape}; the footprint has {size}")
     shape, origins = arguments.placed(x, size, origin, axes, "footprint")
     window = arguments.window_over(x, method, shape, origins, mode, cval)
-    window = window._replace(fill=np.asarray(_cast(cval, x.dtype)).item())
+    if is_whole(x.dtype) and not holds(as_number(x.dtype), cval):
+        window = window._replace(fill=_cast(cval, x.dtype).item())
     window = within(window, footprint or Design(np.ones(shape, bool)), flips)
     return Filter([_raised(window, structure, flips, x.dtype) if structure else window])
 

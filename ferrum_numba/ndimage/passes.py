@@ -23,6 +23,7 @@ from ferrum_numba.tensor.designs import Design
 from ferrum_numba.tensor.strided import Shape
 from ferrum_numba.tensor.windows import strided
 
+_BYTE = np.dtype(np.uint8)
 _WORTH_TRANSPOSING = 1 << 16  # elements
 
 
@@ -58,8 +59,7 @@ def _launches(windows: Sequence[Window], x: Layout, out: Layout) -> Iterator[tup
         windows = sorted(windows, key=lambda w: [-abs(out.strides[axis]) for axis in w.axes])
     while windows:
         passes = passes_of(windows[:2], x.dtype, out.dtype)
-        agree = len({(rule.dtype, window.fill) for window, rule in passes}) == 1
-        if not (agree and can_fuse(x, out, passes)):
+        if passes[0].rule.dtype != passes[-1].rule.dtype or not can_fuse(x, out, passes):
             passes = passes_of(windows[:1], x.dtype, out.dtype)
         yield passes
         windows, x = windows[len(passes) :], out
@@ -91,6 +91,23 @@ def _steps(whole: Filter, x: Placeholder, *others: Placeholder) -> None:
         for window in whole.windows[1:]:
             _in_turn([window], source, term)
             xp.add(out, term, out=out)
+
+
+def _is_logical(window: Window) -> bool:
+    """Whether it makes only zeros and ones of bools."""
+    is_flat = window.method != "sum" and not isinstance(window.weights, Design)
+    return is_flat and window.fill in (0, 1)
+
+
+def _steps_on_bytes(whole: Filter, x: Placeholder, *others: Placeholder) -> None:
+    """SciPy's bools are bytes, and hold any number from one pass to the next."""
+    *weights, out = others
+    source, target = (
+        a._view(a.shape, a.strides, 0, _BYTE) if a.dtype == bool else a for a in (x, out)
+    )
+    _steps(whole, source, *weights, target)
+    if target is not out:
+        xp.copyto(out, target, casting="unsafe")
 
 
 def _is_transposed(x: Placeholder, out: Placeholder) -> bool:
@@ -127,7 +144,9 @@ def _check(x: Layout, output: _Output, design: Callable[..., Filter], *options: 
         if each.itemsize > 8 * (1 + (each.kind == "c")) or each.name.startswith("float8"):
             raise RuntimeError(f"array type {each} is not supported; use float32 or float64")
     batch = tuple(axis for axis in range(x.ndim) if all(w.shape[axis] == 1 for w in windows))
-    return Composite(x.shape, dtype, partial(_steps, whole), batch)
+    keeps_bools = whole.adds or (x.dtype == dtype and all(map(_is_logical, windows)))
+    steps = _steps if keeps_bools or not windows else _steps_on_bytes
+    return Composite(x.shape, dtype, partial(steps, whole), batch)
 
 
 def _has_complex_weights(window: Window) -> bool:

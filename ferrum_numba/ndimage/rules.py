@@ -28,8 +28,12 @@ def as_number(dtype: DType) -> DType:
     return _BYTE if dtype.kind == "b" else real_dtype(computed_as(dtype))
 
 
+def _uses_fill(window: Window) -> bool:
+    return "constant" in window.modes
+
+
 def _fill(window: Window) -> float:
-    return window.fill.real if "constant" in window.modes else 0
+    return window.fill.real if _uses_fill(window) else 0
 
 
 def _is_exact_in_float32(window: Window, source: DType) -> bool:
@@ -77,7 +81,7 @@ def _sum(window: Window, source: DType, result: DType, at_least: DType) -> Rule:
     return Rule.of(window, dtype)
 
 
-def _holds(dtype: DType, number: float) -> bool:
+def holds(dtype: DType, number: float) -> bool:
     if dtype.kind == "f":
         return True
     limits = np.iinfo(dtype)
@@ -90,36 +94,24 @@ def _extreme(window: Window, source: DType, result: DType) -> Rule:
         wide = _FLOAT32 if _is_exact_in_float32(window, source) else _FLOAT64
         return Rule.of(window, wide, "first apart", exact=True)._replace(wraps=dtype)
     loses_fill = dtype == _FLOAT32 and as_number(result) == _FLOAT64 and _fill(window)
-    return Rule.of(window, _FLOAT64 if loses_fill or not _holds(dtype, _fill(window)) else dtype)
+    return Rule.of(window, _FLOAT64 if loses_fill or not holds(dtype, _fill(window)) else dtype)
 
 
 def passes_of(windows: Sequence[Window], source: DType, result: DType) -> tuple[Pass, ...]:
     """The first window reads `source` and any other `result`. Sums share their precision."""
-    passes: list[Pass] = []
-    for at_least in (_FLOAT32, _FLOAT64):
-        passes.clear()
-        for window in windows:
-            read = result if passes else source
-            is_sum = window.method == "sum"
-            rule = (
-                _sum(window, read, result, at_least) if is_sum else _extreme(window, read, result)
-            )
-            passes.append(
-                Pass(window._replace(fill=window.fill if _uses_fill(window) else 0), rule)
-            )
-        if len({rule.dtype for _, rule in passes}) == 1:
-            break
-    return tuple(passes)
-
-
-def _uses_fill(window: Window) -> bool:
-    return "constant" in window.modes
+    if not any(map(_uses_fill, windows)):  # which then need not fit the arithmetic's dtype
+        windows = [window._replace(fill=0) for window in windows]
+    reads = list(zip(windows, (source, result), strict=False))
+    if windows[0].method != "sum":
+        return tuple(Pass(window, _extreme(window, read, result)) for window, read in reads)
+    widest = np.result_type(*(_sum(*each, result, _FLOAT32).dtype for each in reads))
+    return tuple(Pass(window, _sum(window, read, result, widest)) for window, read in reads)
 
 
 def may_reorder(windows: Sequence[Window], source: DType, result: DType) -> bool:
     """Whether the order of the passes of a separable filter changes nothing but rounding."""
     if windows[0].method != "sum":
-        return source == result and all(_holds(as_number(source), _fill(w)) for w in windows)
+        return source == result and all(holds(as_number(source), _fill(w)) for w in windows)
     if any(window.fill for window in windows if _uses_fill(window)):
         return False
     if not is_whole(result):

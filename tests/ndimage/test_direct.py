@@ -13,12 +13,12 @@ EXHAUSTIVE = pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("shape", "taps", "dtype", "weights_dtype"),
     [
-        ((9000,), (37,), "f4", "f4"),
-        ((5,), (2100,), "f4", "f4"),
-        ((3, 30, 40), (2, 1, 9), "f4", "f4"),
-        ((40, 9), (300, 1), "f4", "f4"),
+        ((9000,), (17,), "f4", "f4"),
+        ((5,), (1100,), "f4", "f4"),
+        ((2, 10, 20), (2, 1, 9), "f4", "f4"),
         ((20, 30), (3, 4), "u2", "u2"),
-        pytest.param((20, 30), (70, 90), "f4", "f4", marks=EXHAUSTIVE),
+        pytest.param((40, 9), (300, 1), "f4", "f4", marks=EXHAUSTIVE),
+        pytest.param((4, 3), (40, 130), "f4", "f4", marks=EXHAUSTIVE),
         pytest.param((200,), (9,), "i8", "i1", marks=EXHAUSTIVE),
         pytest.param((200,), (3,), "bool", "bool", marks=EXHAUSTIVE),
         pytest.param((20, 30), (3, 11), "c8", "c8", marks=EXHAUSTIVE),

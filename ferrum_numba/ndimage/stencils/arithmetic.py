@@ -94,7 +94,8 @@ def combined(rule: Rule, total: Any, term: Any) -> Any:
     if rule.dtype.kind == "f" and on_gpu():
         return (ptx.smaller_number if rule.method == "min" else ptx.larger_number)(total, term)
     better = select(total < term if rule.method == "min" else total > term, total, term)
-    return select(term == term, better, total) if rule.dtype.kind == "f" else better
+    may_be_nan = rule.dtype.kind == "f" and rule.wraps is None
+    return select(term == term, better, total) if may_be_nan else better
 
 
 class Weight(NamedTuple):
@@ -126,18 +127,26 @@ def _with_product(rule: Rule, total: Any, x: Any, weight: Any) -> Any:
     return combined(rule, total, Complex(product) if is_widened else product)
 
 
+def _wrapped(x: Value, dtype: DType, wanted: Value) -> Value:
+    """A sum of two integers, as it overflows their dtype."""
+    limits = np.iinfo(dtype)
+    period = select(wanted, constant(2.0**limits.bits, x.dtype), 0.0)
+    x = x - select(x > float(limits.max), period, 0.0)
+    return x + select(x < float(limits.min), period, 0.0)
+
+
 def tapped(
-    rule: Rule, total: Any, x: Any, weight: Weight, sign: Any, partner: Callable[[], Any]
+    rule: Rule, total: Any, x: Any, weight: Weight, sign: Any = 0, partner: Any = None
 ) -> Any:
-    """The total, which may be None, after one more tap. `sign` is a float, staged or not."""
+    """The total, which may be None, after one more tap. `partner()` reads a paired element."""
     if rule.is_paired and (isinstance(sign, Value) or sign):
         x = x + partner() * sign
     if rule.method == "sum":
         return where(weight.counts, _with_product(rule, total, x, weight.value), total)
     if weight.value is not None:
         x = x + weight.value
-    if rule.wraps is not None:  # as SciPy does, for all taps but the first
-        x = select(sign != 0, x, convert(x, rule.wraps).astype(rule.dtype))
+    if rule.wraps is not None:
+        x = _wrapped(x, rule.wraps, sign == 0)
     return where(weight.counts, combined(rule, total, x), total)
 
 

@@ -14,11 +14,13 @@ from ferrum_numba.jit.bundles import leaves
 from ferrum_numba.ndimage.stencils.arithmetic import Form
 from ferrum_numba.ndimage.stencils.cpu_kernel import Tile, TileKernel
 from ferrum_numba.ndimage.stencils.frames import Frame
-from ferrum_numba.ndimage.stencils.problem import Stencil
+from ferrum_numba.ndimage.stencils.problem import Stencil, Window
 from ferrum_numba.ndimage.stencils.taps import Boxes, bits_of, taps_of
 
-_BOX_BYTES, _ROW_BYTES = 160 << 10, 4 << 10
+_BOX_BYTES, _ROW_BYTES, _NARROWEST_BYTES = 160 << 10, 4 << 10, 256
 _CHUNK = 256, 1024  # the most rows of a window, and elements of a row, in a piece
+_CHUNK_BY_LEVELS = 1024, 8192
+_LONG_BOX = 40  # taps, from which levels are quicker
 _TAPS_PER_THREAD, _TAPS_OF_A_COPY = 1 << 21, 8
 
 
@@ -30,12 +32,14 @@ def _evenly(count: int, most: int) -> int:
 def _tile(frame: Frame, margins: tuple[int, int], itemsize: int, threads: int) -> tuple[int, int]:
     """Margins are copied, and in part filtered, in vain, so a tile is larger than they are."""
     column_bytes = frame.depth * itemsize
-    row_bytes = min(_ROW_BYTES, _BOX_BYTES // (4 * margins[0] + 1))
-    width = _evenly(frame.columns.outputs, max(row_bytes // column_bytes, 2 * margins[1]))
+    row_bytes = min(_ROW_BYTES, max(_NARROWEST_BYTES, _BOX_BYTES // (4 * margins[0] + 1)))
+    width = _evenly(frame.columns.outputs, max(row_bytes // column_bytes, 4 * margins[1]))
+    if width < frame.columns.outputs and not margins[1]:
+        width += -width % (_NARROWEST_BYTES // itemsize)  # whole blocks of sums
     fitting = _BOX_BYTES // ((width + margins[1]) * column_bytes) - margins[0]
     others = frame.planes * -(-frame.columns.outputs // width)
     shared = -(-frame.rows.outputs // -(-threads // others))
-    return _evenly(frame.rows.outputs, min(shared, max(fitting, margins[0]))), width
+    return _evenly(frame.rows.outputs, min(shared, max(fitting, 2 * margins[0]))), width
 
 
 def _pitch(row_bytes: int, block: int) -> tuple[int, int]:
@@ -46,17 +50,25 @@ def _pitch(row_bytes: int, block: int) -> tuple[int, int]:
     return pitch, pitch
 
 
+def _is_long_box(window: Window) -> bool:
+    is_even = window.weights is None or math.prod(window.weights.shape) == 1
+    is_line = len(window.axes) == 1 and window.footprint is None
+    return is_line and is_even and max(window.shape) >= _LONG_BOX
+
+
 def plan(task: Task[Stencil]) -> Plan:
     passes, x, slots = task.problem.passes, task.inputs[0], len(task.inputs) + 1
     frame = Frame.of(x, task.result, passes, avoids_narrow=True)
     form = Form(x.dtype, task.result.dtype, tuple(rule for _, rule in passes))
     itemsize, depth = form.dtype.itemsize, frame.depth
-    kernel = TileKernel(form, len(frame.axes), vector_bytes() // itemsize)
+    by_levels = len(passes) == 1 and _is_long_box(passes[0].window)
+    kernel = TileKernel(form, len(frame.axes), vector_bytes() // itemsize, by_levels)
 
     shapes = [frame.arranged(window.shape) for window, _ in passes]
     tall, wide = shapes[0][-2], shapes[-1][-1]
-    across = min(wide, _CHUNK[1] // depth)
-    chunk = min(tall, _CHUNK[0]) if across == wide else 1, across
+    most = _CHUNK_BY_LEVELS if by_levels else _CHUNK
+    across = min(wide, most[1] // depth)
+    chunk = min(tall, most[0]) if across == wide else 1, across
     margins = chunk[0] - 1, chunk[1] - 1
     work = task.result.size * (_TAPS_OF_A_COPY + sum(map(math.prod, shapes))) * itemsize // 4
     threads = max(1, min(thread_count(), work // _TAPS_PER_THREAD))

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import namedtuple
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from ferrum_numba.backends.cpu.program import Kernel
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.jit import simd
 from ferrum_numba.jit.boundaries import MODES
-from ferrum_numba.jit.bundles import Carried, each, leaves, shaped_like
+from ferrum_numba.jit.bundles import Carried, each, leaves, repeating, shaped_like
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import Condition, both, loop, minimum, when, where
 from ferrum_numba.jit.memory import load, store
@@ -27,6 +27,7 @@ from ferrum_numba.jit.values import Value
 from ferrum_numba.ndimage.stencils import arithmetic
 from ferrum_numba.ndimage.stencils.arithmetic import Form, Weight, located
 from ferrum_numba.ndimage.stencils.frames import Axis
+from ferrum_numba.ndimage.stencils.problem import Rule
 from ferrum_numba.ndimage.stencils.taps import Piece, Taps
 
 _SUMS = 8  # vectors, which keep two multipliers with a latency of four busy
@@ -62,15 +63,24 @@ def _word(address: Value, offset: int) -> Value:
     return load(address + offset, np.int64)
 
 
+def _weight(rule: Rule, address: Value) -> Weight:
+    if rule.weights is None:
+        return Weight()
+    return Weight.of(rule, simd.load_elements(address, rule.weights))
+
+
 def _clipped(number: Value, most: Value) -> Value:
     return where(number < 0, 0, minimum(number, most))
 
 
 @dataclass(frozen=True)
 class TileKernel(Kernel):
+    """With `by_levels`, each piece is one run of taps that are all alike."""
+
     form: Form
     axes: int
     lanes: int
+    by_levels: bool
 
     @property
     def vectors(self) -> int:
@@ -93,6 +103,7 @@ class _Work:
     def __init__(self, kernel: TileKernel, given: Tile) -> None:
         self.given, self.form, self.lanes = given, kernel.form, kernel.lanes
         self.vectors, self.itemsize = kernel.vectors, kernel.form.dtype.itemsize
+        self.by_levels = kernel.by_levels
         *self.outer, self.rows, self.columns = given.axes
         self.height = minimum(given.height, self.rows.outputs - given.corner[-2])
         self.width = minimum(given.width, self.columns.outputs - given.corner[-1])
@@ -182,10 +193,7 @@ class _Work:
         for run in arithmetic.runs(taps.table, piece, _word):
             sign = run.sign.astype(rule.dtype)
             for tap in loop(0, run.taps, rolled=True):
-                weight = Weight()
-                if rule.weights is not None:
-                    at = taps.weights + run.weight + tap * taps.weight_step
-                    weight = Weight.of(rule, simd.load_elements(at, rule.weights))
+                weight = _weight(rule, taps.weights + run.weight + tap * taps.weight_step)
                 own, other = source + run.offset, source + run.partner
                 own, other = own + tap * taps.step, other - tap * taps.step
                 after = [
@@ -218,6 +226,36 @@ class _Work:
                         total = form.handed_on(total, given.taps[0].divisor)
                     self._put(place, total)
 
+    def _apply_by_levels(self, piece: Piece, first: Value) -> None:
+        """A long box, in steps that grow with the logarithm of its length.
+
+        Each level replaces an element by the total of four. A digit of the length, in base four,
+        says how many of a level's elements join the result.
+        """
+        form, given, (rule,), (taps,) = self.form, self.given, self.form.rules, self.given.taps
+        size, identity = self.lanes * self.itemsize, form.identity(self.lanes)
+        end = (self.height - 1) * given.pitch + self.width * given.depth * self.itemsize
+        get = partial(self._get, dtype=form.result, lanes=self.lanes)
+        for at in loop(0, where(first, end, 0), size, rolled=True):
+            self._put(given.totals + at, identity)
+        for run in arithmetic.runs(taps.table, piece, _word):
+            state = Carried((run.taps, given.box, taps.step))
+            with repeating() as stop_if:
+                left, source, step = state.get()
+                weight = _weight(rule, taps.weights)
+                if weight.value is not None:
+                    weight = Weight(where(step == taps.step, weight.value, 1.0))
+                joined = partial(arithmetic.tapped, rule, weight=weight)
+                for digit in loop(0, left & 3, rolled=True):
+                    for at in loop(0, end, size, rolled=True):
+                        total = joined(get(given.totals + at), get(source + digit * step + at))
+                        self._put(given.totals + at, total)
+                source, left = source + (left & 3) * step, left >> 2
+                stop_if(left == 0)
+                for at in loop(source, source + end + (left - 1) * 4 * step, size, rolled=True):
+                    self._put(at, reduce(joined, (get(at + i * step) for i in range(4)), None))
+                state.set((left, source, 4 * step))
+
     def _refill(self, first: Value) -> None:
         """The second pass sees the constant itself beyond the ends of a row."""
         given, (low, high) = self.given, self._inside(first)
@@ -244,7 +282,10 @@ class _Work:
             for piece, corner, is_first in arithmetic.pieces(table, len(first), _word):
                 shifted = [at + shift for at, shift in zip(first, corner, strict=True)]
                 self._copy_box(given.box + piece.place, shifted)
-                self._apply(0, piece, given.box, totals, is_first)
+                if self.by_levels:
+                    self._apply_by_levels(piece, is_first)
+                else:
+                    self._apply(0, piece, given.box, totals, is_first)
         else:
             down, across = (arithmetic.piece_at(taps.table + 8, _word) for taps in given.taps)
             self._copy_box(given.box, first)

@@ -20,7 +20,7 @@ from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.jit.boundaries import MODES
 from ferrum_numba.ndimage.stencils.arithmetic import Form
 from ferrum_numba.ndimage.stencils.frames import Axis, Frame, can_unroll
-from ferrum_numba.ndimage.stencils.problem import Pass, Stencil
+from ferrum_numba.ndimage.stencils.problem import Pass, Rule, Stencil
 from ferrum_numba.ndimage.stencils.taps import Boxes, Taps, bits_of, taps_of
 from ferrum_numba.tensor.designs import Design
 
@@ -253,11 +253,14 @@ def _general(task: Task[Stencil], frame: Frame, form: Form, access: Access) -> L
     return Launch(kernel, blocks, buffers, constants, as_tuple=True)
 
 
+def _in_registers(rule: Rule) -> Rule:
+    return rule._replace(dtype=np.dtype(f"{rule.dtype.kind}{max(4, rule.dtype.itemsize)}"))
+
+
 def plan(task: Task[Stencil]) -> Plan:
     passes, (x, *operands) = task.problem.passes, task.inputs
     frame = Frame.of(x, task.result, passes)
-    rules = (rule._replace(dtype=_INT32) if rule.dtype.itemsize < 4 else rule for _, rule in passes)
-    form = Form(x.dtype, task.result.dtype, tuple(rules))
+    form = Form(x.dtype, task.result.dtype, tuple(_in_registers(rule) for _, rule in passes))
     reach = max(max(a.size, a.outputs, abs(a.before)) * frame.depth for a in frame.axes)
     is_long = max(reach, *passes[0].window.shape, 0) >= 2**29
     weights = _alignment(operands[0]) if operands else WIDEST_ACCESS

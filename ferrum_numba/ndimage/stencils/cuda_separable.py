@@ -11,7 +11,8 @@ import numpy as np
 
 from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.backends.cuda.limits import WARP
-from ferrum_numba.jit.control import Condition, loop, when, where
+from ferrum_numba.jit.boundaries import is_stored
+from ferrum_numba.jit.control import loop, when, where
 from ferrum_numba.jit.gpu import cuda_jit, unrolled
 from ferrum_numba.jit.memory import static_shared
 from ferrum_numba.jit.values import Value
@@ -21,7 +22,6 @@ from ferrum_numba.ndimage.stencils.cuda_tile import Tile, get, put
 from ferrum_numba.ndimage.stencils.taps import line_runs
 
 _INT64 = np.dtype(np.int64)
-_FILLED = -(1 << 63)  # in place of a row's offset
 
 
 class _Block:
@@ -54,9 +54,8 @@ class _Block:
         """Rows are folded once for the block, so that the edges cost no more than the middle."""
         tile = self.tile
         for row in loop(tile.thread, self.box_rows + self.box_rows % 2, self.threads, rolled=True):
-            place, is_stored = located(tile.rows, tile.first[-2] + row)
-            offset = where(is_stored, place * tile.rows.step, _FILLED)
-            put(self.offsets + 8 * row, 0, _INT64, [offset])
+            place, _ = located(tile.rows, tile.first[-2] + row)
+            put(self.offsets + 8 * row, 0, _INT64, [place * tile.rows.step])
 
     def _down(self) -> None:
         spec, form, tile = self.spec, self.form, self.tile
@@ -68,9 +67,14 @@ class _Block:
         offsets = [
             x for i in range(0, self.box_rows, 2) for x in get(self.offsets, 8 * i, _INT64, 2)
         ]
-        stored: list[Condition] = [not spec.fills or x != _FILLED for x in offsets]
-        loaded = [tile.read(source + offsets[row], stored[row]) for row in range(self.box_rows)]
-        elements = [where(stored[i], form.entered(x), tile.fill) for i, x in enumerate(loaded)]
+        elements = [form.entered(tile.read(source + at)) for at in offsets[: self.box_rows]]
+        if spec.fills:
+            top, mode = tile.first[-2], tile.rows.mode.astype(np.int32)
+            size = tile.rows.size.astype(top.dtype)
+            elements = [
+                where(is_stored(top + row, size, mode), x, tile.fill)
+                for row, x in enumerate(elements)
+            ]
         for row, total in enumerate(self._filtered(0, self.height, lambda i, k: elements[i + k])):
             if len(form.rules) > 1:
                 total = form.handed_on(total, self.given.divisors[0])
@@ -100,15 +104,12 @@ class _Block:
         when(tile.has(row, place), lambda: put(own, 0, total, self._across(row, place)))
         ptx.warp_barrier()
 
-        def write(at: Value, row: Value, place: Value) -> None:
-            tile.write(
-                row, place, get(spare + at * self.itemsize, 0, total), self.given.divisors[1]
-            )
-
         for start in range(0, run * WARP, WARP):
             at = (tile.thread & -WARP) * run + (tile.thread & WARP - 1) + start
             below, place = _divided(at, self.threads)
-            when(tile.has(top + below, place), partial(write, at, top + below, place))
+            wanted = tile.has(top + below, place)
+            number = get(spare + at * self.itemsize, 0, total, 1, wanted)
+            tile.write(top + below, place, number, self.given.divisors[1], wanted)
         ptx.warp_barrier()
 
     def run(self) -> None:

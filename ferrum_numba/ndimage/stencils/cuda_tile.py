@@ -29,6 +29,11 @@ def put(
     store_elements(address, offset, dtype, numbers, WIDEST_ACCESS, where, ptx.store_shared)
 
 
+def wide(count: Value) -> Value:
+    """An int32 that is not negative, which then multiplies a stride in two instructions."""
+    return count.view(np.uint32).astype(np.int64)
+
+
 class Tile:
     """`first` is the input's index at the corner of its box, and `length` counts channels."""
 
@@ -49,18 +54,25 @@ class Tile:
         self.out = sum((at * axis.out_step for at, axis in pairs), out)
         self.fill = form.fill(given.fill)
 
-    def read(self, address: Value, where: Condition = True) -> Any:
+    def read(self, address: Value) -> Any:
         source, alignment = self.form.source, self.access.source
-        return load_elements(address, 0, source, 1, alignment, where, ptx.load_table)[0]
+        return load_elements(address, 0, source, 1, alignment, True, ptx.load_table)[0]
 
-    def write(self, row: Value, place: Value, totals: Sequence[Any], divisor: Value) -> None:
+    def write(
+        self,
+        row: Value,
+        place: Value,
+        totals: Sequence[Any],
+        divisor: Value,
+        where: Condition = True,
+    ) -> None:
         """Neighbours, which are aligned to their size if there are several."""
         result = self.form.result
         numbers = [self.form.finished(total, divisor) for total in totals]
         together = min(WIDEST_ACCESS, len(totals) * result.itemsize)
         alignment = together if len(totals) > 1 else self.access.result
-        address = self.out + row * self.rows.out_step + place * self.columns.out_step
-        store_elements(address, 0, result, numbers, alignment)
+        address = self.out + wide(row) * self.rows.out_step + wide(place) * self.columns.out_step
+        store_elements(address, 0, result, numbers, alignment, where)
 
     def has(self, row: Value, place: Value) -> Value:
         return (row < self.height) & (place < self.length)

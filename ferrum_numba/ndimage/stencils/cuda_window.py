@@ -13,7 +13,7 @@ from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.backends.cuda.division import Divisor, quotient
 from ferrum_numba.backends.cuda.elements import load_elements
 from ferrum_numba.jit.bundles import Carried
-from ferrum_numba.jit.control import Condition, both, loop, minimum, when, where
+from ferrum_numba.jit.control import Condition, both, loop, minimum, where
 from ferrum_numba.jit.gpu import cuda_jit, unrolled
 from ferrum_numba.jit.memory import static_shared
 from ferrum_numba.jit.native import Variable, branch
@@ -21,7 +21,7 @@ from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.ndimage.stencils import arithmetic
 from ferrum_numba.ndimage.stencils.arithmetic import Weight, located
 from ferrum_numba.ndimage.stencils.cuda import BOX_BYTES, THREADS, Table, WindowKernel
-from ferrum_numba.ndimage.stencils.cuda_tile import Tile, get, put
+from ferrum_numba.ndimage.stencils.cuda_tile import Tile, get, put, wide
 from ferrum_numba.ndimage.stencils.taps import Run
 
 Locate = Callable[[Value, Value], tuple[Value, Condition]]
@@ -73,7 +73,7 @@ class _Block:
         corner = plane + top * rows.step + left * self.depth * columns.step
 
         def inside(row: Value, place: Value) -> tuple[Value, Condition]:
-            return corner + _wide(row) * rows.step + _wide(place) * columns.step, True
+            return corner + wide(row) * rows.step + wide(place) * columns.step, True
 
         def anywhere(row: Value, place: Value) -> tuple[Value, Condition]:
             column, channel = _divided(place, given.depth)
@@ -139,13 +139,12 @@ class _Block:
             put(address, 0, dtype, [total], self.has_results)
         ptx.barrier()
 
-        def write(step: int, row: Value, place: Value) -> None:
-            total = get(self.box + tile.thread * dtype.itemsize, step * dtype.itemsize, dtype)
-            tile.write(_wide(row), _wide(place), total, self.given.taps.divisor)
-
+        first = self.box + tile.thread * dtype.itemsize
         for step in range(0, len(totals) * THREADS, THREADS):
             row, place = _divided(tile.thread + step, self.given.pitch)
-            when(tile.has(row, place), partial(write, step, row, place))
+            wanted = tile.has(row, place)
+            total = get(first, step * dtype.itemsize, dtype, 1, wanted)
+            tile.write(row, place, total, self.given.taps.divisor, wanted)
 
     def run(self) -> None:
         rule, table, first = self.rule, self.given.taps.table, self.tile.first
@@ -163,11 +162,6 @@ class _Block:
                 totals.set(tuple(a + b for a, b in zip(totals.get(), part.get(), strict=True)))
             ptx.barrier()  # the next box, or the results, overwrite this one
         self._write(totals.get())
-
-
-def _wide(count: Value) -> Value:
-    """A number that is not negative, which then multiplies a stride in two instructions."""
-    return count.view(np.uint32).astype(np.int64)
 
 
 def build(spec: WindowKernel) -> Any:

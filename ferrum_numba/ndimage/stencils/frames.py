@@ -124,9 +124,9 @@ def can_unroll(frame: Frame, passes: Sequence[Pass]) -> bool:
             return False
     lines = tuple(window.axes[0] for window, _ in passes)
     margin = (frame.arranged(passes[-1].window.shape)[-1] - 1) * frame.depth
-    is_wide = frame.columns.outputs * frame.depth >= _NARROWEST
+    is_plane = frame.columns.outputs * frame.depth >= _NARROWEST and frame.rows.outputs > 1
     fits = margin <= _WIDEST_MARGIN and frame.depth <= 4
-    return is_wide and fits and lines in (origins, origins[:1], origins[1:])
+    return is_plane and fits and lines in (origins, origins[:1], origins[1:])
 
 
 def can_fuse(x: Layout, out: Layout, passes: Sequence[Pass]) -> bool:

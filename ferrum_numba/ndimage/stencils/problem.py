@@ -52,7 +52,8 @@ class Rule(NamedTuple):
     """A window's arithmetic, for which kernels are compiled.
 
     `dtype` is real, and `weights` is the dtype that they are stored in. An `exact` rule keeps to
-    its order and rounds every product. With `wraps`, a weighted element is cast to that dtype.
+    its order and rounds every product. With `wraps`, an element plus its weight overflows that
+    dtype, at every tap but the first.
     """
 
     method: Method
