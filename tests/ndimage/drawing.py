@@ -18,7 +18,8 @@ def check(device, name, x, *arguments, moved=(), **options):
     if expected.dtype.kind in "biu" or is_extreme:
         np.testing.assert_array_equal(result, expected != 0 if result.dtype == bool else expected)
         return
-    exact = getattr(scipy.ndimage, name)(in_double(x), *arguments, **(options | {"output": None}))
+    wide, precise = x if x.dtype.kind in "biu" else in_double(x), in_double(expected).dtype
+    exact = getattr(scipy.ndimage, name)(wide, *arguments, **options | {"output": precise})
     scale = max(np.abs(in_double(x)).max(), abs(options.get("cval", 0)))
     assert_close(result, exact, scale, terms=np.size(options.get("weights", 0)))
 
