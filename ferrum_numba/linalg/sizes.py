@@ -39,7 +39,7 @@ def register_size(a: Any) -> int:
     return size if held and isinstance(a.device, Gpu) else 0
 
 
-def _tuned(family: str, a: Any, candidates: list[int]) -> int:
+def tuned(family: str, a: Any, candidates: list[int]) -> int:
     key = f"{a.shape[-2:]} {math.prod(a.shape[:-2])} {a.dtype}"
     return tuning.choose(family, key, candidates, a.device.limits.name)
 
@@ -52,7 +52,7 @@ def panel_width(a: Any) -> int:
     rows = -(-a.shape[-2] // limits.max_cluster)
     widths = WARP, WARP // 2, _NARROWEST
     held = [w for w in widths if Room.of([Extent(rows, w + 1, a.dtype)], WARP, limits).fits]
-    return _tuned("panel", a, held or [WARP // 2, _NARROWEST])
+    return tuned("panel", a, held or [WARP // 2, _NARROWEST])
 
 
 def square_width(a: Any) -> int:
@@ -62,7 +62,7 @@ def square_width(a: Any) -> int:
     widths = (
         w for w in (128, 64, 32) if fits(a.device, Held(None, None, (w, w), a.dtype), members=w)
     )
-    return _tuned("cholesky", a, list(widths))
+    return tuned("cholesky", a, list(widths))
 
 
 def reflectors_at_once(a: Any) -> int:
@@ -70,4 +70,4 @@ def reflectors_at_once(a: Any) -> int:
     if not isinstance(a.device, Gpu):
         return 64
     most = 1024 // a.itemsize
-    return _tuned("reflectors", a, [most, most // 2])
+    return tuned("reflectors", a, [most, most // 2])

@@ -17,7 +17,7 @@ exhaustive = pytest.mark.exhaustive
 @pytest.fixture
 def blocked(monkeypatch):
     """Small matrices go the way of large ones, with several panels and several blocks."""
-    for name, value in {"_PANEL_ON_GPU": 4, "_ROWS_FOR_ONE_BLOCK": 14}.items():
+    for name, value in {"_PANELS_ON_GPU": [4], "_ROWS_FOR_ONE_BLOCK": 14}.items():
         monkeypatch.setattr(reduction, name, value)
     monkeypatch.setattr(small, "_LARGEST", 0)
     fn.plan_cache.clear()

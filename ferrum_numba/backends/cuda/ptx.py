@@ -131,6 +131,12 @@ def reciprocal(x: Value) -> Value:
     return inline_ptx("rcp.approx.ftz.f32 $0, $1;", [x.dtype], x, pure=True)[0]
 
 
+def reciprocal_root(x: Value) -> Value:
+    """`rsqrt.approx`: 1 / sqrt(x), within two ulps. A subnormal float32 counts as zero."""
+    kind = "ftz.f32" if x.dtype.itemsize == 4 else "f64"
+    return inline_ptx(f"rsqrt.approx.{kind} $0, $1;", [x.dtype], x, pure=True)[0]
+
+
 def larger_number(a: Value, b: Value) -> Value:
     """`max` of floats, which is NaN only if both are."""
     return inline_ptx(f"max.f{8 * a.dtype.itemsize} $0, $1, $2;", [a.dtype], a, b, pure=True)[0]

@@ -12,12 +12,15 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.jit.bundles import Carried, choose, repeating
 from ferrum_numba.jit.control import minimum
 from ferrum_numba.jit.functions import absolute, copysign
+from ferrum_numba.jit.trace import on_gpu
 from ferrum_numba.jit.values import Value, select
 from ferrum_numba.linalg.numbers import larger, like, square_root
 from ferrum_numba.linalg.onchip import Team, Tile
+from ferrum_numba.linalg.onchip.team import AT_ONCE
 from ferrum_numba.linalg.spectra.arithmetic import epsilon, only_if
 
 _STRICT_SWEEPS = 3  # after which the tolerance grows: no shift tells apart values an ulp apart
@@ -35,8 +38,14 @@ class _Rotation(NamedTuple):
         """The one that takes (x, z) to (length, 0)."""
         x, z = aim
         square = x * x + z * z
-        length = square_root(square)
-        found = _Rotation(x / length, z / length, length)
+        if on_gpu():  # where an exact root and two quotients would be most of a sweep's latency
+            inverse = ptx.reciprocal_root(square)
+            cosine, sine = x * inverse, z * inverse
+            lack = 0.5 * (1 - cosine * cosine - sine * sine)
+            found = _Rotation(*(rough + rough * lack for rough in (cosine, sine, square * inverse)))
+        else:
+            length = square_root(square)
+            found = _Rotation(x / length, z / length, length)
         usable = wanted & (square > float(np.finfo(x.dtype).tiny))
         return choose(usable, found, _Rotation(like(x, 1), like(x, 0), x))
 
@@ -81,10 +90,18 @@ class Iteration:
         self.beside.at(0, i).put(beside, self.team.rank == 0)
 
     def _turn(self, side: int, i: Value, rotation: _Rotation) -> None:
+        """A GPU's thread loads several pairs before it needs the first."""
+        team, count = self.team, AT_ONCE if on_gpu() else 1
         for vectors in self.vectors[side : side + 1]:
-            upper, lower = vectors.at(i, 0), vectors.at(i + 1, 0)
-            for j in self.team.share(0, vectors.columns):
-                upper[0, j], lower[0, j] = rotation.turned(upper[0, j], lower[0, j])
+            for first in team.steps(team.rank, vectors.columns, count * team.size):
+                columns = [first + more * team.size for more in range(count)]
+                present = [True, *(j < vectors.columns for j in columns[1:])]
+                pairs = [[vectors.at(row, j) for row in (i, i + 1)] for j in columns]
+                old = [[x.get(has) for x in pair] for pair, has in zip(pairs, present, strict=True)]
+                for (upper, lower), has, numbers in zip(pairs, present, old, strict=True):
+                    above, below = rotation.turned(*numbers)
+                    upper.put(above, has)
+                    lower.put(below, has)
 
     def _tolerance(self, sweeps: Value) -> _Tolerance:
         eps, late = epsilon(self.zero), larger(sweeps - _STRICT_SWEEPS, 0).astype(self.zero.dtype)

@@ -56,7 +56,7 @@ class _Reflection:
         self.zero = wave.spread(zero(self.matrix.dtype))
         self.together = _BYTES_IN_FLIGHT // self.matrix.dtype.itemsize if wave.on_gpu else 4
 
-    def _with_tail(self, run_at: Any, together: int) -> Any:
+    def _with_tail(self, run_at: Any) -> Any:
         """The sum of the tail's products with the runs that `run_at(start)` gives."""
         width = self.wave.width
 
@@ -65,18 +65,18 @@ class _Reflection:
             return run_at(at) * self.tail.run(at)
 
         chunks = (self.length - self.start + width - 1) >> width.bit_length() - 1
-        return self.wave.total(self.wave.sum(chunks, term, self.zero, together))
+        return self.wave.total(self.wave.sum(chunks, term, self.zero, self.together))
 
     def multiply(self) -> None:
         for line in loop(self.workers - 1 - self.worker, self.lines + 1, self.workers):
             address = where(line < self.lines, self.panel.address_of(line), self.tail.address)
             run = replace(self.tail, address=address).run
-            self.sums[line] = self._with_tail(lambda at, run=run: conjugate(run(at)), self.together)
+            self.sums[line] = self._with_tail(lambda at, run=run: conjugate(run(at)))
         if not self.wave.on_gpu:
             return self._sweep()
         adjoint = self.given.adjoint[self.item] if self.side == LEFT else self.matrix
         for row in loop(self.pivot + self.worker, self.other_length, self.workers):
-            self.products[0][row] = self._with_tail(adjoint[row].run, self.together)
+            self.products[0][row] = self._with_tail(adjoint[row].run)
 
     def _sweep(self) -> None:
         """A CPU keeps no adjoint, and only the upper triangle of a Hermitian matrix.
@@ -136,7 +136,7 @@ class _Reflection:
         lost = wave.total(losses.get())
         corner = real_part(self.matrix[pivot][pivot] - lost[0])
         edge = (self._product(lambda share: share[pivot]) - lost[1]) * reflector.scale
-        stale = self._with_tail(lambda at: conjugate(self._product(lambda s: s.run(at))), 4)
+        stale = self._with_tail(lambda at: conjugate(self._product(lambda s: s.run(at))))
         form = (
             corner
             + 2 * real_part(edge)
@@ -222,9 +222,10 @@ class Panel(Body):
     in_phases = True
 
     def run(self, wave: Wave, given: Any, *place: Value) -> None:
-        item, _ = place
-
         def phase(number: Value, *crew: Value) -> None:
+            # A zero that no compiler sees, lest every array's address stay in a register.
+            item = place[0] + (number >> 30)
+
             def reflect(side: int | None, step: Value) -> None:
                 _Reflection(wave, given, item, step, side, *crew).take(number & 1 != 0)
 
@@ -233,4 +234,4 @@ class Panel(Body):
             branch(number & 2 == 0, *(partial(reflect, s, number >> 2) for s in (RIGHT, LEFT)))
 
         each_step = constant(2 if self.hermitian else 4, np.int32)
-        wave.phases(given.counters[item], each_step * given.steps, given.crew, phase)
+        wave.phases(given.counters[place[0]], each_step * given.steps, given.crew, phase)

@@ -19,6 +19,7 @@ from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import contiguous_strides
 from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.jit.values import Value
+from ferrum_numba.linalg.sizes import tuned
 from ferrum_numba.linalg.spectra.arithmetic import only_if, unit_of
 from ferrum_numba.linalg.spectra.panels import LEFT, RIGHT, Panel
 from ferrum_numba.linalg.spectra.waves.cuda import CREW_WARPS, CREWS_PER_SM
@@ -32,7 +33,7 @@ from ferrum_numba.tensor.views import broadcast_to, matrix_transpose
 ALL = slice(None)
 _BOUNDARY = 128
 _PANEL_ON_CPU = 32
-_PANEL_ON_GPU = 16  # a step waits for its corrections, which grow with the panel
+_PANELS_ON_GPU = [16, 32]  # a step waits for its corrections, which grow with the panel
 _ROWS_FOR_ONE_BLOCK = 128  # below which a barrier among blocks costs more than they save
 _BYTES_FOR_A_THREAD = 256 << 10
 
@@ -117,7 +118,8 @@ def reduce(
 ) -> Reduced:
     """`fill(matrices)` writes those of this shape, which are not wide, into a temporary."""
     (items, m, n), real, on_gpu = shape, real_dtype(dtype), isinstance(like.device, Gpu)
-    lanes, steps = lanes_of(like.device, dtype), _PANEL_ON_GPU if on_gpu else _PANEL_ON_CPU
+    lanes = lanes_of(like.device, dtype)
+    steps = tuned("reduction", like, _PANELS_ON_GPU) if on_gpu else _PANEL_ON_CPU
     # An odd number of vectors keeps a column from falling into few sets of the cache.
     height, width = ((-(-size // lanes) | (not on_gpu)) * lanes for size in (m, n))
     reflectors = [
@@ -140,7 +142,7 @@ def reduce(
             products=((items, 2, shares, height), dtype),
             panels=((items, 2, 2 * steps, height), dtype),
             sums=((items, 2 * steps + 1), dtype),
-            counters=((-(-n // steps), items, 2), np.int64),
+            counters=((-(-n // steps), items, 2, _BOUNDARY // 8), np.int64),
         )
         counters, matrix = work.pop("counters"), part(work["matrix"], ALL, slice(m), slice(n))
         adjoint = part(work["adjoint"], ALL, slice(n), slice(m))
@@ -154,7 +156,7 @@ def reduce(
             threads = items * crew if crew > 1 else threads_for(matrix.size * steps)
             run_waves(
                 Panel(hermitian), (items, crew), threads, **work,
-                counters=part(counters, first // steps), from_left=reflectors[0],
+                counters=part(counters, first // steps, ..., 0), from_left=reflectors[0],
                 from_right=reflectors[-1], taus=taus, diagonal=diagonal, beside=beside, rows=m,
                 columns=n, first=first, steps=min(steps, n - first), crew=crew,
             )  # fmt: skip

@@ -5,6 +5,7 @@ Reflectors reduce a matrix to a real tridiagonal or bidiagonal one, and QR itera
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -27,7 +28,7 @@ from ferrum_numba.linalg.numbers import (
     squared_modulus,
 )
 from ferrum_numba.linalg.onchip import Algorithm, Held, Team, Tile, fits, on_chip
-from ferrum_numba.linalg.sizes import is_small
+from ferrum_numba.linalg.sizes import is_small, tuned
 from ferrum_numba.linalg.spectra.arithmetic import Reflector, unit_of
 from ferrum_numba.linalg.spectra.iterations import Bidiagonal, Iteration, Tridiagonal
 from ferrum_numba.tensor.reductions.cuda import power_of_two_from
@@ -35,7 +36,7 @@ from ferrum_numba.tensor.views import matrix_transpose
 
 _LARGEST = 64  # beyond which divide and conquer does far less work
 _LARGEST_IN_IDLE_LANES = 20
-_ROWS_PER_THREAD = 4  # which share the cost of finding each rotation
+_WARPS_TO_FILL_AN_SM = 8
 _FEWEST_THREADS = 4
 
 
@@ -166,8 +167,11 @@ class Eigenvalues(Algorithm):
         team.sync()
         for i in team.share(*span):
             of_v, of_w, column = conjugate(w[0, i]), conjugate(v[0, i]), columns.at(i, 0)
-            for j in team.steps(*span):
-                column[0, j] = column[0, j] - v[0, j] * of_v - w[0, j] * of_w
+            for start, count in team.bunches(*span):
+                own, x, y = (tile.at(0, start) for tile in (column, v, w))
+                updated = [own[0, j] - x[0, j] * of_v - y[0, j] * of_w for j in range(count)]
+                for j, element in enumerate(updated):
+                    own[0, j] = element
         team.sync()
 
 
@@ -205,12 +209,17 @@ class SingularValues(Algorithm):
         _finish(iteration, failed, unit, status)
 
 
-def _members(a: Any) -> int:
-    """Fewer threads for a matrix waste less, if there are enough matrices to fill the card."""
-    rows, matrices = power_of_two_from(a.shape[-2]), a.size // (a.shape[-2] * a.shape[-1])
-    if isinstance(a.device, Gpu) and matrices * rows > a.device.limits.sm_count * 8 * WARP:
-        rows //= _ROWS_PER_THREAD
-    return min(max(rows, _FEWEST_THREADS), WARP)
+def _members(family: str, a: Any) -> int:
+    """A thread with several rows finds each rotation once, which pays if the card is full."""
+    if not isinstance(a.device, Gpu):
+        return 1
+    rows, matrices = power_of_two_from(a.shape[-2]), math.prod(a.shape[:-2])
+    is_full = matrices * rows > a.device.limits.sm_count * _WARPS_TO_FILL_AN_SM * WARP
+    shares = (
+        min(max(rows // each, _FEWEST_THREADS), WARP)
+        for each in ((4, 2, 1) if is_full else (1, 2, 4))
+    )
+    return tuned(family, a, [*dict.fromkeys(shares)])
 
 
 def _try(
@@ -224,10 +233,10 @@ def _try(
     tile = Held(shape=(m, n), dtype=dtype)
     if n > _LARGEST or not is_small(a, tile, *held, alone=_LARGEST_IN_IDLE_LANES):
         return False
-    if not fits(a.device, tile, *held, members=_members(a)):
+    if not fits(a.device, tile, *held, members=(members := _members(repr(algorithm), a))):
         return False
     first = Held(converted(a, dtype), in_place)
-    on_chip(algorithm, first, *held, members=_members(a), numbers=[*numbers.values()])
+    on_chip(algorithm, first, *held, members=members, numbers=[*numbers.values()])
     return True
 
 

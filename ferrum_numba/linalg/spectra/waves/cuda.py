@@ -22,7 +22,7 @@ from ferrum_numba.jit.values import Value, constant, select
 from ferrum_numba.linalg.spectra.waves.staged import Array, Term, Wave
 from ferrum_numba.linalg.spectra.waves.steps import Signature, Step
 
-CREW_WARPS, CREWS_PER_SM = 8, 2
+CREW_WARPS, CREWS_PER_SM = 6, 2  # which leaves a thread the 168 registers that a panel needs
 _WARPS = 4  # one for each of an SM's schedulers, so that a few waves spread over many SMs
 
 

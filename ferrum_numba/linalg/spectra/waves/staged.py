@@ -34,12 +34,14 @@ class Wave:
 
     def chunks(self, start: Any, stop: Value, worker: Any = 0, workers: Any = 1) -> Iterator[Value]:
         """Where each run of lanes starts, of those that fall to one of several workers."""
-        return loop(constant(0, np.int32) + start + worker * self.width, stop, workers * self.width)
+        first = constant(0, np.int32) + start + worker * self.width
+        return loop(first, stop, workers * self.width, rolled=True)
 
     def sum(self, count: Value, term: Term, zero: Any, together: int = 4) -> Any:
         """Of `term(j)` below `count`, a few at a time, which hides latency and rounds less."""
+        count = count.astype(np.int64)  # so that the terms' addresses differ by constants
         total, whole = Carried(zero), count & -together
-        for j in loop(constant(0, np.int32), whole, together, rolled=True):
+        for j in loop(0, whole, together, rolled=True):
             total.set(add(total.get(), pairwise(add, [term(j + i) for i in range(together)])))
         self._add_rest(total, whole, count, term, together)
         return total.get()
