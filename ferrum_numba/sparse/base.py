@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from ferrum_numba.core.device import Device
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.registry import as_device
-from ferrum_numba.sparse import parts, products
+from ferrum_numba.sparse import combining, parts, products
 from ferrum_numba.sparse.compressed import Compressed
 from ferrum_numba.sparse.patterns import Coordinates, Pattern, Shape
 from ferrum_numba.sparse.structure import analysis, directly, gathered, scatter
@@ -22,6 +22,7 @@ from ferrum_numba.tensor.tensor import Tensor
 from ferrum_numba.tensor.windows import strided
 
 FORMATS: dict[str, type[sparray]] = {}
+_COMMON = Tensor, np.ndarray
 
 
 def is_scipys(x: Any) -> bool:
@@ -282,7 +283,7 @@ class sparray:
         if isinstance(other, sparray) or is_scipys(other):
             if out is not None:
                 raise TypeError("out cannot take the product of two sparse arrays")
-            matrix = products.with_sparse(self._matrix(), as_sparse(other, "other")._matrix())
+            matrix = combining.multiplied(self._matrix(), as_sparse(other, "other")._matrix())
             return FORMATS["csc" if self.format == "csc" else "csr"]._of(matrix)
         return products.with_dense(self._matrix(), other, out)
 
@@ -292,8 +293,10 @@ class sparray:
         return self.T.dot(x)
 
     def __matmul__(self, other: Any) -> Any:
-        known = isinstance(other, Tensor | np.ndarray | sparray) or is_scipys(other)
-        return self.dot(other) if known or is_array(other) else NotImplemented
+        if type(other) in _COMMON:
+            return products.with_dense(self._matrix(), other)
+        known = isinstance(other, sparray) or is_scipys(other) or is_array(other)
+        return self.dot(other) if known else NotImplemented
 
     def __rmatmul__(self, other: Any) -> Any:
         if not is_array(other):
@@ -321,7 +324,7 @@ class sparray:
     def __add__(self, other: Any) -> Any:
         if not isinstance(other, sparray):
             return NotImplemented
-        matrix = products.added(self._matrix(), other._matrix())
+        matrix = combining.added(self._matrix(), other._matrix())
         return FORMATS["csc" if self.format == "csc" else "csr"]._of(matrix)
 
     def __sub__(self, other: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 from ferrum_numba.core.device import Device
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.sparse.kernels.dense import SPMM, span_for
-from ferrum_numba.sparse.kernels.routines import Request
+from ferrum_numba.sparse.kernels.routines import Request, Shortcut
 from ferrum_numba.sparse.patterns import Assembly, Pattern
 from ferrum_numba.sparse.structure import analysis, gathered, places_of, scatter, zeros
 from ferrum_numba.tensor import namespace as xp
@@ -29,6 +29,7 @@ class Compressed:
         self.pattern, self.values = pattern, values
         self.shape, self.dtype, self.device = pattern.shape, values.dtype, values.device
         self.analyses: dict[Any, Any] = {}
+        self.shortcuts: dict[Any, Shortcut] = {}  # by the key of the dense operand
 
     @staticmethod
     def assembled(assembly: Assembly, values: Tensor) -> Compressed:
@@ -66,7 +67,8 @@ class Compressed:
         return Compressed(pattern, xp.asarray(self.values, dtype, device=device))
 
     def without_zeros(self) -> Compressed:
-        return self.picked(*self.pattern.selected(self.values != 0))
+        kept = self.values != 0
+        return self if xp.all(kept) else self.picked(*self.pattern.selected(kept))
 
     def diagonal(self, k: int = 0) -> Tensor:
         matrix, (height, width) = self.canonical(), self.shape

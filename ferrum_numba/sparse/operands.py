@@ -23,6 +23,10 @@ from ferrum_numba.tensor.windows import as_tensor, native, new_like
 REAL = np.dtype(np.float32), np.dtype(np.float64)
 
 
+def mismatch(left: tuple[int, ...], right: tuple[int, ...]) -> ValueError:
+    return ValueError(f"dimension mismatch: a matrix of shape {left} cannot multiply shape {right}")
+
+
 def result_dtype(own: DType, name: str, other: DType) -> DType:
     dtype = own if own == other else promote_types(own, other)
     if dtype not in REAL:

@@ -31,6 +31,7 @@ from ferrum_numba.tensor.tensor import Tensor
 
 Shape = tuple[int, int]
 
+LARGEST_OFFSET = 2**15 - 1
 _MOST_DIAGONALS = 128  # a thread walks them all
 
 
@@ -45,7 +46,7 @@ class Arrangement(NamedTuple):
 
 @fuse
 def _follows(row: Any, column: Any, row_before: Any, column_before: Any) -> Any:
-    return (row != row_before) | (column > column_before)
+    return (row > row_before) | (row == row_before) & (column > column_before)
 
 
 @fuse
@@ -60,6 +61,20 @@ def _in_tile(step: Any, lane_bits: Any, group_bits: Any) -> Any:
     lane, own = (step & TILE - 1) >> run_bits, step & (1 << run_bits) - 1
     group = (own >> group_bits << lane_bits) + lane
     return (step & -TILE) + (group << group_bits) + (own & (1 << group_bits) - 1)
+
+
+@fuse
+def _or_else(column: Any, absent: Any) -> Any:
+    return absent if column < 0 else column
+
+
+def _from_bases(tiles: Tensor, width: int) -> tuple[Tensor, Tensor, DType]:
+    """Each tile's columns from a base, with the dtype that holds them. Those of -1 become it."""
+    bases = xp.min(_or_else(tiles, tiles.dtype.type(width - 1)), axis=1, keepdims=True)
+    offsets = _or_else(tiles, bases).reshape(tiles.size)
+    if xp.max(xp.max(tiles, axis=1, keepdims=True) - bases).item() > LARGEST_OFFSET:
+        return offsets, bases, tiles.dtype
+    return (offsets.reshape(tiles.shape) - bases).reshape(tiles.size), bases, np.dtype(np.int16)
 
 
 def _spans(starts: Tensor, span: int, steps: int) -> Tensor:
@@ -179,11 +194,14 @@ class Pattern:
             counting(self.entries, rows) + gathered(starts - self.indptr, rows), *bits
         )
         ends = _in_tile(starts[1:] - 1, *bits, out=zeros(self.shape[0], rows))
-        columns = scatter(zeros(tiles * TILE, rows), places, self.indices)
-        add_at(columns, ends, np.iinfo(self.index).min)
+        columns = scatter(
+            xp.full((tiles * TILE,), -1, self.index, device=self.device), places, self.indices
+        )
+        columns, bases, stored = _from_bases(columns.reshape(tiles, TILE), self.shape[1])
+        columns = add_at(columns, ends, np.iinfo(stored).min).astype(stored, copy=False)
         spans = _spans(starts, tiling.span, tiles * TILE)
         needed = ends if self.device.type == "cpu" else spans  # only the CPU picks its sums
-        return Arrangement(BY_STREAM, places, tiles * TILE, (columns, spans, needed))
+        return Arrangement(BY_STREAM, places, tiles * TILE, (columns, spans, needed, bases))
 
 
 class Assembly(NamedTuple):
@@ -201,12 +219,16 @@ class Coordinates:
         self.rows, self.columns = _narrowest(shape, rows.size, rows, columns)
         self.analyses: dict[Any, Any] = {}
 
+    def _sorted(self) -> tuple[Tensor, Tensor, Tensor]:
+        rows, columns = self.rows, self.columns
+        if rows.size < 2 or not xp.any(_follows(rows[:-1], columns[:-1], rows[1:], columns[1:])):
+            return rows, columns, counting(rows.size, rows)
+        order = order_by([(rows, False), (columns, False)], 0).astype(rows.dtype, copy=False)
+        return gathered(rows, order), gathered(columns, order), order
+
     @analysis
     def assembly(self) -> Assembly:
-        index, given = self.rows.dtype, self.rows.size
-        order = order_by([(self.rows, False), (self.columns, False)], 0) if given else self.rows
-        order = order.astype(index, copy=False)
-        rows, columns = gathered(self.rows, order), gathered(self.columns, order)
+        (rows, columns, order), index, given = self._sorted(), self.rows.dtype, self.rows.size
         is_new = xp.ones(given + 1, bool, device=self.device)  # the last ends the last run
         if given > 1:
             _follows(rows[1:], columns[1:], rows[:-1], columns[:-1], out=is_new[1:-1])

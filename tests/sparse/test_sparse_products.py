@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import ferrum_numba as fn
-from ferrum_numba.sparse import products, structure
+from ferrum_numba.sparse import combining, structure
 from tests.comparing import assert_close, noise, on, on_host
 from tests.sparse.matrices import assert_same, poisson, ragged, whole_numbers, with_lengths
 
@@ -26,6 +26,8 @@ VECTOR_CASES = {
     "mostly empty": ("segmented stream", lambda: with_lengths([0] * 4200 + [3] + [0] * 99, 50)),
     "dense row": ("segmented stream", lambda: with_lengths([2, 0, 9000, 1, 2047, 2048, 5], 999)),
     "whole tiles": ("segmented stream", lambda: with_lengths([2048, 4096, 1024, 1024], 99)),
+    "far columns": ("segmented stream", lambda: ragged(900, 70_000)),
+    "near columns": ("segmented stream", lambda: sp.block_diag([ragged(700, 9000)] * 9, "csr")),
     "one entry": ("segmented stream", lambda: with_lengths([1], 1, seed=2)),
 }
 
@@ -37,7 +39,8 @@ def test_times_a_vector(case, dtype, device):
     model = make().astype(dtype, copy=False)
     matrix, x = fn.sparse.csr_array(model, device=device), whole_numbers(model.shape[1], dtype)
     assert fn.explain(matrix.dot, on(device, x)).algorithm == algorithm
-    assert_same(matrix @ on(device, x), model @ x)
+    for scale in (1, 2):  # the second call takes a shorter way
+        assert_same(matrix @ on(device, scale * x), model @ (scale * x))
 
 
 @exhaustive
@@ -164,15 +167,44 @@ def test_columns_past_32_bits():
     assert_same(matrix @ x, np.array([7, 5], "f4"))
 
 
-@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=exhaustive)])
-@pytest.mark.parametrize("terms", [1 << 20, 100])
-def test_times_a_sparse_matrix(place, terms, monkeypatch):
-    monkeypatch.setitem(products._TERMS_AT_ONCE, place, terms)
-    a, b = ragged(), ragged(42, 31, seed=1)
+def check_product(a, b, place):
     product = fn.sparse.csr_array(a, device=place) @ fn.sparse.csr_array(b, device=place)
-    assert_same(product, a @ b)
-    assert product.nnz == (a @ b).nnz
-    assert product.to_scipy().has_canonical_format
+    found, expected = product.to_scipy(), a @ b
+    expected.sort_indices()
+    assert found.shape == expected.shape
+    for part in ("indptr", "indices", "data"):
+        np.testing.assert_array_equal(getattr(found, part), getattr(expected, part))
+
+
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=exhaustive)])
+@pytest.mark.parametrize("width", [31, 4096, 60_000])
+def test_times_a_sparse_matrix(place, width):
+    check_product(ragged(), ragged(42, width, seed=1), place)
+
+
+@exhaustive
+@pytest.mark.parametrize("longest", [3, 32, 33, 1100])
+def test_long_rows_times_a_sparse_matrix(longest, device):
+    check_product(
+        with_lengths([2, longest, 0, longest - 1], 42, "f8"), ragged(42, 25, "f8"), device
+    )
+
+
+@exhaustive
+def test_sparse_products_by_sorting(device, monkeypatch):
+    monkeypatch.setattr(combining, "_SORTED_AT_ONCE", 2000)
+    check_product(with_lengths([2, 2000, 0, 5, 900, 1], 42), ragged(42, 25), device)
+    wide = fn.sparse.csr_array(([2.0, 3.0], [2**40, 1], [0, 1, 2]), device=device)
+    product = fn.sparse.csr_array([[1.0, 5.0]], device=device) @ wide
+    assert (product.indices.tolist(), product.data.tolist()) == ([1, 2**40], [15, 2])
+
+
+@exhaustive
+def test_large_products_on_the_cpus_threads():
+    a = with_lengths(np.arange(300_000) % 7, 300_000)
+    check_product(a, a, "cpu")
+    for x in (whole_numbers(300_000), whole_numbers((300_000, 3))):
+        assert_same(fn.sparse.csr_array(a, device="cpu") @ x, a @ x)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections import namedtuple
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -22,6 +22,8 @@ from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_pla
 from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.core import dispatch, registry
 from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.kinds import Kind
+from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation, Plan, Task
 from ferrum_numba.jit.control import loop, minimum, when
 from ferrum_numba.jit.values import Value
@@ -67,12 +69,17 @@ class Work:
     algorithm: str
     passes: Sequence[Pass]
     scratch_bytes: int = 0
+    more: Mapping[str, Layout] = field(default_factory=dict)  # results besides "out"
     inputs: tuple[str, ...] = ()
     batch_axes: tuple[int, ...] = ()
 
     @property
     def addresses(self) -> tuple[str, ...]:
-        return *self.inputs, "out", *["scratch"] * bool(self.scratch_bytes)
+        return *self.inputs, "out", *self.more, *["scratch"] * bool(self.scratch_bytes)
+
+    @property
+    def other_results(self) -> tuple[Layout, ...]:
+        return tuple(self.more.values())
 
 
 @dataclass(frozen=True)
@@ -104,7 +111,9 @@ def _plan_on_cpu(task: Task[Work]) -> Plan:
         kernel = _OnCpu(routine, (*work.addresses, "items", *numbers))
         call = kernel(Linear.of(counter) * share, share, *addresses, items, *numbers.values())
         stages.append(Stage((counter,), (call,), threads))
-    return cpu_plan(work.algorithm, [stages], len(work.inputs) + 1, work.scratch_bytes)
+    return cpu_plan(
+        work.algorithm, [stages], len(work.inputs) + len(task.results), work.scratch_bytes
+    )
 
 
 @dataclass(frozen=True)
@@ -190,3 +199,23 @@ class Request(NamedTuple):
         launch = functools.partial(run, outputs[0].kind.stream(out, out.device), *pointers)
         launch.held = self.arrays, out  # type: ignore[attr-defined]
         return launch
+
+
+class Shortcut:
+    """A request to repeat on other arrays like its first, without describing the rest again."""
+
+    def __init__(self, request: Request) -> None:
+        inputs = [*map(dispatch.Operand.of, request.arrays)]
+        self._prepared = dispatch.prepare(request.operation, request.options, inputs, [])
+        self._pointers = [operand.pointer for operand in inputs[1:]]
+        self._storages = [tensor._storage for tensor in request.arrays[1:]]
+
+    def applies(self, kind: Kind, array: Any) -> bool:
+        """Whether the array's work goes to the stream that Tensors are on."""
+        device = self._prepared.device
+        return device.type == "cpu" or kind.stream(array, device) == device.stream_handle()
+
+    def __call__(self, x: Any, array: Any, pointer: int) -> Any:
+        for storage in self._storages:
+            storage.use()
+        return self._prepared.into_new(x, array, pointer, *self._pointers)

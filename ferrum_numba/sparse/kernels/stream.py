@@ -3,10 +3,12 @@
 The sign bit of a column marks the end of a row, and an empty row has one absent entry, so that no
 row pointer is read and every tile of `TILE` entries is the same work. Within a tile each GPU
 thread, or each lane of a CPU vector, has a run of consecutive entries. The runs are interleaved.
+If every tile's columns lie close together, they are stored in 16 bits, from the tile's base.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -52,17 +54,27 @@ def _unmarked(column: Value) -> Value:
     return (column & np.iinfo(column.dtype).max).view(f"u{column.dtype.itemsize}").astype(np.int64)
 
 
+@dataclass(frozen=True)
+class _Stream(Routine):
+    dtype: DType
+    index: DType
+    column: DType
+
+    def _x_of(self, tile: Value, given: Any) -> Value:
+        if self.column == self.index:
+            return given.x
+        return given.x + read_index(given.bases, tile, self.index) * self.dtype.itemsize
+
+
 def _joined(earlier: Any, later: Any) -> Any:
     """Of pairs: the sum after the last end of a row, and how many rows ended."""
     return select(later[1] > 0, later[0], earlier[0] + later[0]), earlier[1] + later[1]
 
 
 @dataclass(frozen=True)
-class SpanOfStream(Routine):
+class SpanOfStream(_Stream):
     """A block walks its span. Sums pass through shared memory, to be written in order."""
 
-    dtype: DType
-    index: DType
     resident: int
 
     @property
@@ -89,9 +101,10 @@ class SpanOfStream(Routine):
         )
         stop = minimum((item + 1) * given.span, given.entries)
         for start in loop(item * given.span, stop, TILE, rolled=True):
-            columns = self._run(given.columns, start, self.index)
+            near = self._x_of(start >> TILE.bit_length() - 1, given)
+            columns = self._run(given.columns, start, self.column)
             entries = self._run(given.values, start, dtype)
-            x = [read(given.x, _unmarked(column), dtype) for column in columns]
+            x = [read(near, _unmarked(column), dtype) for column in columns]
             sums, running, count = [], zero, none
             for column, product in zip(columns, map(present_product, entries, x), strict=True):
                 sums.append(running + product)
@@ -114,29 +127,34 @@ class SpanOfStream(Routine):
 
 
 @dataclass(frozen=True)
-class TileOfStream(Routine):
+class TileOfStream(_Stream):
     """On the CPU: every running sum is kept, and then those at the rows' `ends` are picked out.
 
     No branch depends on a row's length.
     """
 
-    dtype: DType
-    index: DType
     lanes: int
+
+    def _columns(self, address: Value) -> Iterator[Value]:
+        """Several to a load, as the loads are what a gather waits for."""
+        bits, largest = 8 * self.column.itemsize, int(np.iinfo(self.column).max)
+        word_bits = min(64, bits * self.lanes)
+        for start in range(0, bits * self.lanes, word_bits):
+            word = load(address + start // 8, f"u{word_bits // 8}").astype(np.int64)
+            yield from (word >> shift & largest for shift in range(0, word_bits, bits))
 
     def emit(self, item: Value, given: Any) -> None:
         dtype, index, lanes = self.dtype, self.index, self.lanes
         sums, running = stack_memory(TILE * dtype.itemsize), Variable(constant(0, dtype, lanes))
+        near = self._x_of(item, given)
         for place in loop(0, TILE, lanes, rolled=True):
             entry = item * TILE + place
-            columns = given.columns + entry * index.itemsize
-            x = vector(
-                read(given.x, _unmarked(read(columns, lane, index)), dtype) for lane in range(lanes)
-            )
+            columns = given.columns + entry * self.column.itemsize
+            x = vector(read(near, column, dtype) for column in self._columns(columns))
             entries = load(given.values + entry * dtype.itemsize, dtype, lanes)
             total = running.get() + present_product(entries, x)
             store(sums + place * dtype.itemsize, total)
-            running.set(select(load(columns, index, lanes) < 0, 0, total))
+            running.set(select(load(columns, self.column, lanes) < 0, 0, total))
         store(given.scratch + item * lanes * dtype.itemsize, running.get())
         first, stop = (first_row(given, (item + i) * lanes, index) for i in range(2))
         for row in loop(first, stop):
@@ -149,21 +167,26 @@ def _plan(
     columns: Layout,
     spans: Layout,
     ends: Layout,
+    bases: Layout,
     device: Device,
     rows: int,
 ) -> Work:
-    dtype, index, count = x.dtype, columns.dtype, spans.shape[0] - 1
+    dtype, index, count = x.dtype, spans.dtype, spans.shape[0] - 1
     tiling = Tiling.of(values.size // TILE, dtype, device)
     if device.type == "cuda":
         light = dtype.itemsize == index.itemsize == 4
-        routines = [SpanOfStream(dtype, index, n) for n in ((5, 6, 4) if light else (3, 2))]
-        routine = choose("spmv", f"stream {dtype} {index}", routines, device.name)
+        routines = [
+            SpanOfStream(dtype, index, columns.dtype, n) for n in ((5, 6, 4) if light else (3, 2))
+        ]
+        routine = choose("spmv", f"stream {dtype} {columns.dtype}", routines, device.name)
         first = Pass(routine, count, {"span": tiling.span, "entries": values.size})
     else:
         nbytes = values.nbytes + columns.nbytes
-        first = Pass(TileOfStream(dtype, index, tiling.lanes), values.size // TILE, {}, nbytes)
+        first = Pass(
+            TileOfStream(dtype, index, columns.dtype, tiling.lanes), values.size // TILE, {}, nbytes
+        )
     passes = [first, *adding_carries(spans, dtype, 1, device)]
     return Work((rows,), dtype, "segmented stream", passes, count * dtype.itemsize)
 
 
-BY_STREAM = operation("spmv_by_stream", _plan, "x", "values", "columns", "spans", "ends")
+BY_STREAM = operation("spmv_by_stream", _plan, "x", "values", "columns", "spans", "ends", "bases")
