@@ -28,16 +28,16 @@ _BY_FFT, _BY_METHOD, _PLANES = (
 )
 registry.implement(_BY_FFT, cpu=methods.plan, cuda=methods.plan)
 
-_WORTH_MEASURING = 200  # with fewer taps, integers of any size are summed directly
+_LEAST_TAPS, _LEAST_PRODUCTS = 32, 1 << 18  # below these, measuring integers cannot pay
 _TIMED_CALLS = 3
 
 
 def _bits(in1: Any, in2: Any, method: str) -> tuple[int, ...]:
     """Integers that can be looked at without waiting for a GPU may need fewer limbs."""
     for x in in1, in2:
-        if type(x) is not np.ndarray or x.dtype.kind not in "iu" or x.size < _WORTH_MEASURING:
+        if type(x) is not np.ndarray or x.dtype.kind not in "iu" or x.size < _LEAST_TAPS:
             return ()
-    if method == "direct" or dispatch.interceptor.get() is not None:
+    if method == "direct" or in1.size * in2.size < _LEAST_PRODUCTS or dispatch.interceptor.get():
         return ()
     return magnitude_bits(in1), magnitude_bits(in2)
 

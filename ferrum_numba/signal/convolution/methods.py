@@ -20,8 +20,11 @@ from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign
 from ferrum_numba.tensor.views import narrow
 
-# Costs are in multiply-adds of the direct sum. These are for each element that is transformed.
-_IN_BLOCKS, _THROUGH_MEMORY, _FOR_A_LIMB = 48, 200, 40
+# Costs are in multiply-adds of the direct sum. These are for each element that is transformed:
+# measured on a CPU with AVX2, and for a GPU, as many as it can do while the element crosses memory.
+_IN_BLOCKS, _THROUGH_MEMORY = {"cpu": 28, "cuda": 54}, {"cpu": 90, "cuda": 200}
+_FOR_A_LIMB = 40
+_WIDE_INTEGER_PRODUCT = 3  # no device has one instruction for it
 _TO_START_TRANSFORMS = 30_000
 _LEAST_TRANSFORMED_TAPS = 24
 
@@ -43,17 +46,18 @@ def quicker_method(problem: Convolution, in1: Layout, in2: Layout, device: Devic
         return "direct"
     axis, result = problem.axes[0], Layout.contiguous(problem.shape, computed_as(problem.dtype))
     periods = map(unaliased_period, in1.shape, in2.shape, problem.starts, problem.shape)
-    elements = math.prod(periods)
+    elements, kind = math.prod(periods), "cpu" if device.type == "cpu" else "cuda"
     direct = result.size * taps.size * (2 if problem.dtype.kind == "c" else 1)
     if kind_of_dtype(problem.dtype) in "bi":
-        each = _FOR_A_LIMB + (_IN_BLOCKS if len(problem.axes) == 1 else _THROUGH_MEMORY)
+        each = _FOR_A_LIMB + (_IN_BLOCKS if len(problem.axes) == 1 else _THROUGH_MEMORY)[kind]
+        direct *= _WIDE_INTEGER_PRODUCT if problem.dtype.itemsize == 8 else 1
         rounds = len(limb_pairs(problem, in1.size, in2.size))
     else:
         lines = Lines.of(signal, taps, result, axis, problem.starts[axis])
         in_blocks = len(problem.axes) == 1 and lines.fit_on(device)
         if not in_blocks and _needs_mending(problem, in1, in2):
             return "direct"
-        each, rounds = _IN_BLOCKS if in_blocks else _THROUGH_MEMORY, 1
+        each, rounds = (_IN_BLOCKS if in_blocks else _THROUGH_MEMORY)[kind], 1
     return "fft" if rounds * (elements * each + _TO_START_TRANSFORMS) < direct else "direct"
 
 
