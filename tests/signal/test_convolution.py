@@ -41,7 +41,7 @@ def fresh_plans():
         ([(1, 9000), (3, 101)], "complex64", "full", 1, "overlap-save"),
         ([(2, 3, 128), (2, 1, 128)], "float64", "same", 2, "one block"),
         ([(300, 21), (17, 21)], "float32", "same", 0, "overlap-save"),
-        ([(90, 40), (31, 21)], "float32", "same", None, "stockham"),
+        ([(60, 40, 2), (31, 21, 1)], "float32", "same", (0, 1), "stockham"),
     ],
 )
 def test_routes(shapes, dtype, mode, axes, algorithm, device):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from ferrum_numba import fft
 from ferrum_numba.blas.composite import Placeholder
 from ferrum_numba.core.dispatch import call
+from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.fft.problem import FILTER, complex_dtype
 from ferrum_numba.signal.convolution.blocks.problem import (
@@ -19,7 +20,9 @@ from ferrum_numba.signal.convolution.steps import aligned_rows, in_precision
 from ferrum_numba.tensor.assignment import assign
 from ferrum_numba.tensor.shapes import replaced
 from ferrum_numba.tensor.strided import Shape, Strided
-from ferrum_numba.tensor.views import broadcast_to, narrow
+from ferrum_numba.tensor.views import broadcast_to, moveaxis, narrow
+
+_MANY_CHANNELS = 16
 
 
 def fast_period(a: Strided, b: Strided, out: Strided, axis: int, start: int, real: bool) -> int:
@@ -79,15 +82,20 @@ def by_fft(
     def resized(x: Strided, sizes: dict[int, int]) -> Shape:
         return tuple(sizes.get(axis, size) for axis, size in enumerate(x.shape))
 
-    *spectra, product = (
-        aligned_rows(out, resized(x, bins), complex_dtype(precision)) for x in (a, b, out)
-    )
+    def temporary(shape: Shape, dtype: DType) -> Placeholder:
+        """A few channels go outermost, so that the columns of one lie side by side."""
+        order = sorted(range(len(shape)), key=lambda x: x in axes or out.shape[x] >= _MANY_CHANNELS)
+        return moveaxis(
+            aligned_rows(out, tuple(shape[x] for x in order), dtype), range(len(order)), order
+        )
+
+    *spectra, product = (temporary(resized(x, bins), complex_dtype(precision)) for x in (a, b, out))
     for x, spectrum in zip((a, b), spectra, strict=True):
         (fft.rfftn if real else fft.fftn)(
             in_precision(x, precision), periods.values(), inner, out=spectrum
         )
     _along_one_axis(spectra[0], spectra[1], product, outer, starts[outer], mends=False)
-    cyclic = aligned_rows(out, resized(out, periods), out.dtype) if real else product
+    cyclic = temporary(resized(out, periods), out.dtype) if real else product
     (fft.irfftn if real else fft.ifftn)(product, periods.values(), inner, out=cyclic)
     for axis in inner:
         cyclic = narrow(cyclic, axis, starts[axis], out.shape[axis])
