@@ -48,7 +48,7 @@ def _common(operands: tuple[Layout, ...], stand_in: Callable[[DType], str | None
     for x, name in zip(operands, names, strict=True):
         if name is None:
             raise TypeError(
-                f"array type {x.dtype} is unsupported in linalg; "
+                f"dtype {x.dtype} is unsupported in linalg; "
                 f"convert it to one of {', '.join(_INEXACT)}"
             )
     return np.result_type(*names)
@@ -93,6 +93,11 @@ def converted(x: Any, dtype: DType) -> Any:
 def in_batch(x: Any, batch: tuple[int, ...]) -> Any:
     """Matrices, broadcast along their leading axes."""
     return broadcast_to(x, (*batch, *x.shape[-2:]))
+
+
+def unwrapped(result: Any) -> Any:
+    """NumPy gives a scalar where the result has no axes."""
+    return result[()] if type(result) is np.ndarray and not result.ndim else result
 
 
 def as_column(x: Any) -> Any:

@@ -26,7 +26,7 @@ from ferrum_numba.linalg.numbers import (
     square_root,
     squared_modulus,
 )
-from ferrum_numba.linalg.onchip import Algorithm, Team, Tile
+from ferrum_numba.linalg.onchip import Algorithm, Held, Team, Tile
 from ferrum_numba.linalg.onchip.team import Span
 from ferrum_numba.tensor.reductions import exponents
 
@@ -130,7 +130,7 @@ def triangularize(team: Team, a: Tile, taus: Tile, sums: Tile) -> None:
 
 @dataclass(frozen=True)
 class Triangularize(Algorithm):
-    tall = True
+    tall = unrolls = True
 
     def run(self, team: Team, a: Tile, taus: Tile, sums: Tile) -> None:
         triangularize(team, a, taus, sums)
@@ -139,6 +139,8 @@ class Triangularize(Algorithm):
 @dataclass(frozen=True)
 class Orthogonalize(Algorithm):
     """Both factors of a small matrix, in full."""
+
+    unrolls = True
 
     def run(self, team: Team, a: Tile, q: Tile, r: Tile, taus: Tile, sums: Tile) -> None:
         zero, one = team.constant(0, a.dtype), team.constant(1, a.dtype)
@@ -156,3 +158,11 @@ class Orthogonalize(Algorithm):
             team.sync()
             column: Column = lambda i, k=k: a[i, k]  # type: ignore[misc]  # noqa: E731
             reflect_tile(team, column, taus[k, 0], q, (k, q.rows), (k, q.columns), sums)
+
+
+def tiles_of_both(a: Any, q: Any, r: Any) -> tuple[Held, ...]:
+    """For `Orthogonalize`."""
+    rows, columns = a.shape[-2:]
+    taus = Held(shape=(min(rows, columns), 1), dtype=q.dtype)
+    sums = Held(shape=(1, max(columns, q.shape[-1])), dtype=q.dtype)
+    return Held(a, shape=(rows, columns), dtype=q.dtype), Held(target=q), Held(target=r), taus, sums

@@ -7,13 +7,21 @@ applying them one after another would compute, so no triangular factor is ever i
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 from ferrum_numba.blas.routines import add_product
 from ferrum_numba.linalg.arguments import as_column
 from ferrum_numba.linalg.householder import Triangularize
 from ferrum_numba.linalg.onchip import Held, on_chip
-from ferrum_numba.linalg.sizes import ALONG_ROWS, is_small, panel_width, reflectors_at_once
+from ferrum_numba.linalg.sizes import (
+    ALONG_ROWS,
+    holds_panel,
+    is_small,
+    panel_width,
+    reflectors_at_once,
+    tree_sizes,
+)
 from ferrum_numba.linalg.steps import (
     block,
     by_halves,
@@ -22,6 +30,7 @@ from ferrum_numba.linalg.steps import (
     subtract_product,
     unit_lower,
 )
+from ferrum_numba.linalg.trees import Tree
 from ferrum_numba.tensor.elementwise.functions import copyto
 from ferrum_numba.tensor.elementwise.table import conj
 from ferrum_numba.tensor.views import matrix_transpose
@@ -33,12 +42,14 @@ class _Blocks:
     def __init__(self, packed: Any, tau: Any, c: Any) -> None:
         self.packed, self.tau, self.count = packed, as_column(tau), tau.shape[-1]
         self.width = width = max(1, min(self.count, reflectors_at_once(packed)))
-        *batch, rows, _ = packed.shape
-        self._v, self._gram, self._factors = (
-            packed.temporary((*batch, *shape), packed.dtype)
-            for shape in ((rows, width), (width, width), (width, 1))
-        )
         self._y = packed.temporary((*c.shape[:-2], width, c.shape[-1]), c.dtype)
+
+    @cached_property
+    def _work(self) -> list[Any]:
+        """For the reflectors in full, their products with each other, and their factors."""
+        (*batch, rows, _), width = self.packed.shape, self.width
+        shapes = (rows, width), (width, width), (width, 1)
+        return [self.packed.temporary((*batch, *shape), self.packed.dtype) for shape in shapes]
 
     def spans(self) -> list[tuple[int, int]]:
         return [(k, min(k + self.width, self.count)) for k in range(0, self.count, self.width)]
@@ -48,11 +59,12 @@ class _Blocks:
         if not c.size:
             return
         c, first = block(c, (start, None)), (0, stop - start)
-        v, gram = block(self._v, (start, None), first), block(self._gram, first, first)
+        v, gram, factors = self._work
+        v, gram = block(v, (start, None), first), block(gram, first, first)
         y, tau = block(self._y, first, (0, c.shape[-1])), block(self.tau, (start, stop))
         unit_lower(block(self.packed, (start, None), (start, stop)), v)
         if adjoint and tau.dtype.kind == "c":
-            tau = conj(tau, out=block(self._factors, first))
+            tau = conj(tau, out=block(factors, first))
         for right, out in ((v, gram), (c, y)):
             add_product(matrix_transpose(v), right, None, tau, 0, out, conjugate=(True, False))
         substitute(gram, y, lower=adjoint, unit_diagonal=True)
@@ -85,12 +97,15 @@ def factor_qr(a: Any, packed: Any, tau: Any) -> None:
         return on_chip(Triangularize(), *tiles, members=max(a.shape[-2:]))
     if a is not packed:
         copyto(packed, a, "unsafe")
-    blocks, width = _Blocks(packed, tau, packed), panel_width(packed)
+    blocks, sizes = _Blocks(packed, tau, packed), tree_sizes(packed)
+    width, tree = (sizes[0], Tree(packed, *sizes)) if sizes else (panel_width(packed), None)
 
     def panel(start: int, stop: int) -> None:
         part = block(packed, (start, None), (start, stop))
-        tiles = _tiles(part, part, block(blocks.tau, (start, stop)))
-        on_chip(Triangularize(), *tiles, members=part.shape[-2])
+        taus = block(blocks.tau, (start, stop))
+        if tree and not holds_panel(part, stop - start):
+            return tree.factor(part, taus)
+        on_chip(Triangularize(), *_tiles(part, part, taus), members=part.shape[-2])
 
     def update(start: int, middle: int, stop: int | None) -> None:
         blocks.apply(start, middle, block(packed, (0, None), (middle, stop)), True)

@@ -15,7 +15,9 @@ _REGISTER_BYTES = 256  # of a row, which leaves room for the pivot's row as well
 _REGISTER_STEP = 4  # sizes that round up to one multiple of this share a kernel
 ALONG_ROWS = 64  # what a tall algorithm does quicker than the steps of a blocked one on the CPU
 _SMALL_IN_LANES = 64  # beyond which products in registers beat updates in the cache
-_NARROWEST = 8
+_WIDTHS = WARP, 16, 8
+_CPU_WIDTH = 16
+_LAST_CACHE = 8 << 20  # a core's fair share
 
 
 def is_small(like: Any, *tiles: Held, alone: int = 12) -> bool:
@@ -44,15 +46,38 @@ def tuned(family: str, a: Any, candidates: list[int]) -> int:
     return tuning.choose(family, key, candidates, a.device.limits.name)
 
 
+def holds_panel(a: Any, width: int) -> bool:
+    """Whether so many columns fit in a cluster, with its other tiles, or in a CPU's last cache."""
+    if not isinstance(a.device, Gpu):
+        return a.shape[-2] * width * a.itemsize <= _LAST_CACHE
+    limits = a.device.limits
+    rows = -(-a.shape[-2] // limits.max_cluster) + 4 * limits.max_cluster
+    return Room.of([Extent(rows, width, a.dtype)], WARP, limits).fits
+
+
 def panel_width(a: Any) -> int:
     """For LU and QR. On a GPU, as wide as keeps the tallest panel in a cluster's shared memory."""
     if not isinstance(a.device, Gpu):
-        return 16
-    limits = a.device.limits
-    rows = -(-a.shape[-2] // limits.max_cluster)
-    widths = WARP, WARP // 2, _NARROWEST
-    held = [w for w in widths if Room.of([Extent(rows, w + 1, a.dtype)], WARP, limits).fits]
-    return tuned("panel", a, held or [WARP // 2, _NARROWEST])
+        return _CPU_WIDTH
+    held = [width for width in _WIDTHS if holds_panel(a, width)]
+    return tuned("panel", a, held or [*_WIDTHS[1:]])
+
+
+def tree_sizes(a: Any) -> tuple[int, int] | None:
+    """If the panels of a QR are best factored by a tree: their width, and the height of a band."""
+    widths = (
+        [min(each, a.shape[-1]) for each in _WIDTHS]
+        if isinstance(a.device, Gpu)
+        else [min(_CPU_WIDTH, a.shape[-1])]
+    )
+    if holds_panel(a, widths[-1]):
+        return None
+    for width in widths:
+        for height in (256, 128):
+            tiles = [Held(shape=(height + width, width), dtype=a.dtype)] * 2
+            if fits(a.device, *tiles, members=height):
+                return width, height
+    return None
 
 
 def square_width(a: Any) -> int:

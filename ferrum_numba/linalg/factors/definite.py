@@ -5,20 +5,24 @@ A pivot that is not positive leaves a zero on the diagonal, by which a failure i
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from ferrum_numba.blas.sums import multiply_add
 from ferrum_numba.jit.bundles import Carried
-from ferrum_numba.jit.control import when
+from ferrum_numba.jit.control import minimum, when, where
 from ferrum_numba.jit.values import Value
 from ferrum_numba.linalg.arguments import as_element, converted
 from ferrum_numba.linalg.factors import registers
 from ferrum_numba.linalg.factors.lu import find_zero_on_diagonal
 from ferrum_numba.linalg.numbers import conjugate, like, positive_root, real_part
-from ferrum_numba.linalg.onchip import Algorithm, Held, Team, Tile, on_chip
+from ferrum_numba.linalg.onchip import Held, Team, Tile, on_chip
+from ferrum_numba.linalg.onchip.team import AT_ONCE
 from ferrum_numba.linalg.sizes import is_small, register_size, square_width
 from ferrum_numba.linalg.steps import block, by_halves, substitute, subtract_product
 from ferrum_numba.tensor.elementwise.fills import tril
@@ -26,52 +30,101 @@ from ferrum_numba.tensor.elementwise.functions import copyto
 from ferrum_numba.tensor.views import matrix_transpose
 
 
-def _by_columns(team: Team, a: Tile) -> Value:
-    """Whether it failed. Each element takes one sum over the columns to its left, and one store."""
-    failed = Carried(team.constant(False, np.bool_))
+class _Band:
+    """`width` columns from `first` on. Those beyond the matrix repeat its last, and are not stored.
 
-    def factors(i: Value, k: Value, j: Value) -> tuple[Any, Any]:
-        return a[i, j], conjugate(a[k, j])
+    A row's sums stay in registers, and share each load of that row.
+    """
 
-    for k in team.steps(0, a.rows):
-        for i in team.share(k, a.rows):
-            a[i, k] = x = team.less_products(a[i, k], (0, k), partial(factors, i, k))
-            when(i == k, lambda x=x, k=k: a.at(k, k).put(like(x, positive_root(real_part(x)))))  # type: ignore[misc]
+    def __init__(self, team: Team, a: Tile, first: Value, width: int) -> None:
+        self.team, self.a, self.first = team, a, first
+        self.columns = [minimum(first + j, a.rows - 1) for j in range(width)]
+
+    def _put(self, i: Value, row: Sequence[Any]) -> None:
+        """The matrix's last column is stored after its repeats."""
+        for j, x in reversed([*zip(self.columns, row, strict=True)]):
+            self.a[i, j] = x
+
+    def subtract_earlier_columns(self) -> None:
+        a = self.a
+        for i in self.team.share(self.first, a.rows):
+            sums = Carried(tuple(a[i, j] for j in self.columns))
+            for k in self.team.steps(0, self.first, AT_ONCE):
+                own, *others = (a.at(row, k) for row in (i, *self.columns))
+                totals = sums.get()
+                for more in range(AT_ONCE):
+                    less, pairs = -own[0, more], zip(others, totals, strict=True)
+                    totals = tuple(multiply_add(less, conjugate(y[0, more]), x) for y, x in pairs)
+                sums.set(totals)
+            self._put(i, sums.get())
+
+    def finish(self) -> Value:
+        """Whether it failed. Each member factors the square on the diagonal for itself."""
+        team, a = self.team, self.a
+        square: list[list[Any]] = []
+        roots: list[Value] = []
+        reciprocals: list[Value] = []
+
+        def solved(i: Value, count: int) -> list[Any]:
+            row: list[Any] = []
+            for j in range(count):
+                row.append(_less_dot(a[i, self.columns[j]], row, square[j]) * reciprocals[j])
+            return row
+
+        for j, i in enumerate(self.columns):
+            square.append(row := solved(i, j))
+            pivot = real_part(_less_dot(a[i, i], row, row))
+            roots.append(positive_root(where(self.first + j < a.rows, pivot, like(pivot, 1))))
+            reciprocals.append(1 / roots[j])
         team.sync()
-        root = real_part(a[k, k])
-        failed.set(failed.get() | (root == 0))
-        reciprocal = 1 / root
-        for i in team.share(k + 1, a.rows):
-            a[i, k], a[k, i] = a[i, k] * reciprocal, team.constant(0, a.dtype)
+        zero = team.constant(0, a.dtype)
+        for i in team.share(self.first, a.rows):
+            own = zip(self.columns, solved(i, len(roots)), roots, strict=True)
+            self._put(
+                i, [where(i > j, x, where(i == j, like(x, root), zero)) for j, x, root in own]
+            )
+        for i in team.share(0, self.first):
+            self._put(i, [zero] * len(roots))
+        return reduce(operator.or_, (root == 0 for root in roots))
+
+
+def _less_dot(x: Any, left: Sequence[Any], right: Sequence[Any]) -> Any:
+    for a, b in zip(left, right, strict=True):
+        x = multiply_add(-a, conjugate(b), x)
+    return x
+
+
+def _by_bands(team: Team, a: Tile) -> Value:
+    """Whether it failed. Wider bands spare a team its barriers, but need a GPU's registers."""
+    width = 8 if team.size > 1 and a.dtype.itemsize <= 8 else 4
+    failed = Carried(team.constant(False, np.bool_))
+    for first in team.steps(0, a.rows, width):
+        band = _Band(team, a, first, width)
+        when(first > 0, band.subtract_earlier_columns)
+        team.sync()
+        failed.set(failed.get() | band.finish())
         team.sync()
     return failed.get()
 
 
 @dataclass(frozen=True)
-class Cholesky(Algorithm):
-    """With a `size`, in a GPU's registers."""
-
-    size: int
-
+class Cholesky(registers.MaybeInRegisters):
     def run(self, team: Team, a: Tile, status: Tile) -> None:
-        team.report(
-            status, registers.cholesky(team, a, self.size) if self.size else _by_columns(team, a)
-        )
-
-
-def _on_chip(a: Any, lower: Any, flags: Held, size: int) -> None:
-    on_chip(Cholesky(size), Held(a, lower), flags, members=a.shape[-1])
+        failed = registers.cholesky(team, a, self.size) if self.size else _by_bands(team, a)
+        team.report(status, failed)
 
 
 def factor(a: Any, lower: Any, status: Any) -> None:
     """Only the lower triangle of `a` has an effect."""
     n, flags = a.shape[-1], Held(target=as_element(status))
     if is_small(lower, Held(lower), flags, alone=square_width(lower)):
-        return _on_chip(converted(a, lower.dtype), lower, flags, register_size(lower))
+        tile = Held(converted(a, lower.dtype), lower)
+        return on_chip(Cholesky(register_size(lower)), tile, flags, members=n)
+    width = square_width(lower)
 
     def panel(start: int, stop: int) -> None:
         square = block(lower, (start, stop), (start, stop))
-        _on_chip(square, square, flags, 0)
+        on_chip(Cholesky(0), Held(square, square), flags, members=2 * width)  # half only move it
         if stop < n:
             below = block(lower, (stop, None), (start, stop))
             substitute(square, below, lower=True, trans="C", right=True)
@@ -86,7 +139,7 @@ def factor(a: Any, lower: Any, status: Any) -> None:
     if a.dtype != lower.dtype:
         copyto(lower, a, "unsafe")
     tril(a if a.dtype == lower.dtype else lower, out=lower)
-    by_halves(0, n, square_width(lower), panel, update)
+    by_halves(0, n, width, panel, update)
     find_zero_on_diagonal(lower, status)
 
 

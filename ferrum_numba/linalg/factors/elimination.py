@@ -1,7 +1,4 @@
-"""Gaussian elimination with partial pivoting within a tile, and what follows from it.
-
-An algorithm with a `size` keeps its rows in a GPU's registers, padded to that many.
-"""
+"""Gaussian elimination with partial pivoting within a tile, and what follows from it."""
 
 from __future__ import annotations
 
@@ -20,7 +17,7 @@ from ferrum_numba.jit.control import minimum, where
 from ferrum_numba.jit.functions import FUNCTIONS, absolute, hypot
 from ferrum_numba.jit.native import branch
 from ferrum_numba.jit.values import Value
-from ferrum_numba.linalg.factors.registers import LuInRegisters
+from ferrum_numba.linalg.factors.registers import LuInRegisters, MaybeInRegisters
 from ferrum_numba.linalg.numbers import conjugate, dividing_by, is_zero, like, size_bits
 from ferrum_numba.linalg.onchip import Algorithm, Team, Tile
 from ferrum_numba.tensor.reductions import exponents
@@ -97,10 +94,9 @@ def _substitute(
 
 
 @dataclass(frozen=True)
-class Eliminate(Algorithm):
+class Eliminate(MaybeInRegisters):
     """`offset` is added to the pivots, for a panel of a larger matrix."""
 
-    size: int = 0
     tall = True
 
     def run(
@@ -110,8 +106,7 @@ class Eliminate(Algorithm):
 
 
 @dataclass(frozen=True)
-class Solve(Algorithm):
-    size: int
+class Solve(MaybeInRegisters):
     inverts: bool
     tall = True
 
@@ -177,9 +172,7 @@ def _report_determinant(
 
 
 @dataclass(frozen=True)
-class Determinant(Algorithm):
-    size: int
-
+class Determinant(MaybeInRegisters):
     def run(self, team: Team, a: Tile, pivots: Tile, row: Tile, *results: Tile) -> None:
         _factor(team, a, pivots, row, self.size)
         team.sync()

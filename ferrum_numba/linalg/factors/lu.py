@@ -58,7 +58,7 @@ def factor(a: Any, lu: Any, pivots: Any, status: Any = None) -> None:
     def panel(start: int, stop: int) -> None:
         part, own = block(lu, (start, None), (start, stop)), block(pivots, (start, stop))
         tiles = _tiles(part, part, own, flags)
-        on_chip(Eliminate(), *tiles, members=rows - start, numbers=(start,))
+        on_chip(Eliminate(0), *tiles, members=rows - start, numbers=(start,))
         exchange_beside(own, block(lu, (start, None)), start, stop)
 
     def update(start: int, middle: int, stop: int) -> None:

@@ -17,6 +17,7 @@ from ferrum_numba.linalg.arguments import (
     require_matrices,
     require_square,
     routine,
+    unwrapped,
 )
 from ferrum_numba.linalg.factors import definite, lu, orthogonal
 from ferrum_numba.linalg.factors.systems import system, unless_empty
@@ -131,12 +132,12 @@ def cholesky(a: Any, /, *, upper: bool = False, check: bool = True) -> Any:
 
 def det(a: Any) -> Any:
     """The determinant, by LU. It overflows or vanishes only if the whole product does."""
-    return call(_DETERMINANT, (False,), a)
+    return unwrapped(call(_DETERMINANT, (False,), a))
 
 
 def slogdet(a: Any) -> SlogdetResult:
     """The determinant's sign and the logarithm of its modulus: 0 and -inf if it is zero."""
-    return SlogdetResult(*call(_DETERMINANT, (True,), a))
+    return SlogdetResult(*map(unwrapped, call(_DETERMINANT, (True,), a)))
 
 
 def qr(a: Any, mode: str = "reduced") -> Any:

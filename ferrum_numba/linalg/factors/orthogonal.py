@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ferrum_numba.linalg.arguments import converted
-from ferrum_numba.linalg.householder import Orthogonalize
-from ferrum_numba.linalg.onchip import Held, on_chip
+from ferrum_numba.linalg.householder import Orthogonalize, tiles_of_both
+from ferrum_numba.linalg.onchip import on_chip
 from ferrum_numba.linalg.reflectors import factor_qr, form_q
 from ferrum_numba.linalg.sizes import is_small
 from ferrum_numba.linalg.steps import block, set_identity
@@ -29,16 +29,9 @@ def _factored(a: Any, r: Any) -> tuple[Any, Any]:
 def both_factors(a: Any, q: Any, r: Any) -> None:
     if not a.size:
         return set_identity(q)
-    rows, columns = a.shape[-2:]
-    others = (
-        Held(target=q),
-        Held(target=r),
-        Held(shape=(min(rows, columns), 1), dtype=q.dtype),
-        Held(shape=(1, max(columns, q.shape[-1])), dtype=q.dtype),
-    )
-    if is_small(q, Held(shape=(rows, columns), dtype=q.dtype), *others):
-        tile = Held(converted(a, q.dtype))
-        return on_chip(Orthogonalize(), tile, *others, members=max(rows, columns))
+    if is_small(q, *tiles_of_both(a, q, r), alone=24):
+        tiles = tiles_of_both(converted(a, q.dtype), q, r)
+        return on_chip(Orthogonalize(), *tiles, members=max(a.shape[-2:]))
     form_q(*_factored(a, r), q)
 
 

@@ -6,6 +6,7 @@ Only shuffles cross lanes, a third of the traffic that the same work in shared m
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,19 @@ from ferrum_numba.linalg.numbers import (
     real_part,
     size_bits,
 )
-from ferrum_numba.linalg.onchip import Team, Tile
+from ferrum_numba.linalg.onchip import Algorithm, Team, Tile
+
+
+@dataclass(frozen=True)
+class MaybeInRegisters(Algorithm):
+    """With a `size`, it takes the way of this module, with the matrix padded to so many rows."""
+
+    size: int
+    unrolls = True
+
+    @property
+    def plain(self) -> Algorithm:
+        return replace(self, size=0)
 
 
 def _own_row(team: Team, a: Tile, size: int) -> list[Any]:

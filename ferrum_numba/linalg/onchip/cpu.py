@@ -16,8 +16,10 @@ from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.jit.control import loop, minimum
 from ferrum_numba.linalg.onchip.cpu_moves import Interleave
 from ferrum_numba.linalg.onchip.cpu_teams import Batched, LaneTile, Tall, TallTile
-from ferrum_numba.linalg.onchip.problem import Algorithm, Move, OnChip, moves_of
+from ferrum_numba.linalg.onchip.problem import Move, OnChip, moves_of
 from ferrum_numba.linalg.onchip.room import Extent, Lanes, in_lanes, pitch_of
+from ferrum_numba.linalg.onchip.team import Algorithm
+from ferrum_numba.linalg.onchip.unrolled import Unrolled
 from ferrum_numba.tensor.reductions.cpu import threads_for
 
 _BYTES_PER_CALL = 8 << 10  # enough tiny matrices to hide the cost of the calls, in the first cache
@@ -104,10 +106,12 @@ def _across_batch(task: Task[OnChip], room: Lanes) -> tuple[list[Counter], list[
     def moving(move: Move, inward: bool) -> Call:
         extent, strides = problem.extents[move.tile], list(move.matrix.batch)
         strides[axis] *= most
-        return Interleave(extent.dtype, room.lanes, inward)(
-            _address(move, counters, strides), buffer + room.starts[move.tile], left, most,
-            move.matrix.batch[axis], room.nbytes, *_lines(move, extent, room.lanes),
-        )  # fmt: skip
+        geometry = move.matrix.batch[axis], room.nbytes, *_lines(move, extent, room.lanes)
+        is_dense = geometry[0] == extent.rows * extent.columns * extent.dtype.itemsize
+        is_usual = is_dense and isinstance(problem.algorithm, Unrolled)
+        kernel = Interleave(extent.dtype, room.lanes, inward, geometry if is_usual else ())
+        tiles = buffer + room.starts[move.tile]
+        return kernel(_address(move, counters, strides), tiles, left, most, *geometry)
 
     work = _work(problem, room, False, buffer, left, most)
     return counters, [*(moving(x, True) for x in loads), work, *(moving(x, False) for x in stores)]
@@ -141,5 +145,5 @@ def plan(task: Task[OnChip]) -> Plan:
         tuple(counters), tuple(calls), min(threads_for(work), math.prod(c.count for c in counters))
     )
     way = "along the rows" if tall else "across the batch"
-    name = f"{type(problem.algorithm).__name__} in lanes {way}"
+    name = f"{problem.algorithm.name} in lanes {way}"
     return cpu_plan(name, [[stage]], len(task.inputs) + len(task.results))

@@ -18,8 +18,9 @@ from ferrum_numba.blas.triangular.problem import runs_down
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.errors import Unsupported
 from ferrum_numba.core.plans import Plan, Task
-from ferrum_numba.linalg.onchip.problem import Algorithm, Move, OnChip, moves_of
+from ferrum_numba.linalg.onchip.problem import Move, OnChip, moves_of
 from ferrum_numba.linalg.onchip.room import Extent, Room
+from ferrum_numba.linalg.onchip.team import Algorithm
 
 _ACCESSES_IN_FLIGHT = 4
 _ROWS_WORTH_A_CLUSTER = 1024  # below which its barriers cost more than its shared memory saves
@@ -176,5 +177,5 @@ def plan(task: Task[OnChip]) -> Plan:
     blocks = -(-items // room.teams) * cluster
     launch = Launch(kernel, blocks, tuple(map(Buffer, slots)), constants, as_tuple=True)
     where = "scratch" if kernel.in_scratch else "a cluster" if cluster > 1 else "shared memory"
-    name = f"{type(problem.algorithm).__name__} in {where}"
+    name = f"{problem.algorithm.name} in {where}"
     return gpu_plan(task.device, name, [launch], blocks * region)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,21 +19,9 @@ from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation, Task
+from ferrum_numba.linalg.onchip import unrolled
 from ferrum_numba.linalg.onchip.room import Extent, Room, in_lanes
-
-
-class Algorithm:
-    """A frozen record whose repr names everything that its kernel is specialised on.
-
-    One that is `tall` takes tiles of any height. It reaches the rows of its first tile through
-    `Team.rows` and `Team.fold`, or else one element at a time, and transposes nothing. That tile
-    may then lie across a cluster's blocks, and the CPU may lay its lanes along its rows.
-    """
-
-    tall: ClassVar[bool] = False
-
-    def run(self, team: Any, /, *tiles_and_numbers: Any) -> None:
-        raise NotImplementedError
+from ferrum_numba.linalg.onchip.team import Algorithm
 
 
 class Held(NamedTuple):
@@ -108,9 +97,12 @@ def on_chip(algorithm: Algorithm, *held: Held, members: int, numbers: Sequence[i
     for i, x in (*sources.items(), *targets.items()):
         assert (*x.shape[-2:], x.dtype) == extents[i], "an array is not like its tile"
     result, *others = (Layout.contiguous(x.shape, x.dtype) for x in targets.values())
+    first, *rest = sources.values()
+    if algorithm.unrolls and unrolled.suits(first.device, extents, math.prod(result.shape[:-2])):
+        algorithm = unrolled.Unrolled(algorithm.plain, extents, tuple(sources), tuple(targets))
+        members = 1
     problem = OnChip(
         algorithm, extents, tuple(sources), tuple(targets), members, tuple(numbers),
         result.shape, result.dtype, tuple(others),
     )  # fmt: skip
-    first, *rest = sources.values()
     call(_operation(len(sources)), (problem,), first, tuple(targets.values()), *rest)

@@ -1,11 +1,11 @@
-"""What an algorithm sees: tiles that hold its matrices, and the team that works on them."""
+"""An algorithm, the tiles that hold its matrices, and the team that works on them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -23,6 +23,32 @@ Span = tuple[Any, Any]  # a start and a stop, staged or not
 AT_ONCE = 4  # elements whose loads are issued before the first is needed
 
 
+class Algorithm:
+    """A frozen record whose repr names everything that its kernel is specialised on.
+
+    One that is `tall` takes tiles of any height. It reaches the rows of its first tile through
+    `Team.rows` and `Team.fold`, or else one element at a time, and transposes nothing. That tile
+    may then lie across a cluster's blocks, and the CPU may lay its lanes along its rows.
+
+    One that `unrolls` also works if sizes and turns are Python's integers, and indexes by those.
+    """
+
+    tall: ClassVar[bool] = False
+    unrolls: ClassVar[bool] = False
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def plain(self) -> Algorithm:
+        """The same for a team of one."""
+        return self
+
+    def run(self, team: Any, /, *tiles_and_numbers: Any) -> None:
+        raise NotImplementedError
+
+
 class Row(NamedTuple):
     """A member's own row of a tall tile. On the CPU it is a vector of them, some `present`."""
 
@@ -38,8 +64,8 @@ class Tile:
     address: Value
     down: Any
     across: Any
-    rows: Value
-    columns: Value
+    rows: Any
+    columns: Any
     dtype: DType
     offset: int = 0
 
