@@ -161,7 +161,7 @@ def test_qr_by_a_tree_has_lapacks_accuracy_and_signs(place, dtype):
     device = next(each for each in fn.devices() if each.type == place)
     with in_low_bands():
         check("qr", HARD, (1, 83, 7), dtype, device)
-        check_r(hard("graded", (5, 83, 7), dtype), device)
+        check_r(hard("plain", (5, 83, 7), dtype), device)
 
 
 @exhaustive
