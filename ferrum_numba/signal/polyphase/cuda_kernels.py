@@ -24,16 +24,14 @@ from ferrum_numba.jit.values import BOOL, Value, constant
 from ferrum_numba.signal.polyphase.arithmetic import beyond, clamped, sums_at
 from ferrum_numba.signal.polyphase.cuda import (
     THREADS,
-    UNROLLED,
-    WEIGHTS,
     Access,
     DirectKernel,
     Lines,
     PickKernel,
-    Planes,
     TileKernel,
     Tiling,
 )
+from ferrum_numba.signal.polyphase.cuda_tiles import UNROLLED, WEIGHTS, Planes
 from ferrum_numba.signal.polyphase.problem import Rate, bits_of
 from ferrum_numba.signal.polyphase.terms import FILLER, NO_TAP
 

@@ -123,7 +123,7 @@ def waverec(coeffs: Sequence[Any], wavelet: Any, mode: str = "symmetric", axis: 
     _check_coefficients(coeffs)
     step, (data, *details) = (filters_of(wavelet), extension_of(mode), axis), coeffs
     for detail in details:
-        if detail is not None and not hasattr(detail, "shape"):
+        if isinstance(detail, tuple | dict):  # as from a transform along several axes
             raise ValueError(f"coeffs has a {type(detail).__name__}; each detail must be an array")
         data = reconstruct(_trimmed(data, detail, [axis]), detail, *step)
     return data
