@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from ferrum_numba.blas.composite import Composite, Placeholder, composite
+from ferrum_numba.core.dispatch import call
+from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.promotion import with_weak
+from ferrum_numba.core.scalars import Scalar
 from ferrum_numba.fft.problem import working_precision
 from ferrum_numba.signal.spectral.calls import described
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.designs import resident
 from ferrum_numba.tensor.elementwise.fusion import fuse
 from ferrum_numba.tensor.reductions.functions import reduce
-from ferrum_numba.tensor.strided import Strided
-from ferrum_numba.tensor.windows import native, new_like, strided
 
 
 def _level(power: Any, floor: Any) -> Any:
@@ -39,10 +41,22 @@ def _within(level: Any, top: Any, depth: Any) -> Any:
     return np.maximum(level, top - depth)
 
 
-def clip_below_peak(levels: Strided, top_db: float) -> None:
-    """Raise, in place, what is more than `top_db` below the largest of all."""
-    top = new_like(levels, (), levels.dtype)
-    _within(levels, reduce("max", levels, out=top), float(top_db), out=levels)
+def clip_below_peak(levels: Placeholder, depth: Any, out: Placeholder) -> Placeholder:
+    """Raise what is more than `depth` below the largest of all."""
+    top = reduce("max", levels, out=levels.temporary((), levels.dtype))
+    return _within(levels, top, depth, out=out)
+
+
+def _check(S: Layout, floor: Layout, reference: Layout, depth: Layout, clips: bool) -> Composite:
+    def steps(S: Placeholder, floor: Any, ref: Any, depth: Any, out: Placeholder) -> None:
+        (_above_level if isinstance(reference, Scalar) else _above_power)(S, floor, ref, out=out)
+        if clips:
+            clip_below_peak(out, depth, out)
+
+    return Composite(S.shape, with_weak(S.dtype, "f"), steps)
+
+
+_DECIBELS = composite(_check, ("S", "amin", "ref", "top_db"), in_place=False)
 
 
 def power_to_db(S: Any, *, ref: Any = 1.0, amin: float = 1e-10, top_db: float | None = 80.0) -> Any:
@@ -63,14 +77,11 @@ def power_to_db(S: Any, *, ref: Any = 1.0, amin: float = 1e-10, top_db: float | 
         message = "power_to_db was called on complex input so phase information will be discarded"
         warnings.warn(message, stacklevel=2)
         S = xp.abs(S)
-    data = strided(S)
+    if top_db is not None and not array.size:
+        raise ValueError(f"S has shape {array.shape}, and so no largest value; pass top_db=None")
     reference = ref(S) if callable(ref) else abs(np.asarray(ref) if type(ref) is list else ref)
-    levels = new_like(data, data.shape, with_weak(data.dtype, "f"))
-    if isinstance(reference, Number):
-        _above_level(data, float(amin), _level(reference, amin), out=levels)
-    else:
-        _above_power(data, float(amin), resident(reference, S), out=levels)
-    if top_db is not None:
-        clip_below_peak(levels, top_db)
-    result = native(levels)
+    is_number = isinstance(reference, Number)
+    reference = _level(reference, amin) if is_number else resident(reference, S)
+    numbers = float(amin), reference, float(top_db or 0)
+    result = call(_DECIBELS, (top_db is not None,), S, None, *numbers)
     return result[()] if type(result) is np.ndarray and not result.ndim else result

@@ -6,6 +6,7 @@ import functools
 import math
 import warnings
 from numbers import Real
+from operator import index
 from typing import Any
 
 import numpy as np
@@ -16,19 +17,17 @@ from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType, as_dtype
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Table
-from ferrum_numba.core.promotion import promote_types
+from ferrum_numba.core.promotion import promote_types, real_dtype
 from ferrum_numba.fft import dct
+from ferrum_numba.fft.problem import check_transform
 from ferrum_numba.fft.roots import Array
 from ferrum_numba.signal.audio.decibels import clip_below_peak
 from ferrum_numba.signal.audio.framing import Framing, given_spectrum, powers_of
 from ferrum_numba.signal.spectral.analysis import Bands
 from ferrum_numba.signal.spectral.stepwise import product, weigh_bands
-from ferrum_numba.signal.spectral.windows import values_of
+from ferrum_numba.signal.spectral.windows import rounded, values_of
 from ferrum_numba.tensor.assignment import assign
-from ferrum_numba.tensor.designs import resident
-from ferrum_numba.tensor.interchange import is_immutable
 from ferrum_numba.tensor.views import narrow
-from ferrum_numba.tensor.windows import copied, native, new_like, strided
 
 _LOGARITHMS = {None: 0.0, "log": 1.0, "log10": 1 / math.log(10), "db": 10 / math.log(10)}
 # Slaney's scale is linear up to the knee, and then rises by 27 mels for each factor of 6.4.
@@ -135,6 +134,31 @@ def melspectrogram(
     return powers_of(y, framing, power, bands, precision)
 
 
+def _lifts(count: int, lifter: float) -> Array:
+    return 1 + lifter / 2 * np.sin(np.pi * np.arange(1, 1 + count) / lifter)
+
+
+def _check_cepstra(
+    S: Layout, clips: bool, n_mfcc: int, kind: int, norm: str | None, lifter: float
+) -> Composite:
+    dtype = check_transform(S, "dct", False, None, (-2,), norm, None, kind=kind).dtype
+    count, real = len(range(S.shape[-2])[:n_mfcc]), real_dtype(dtype)
+
+    def steps(levels: Placeholder, out: Placeholder) -> None:
+        every = out.temporary(S.shape, dtype)
+        gains: Any = 1.0
+        levels = clip_below_peak(levels, _TOP_DB, every) if clips else levels
+        dct(levels, kind, axis=-2, norm=norm, out=every)
+        if lifter:
+            gains = out.constant(rounded(Table(_lifts, (count, lifter)), real), (count, 1), real)
+        product(narrow(every, S.ndim - 2, 0, count), gains, out=out)
+
+    return Composite((*S.shape[:-2], count, S.shape[-1]), dtype, steps)
+
+
+_CEPSTRA = composite(_check_cepstra, ("S",), in_place=False)
+
+
 def mfcc(
     *, y: Any = None, sr: float = 22050, S: Any = None, n_mfcc: int = 20, dct_type: int = 2,
     norm: str | None = "ortho", lifter: float = 0, mel_norm: Any = "slaney", **kwargs: Any,
@@ -149,14 +173,7 @@ def mfcc(
     """
     if not lifter >= 0:
         raise ValueError(f"MFCC lifter={lifter} must be a non-negative number")
+    options = S is None, index(n_mfcc), index(dct_type), norm, float(lifter)
     if S is None:
         S = melspectrogram(y=y, sr=sr, norm=mel_norm, log="db", **kwargs)
-        S = copied(strided(S)) if is_immutable(S) else strided(S)
-        clip_below_peak(S, _TOP_DB)
-    every = strided(dct(given_spectrum(S, None)[0], dct_type, axis=-2, norm=norm))
-    first = narrow(every, every.ndim - 2, 0, len(range(every.shape[-2])[:n_mfcc]))
-    if not lifter:
-        return native(copied(first))
-    gains = 1 + lifter / 2 * np.sin(np.pi * np.arange(1, 1 + n_mfcc) / lifter)
-    result = new_like(first, first.shape, first.dtype)
-    return native(product(first, resident(gains.astype(first.dtype)[:, None], first), out=result))
+    return call(_CEPSTRA, options, given_spectrum(S, None)[0])

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,9 +25,10 @@ def _per_unit(moment: Any, total: Any, tiny: Any) -> Any:
     return moment / (1.0 if total < tiny else total)
 
 
-@fuse
-def _spread(magnitude: Any, hertz: Any, centre: Any, p: Any) -> Any:
-    return magnitude * abs(hertz - centre) ** p
+@functools.lru_cache(maxsize=16)
+def _spreading(p: float) -> Callable[..., Any]:
+    """The exponent is compiled in, since a square costs a fraction of a general power."""
+    return fuse(lambda magnitude, hertz, centre: magnitude * abs(hertz - centre) ** p)
 
 
 @fuse
@@ -43,10 +46,13 @@ def _beyond(is_short: Any, hertz: Any) -> Any:
     return math.inf if is_short else hertz
 
 
-@fuse
-def _floored(magnitude: Any, power: Any, floor: Any) -> Any:
-    raised = np.maximum(magnitude**power, floor)
-    return raised, math.log(raised)
+@functools.lru_cache(maxsize=16)
+def _flooring(power: float) -> Callable[..., Any]:
+    def raised_and_logarithm(magnitude: Any, floor: Any) -> Any:
+        raised = np.maximum(magnitude**power, floor)
+        return raised, math.log(raised)
+
+    return fuse(raised_and_logarithm)
 
 
 @fuse
@@ -110,7 +116,7 @@ def spectral_bandwidth(
     S, n_fft = _magnitudes(y, S, Framing(n_fft, hop_length, win_length, window, center, pad_mode))
     hertz = _frequencies(freq, sr, n_fft, S)
     centroid = _centroid(S, hertz) if centroid is None else resident(centroid, S)
-    moment = _over_bins("sum", _spread(S, hertz, centroid, float(p)))
+    moment = _over_bins("sum", _spreading(float(p))(S, hertz, centroid))
     return _root(_normalised(moment, S) if norm else moment, float(p))
 
 
@@ -146,5 +152,5 @@ def spectral_flatness(
     if amin <= 0:
         raise ValueError(f"amin must be strictly positive, got {amin}")
     S, _ = _magnitudes(y, S, Framing(n_fft, hop_length, win_length, window, center, pad_mode))
-    raised, logarithms = _floored(S, float(power), float(amin))
+    raised, logarithms = _flooring(float(power))(S, float(amin))
     return _ratio_of_means(_over_bins("mean", logarithms), _over_bins("mean", raised))

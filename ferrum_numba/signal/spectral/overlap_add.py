@@ -77,7 +77,8 @@ class GpuOverlapAdd:
                 frame = last + back
                 place = index + given.offset - frame * given.hop
                 covers = is_inside(frame, given.frames) & (place < given.size)
-                sample = at(source, frame * given.n + place, size)
+                rolled = place - given.roll + where(place < given.roll, given.n, 0)
+                sample = at(source, frame * given.n + rolled, size)
                 window = at(given.windows, given.window_of(frame) + place, weight)
                 (x,) = load_elements(sample, 0, self.dtype, 1, size, covers)
                 (w,) = load_elements(window, 0, self.window, 1, weight, covers)
@@ -134,14 +135,21 @@ class CpuOverlapAdd(Kernel):
         earliest = _at_least_zero((start - given.size) // given.hop + 1)
         for frame in loop(earliest, minimum(given.frames, (start + count - 1) // given.hop + 1)):
             shift = start - frame * given.hop  # from a place among the sums to one in the frame
-            samples = source + (frame * given.n + shift) * size
             weights = given.windows + (given.window_of(frame) + shift) * self.window.itemsize
-            stop = minimum(count, given.size - shift)
-            for i in loop(_at_least_zero(-shift), stop, lanes):
-                x = simd.load_run(samples + i * size, dtype, lanes, stop - i)
-                w = simd.load_run(weights + i * self.window.itemsize, self.window, lanes, stop - i)
-                total = simd.load_elements(sums + i * size, dtype, lanes)
-                simd.store_elements(sums + i * size, dtype, total + x * w)
+            for part in loop(0, 2, rolled=True):  # before the roll's seam, and after it
+                low, high = part * given.roll, where(part < 1, given.roll, given.size)
+                rolled = shift - given.roll + (1 - part) * given.n
+                samples, stop = (
+                    source + (frame * given.n + rolled) * size,
+                    minimum(count, high - shift),
+                )
+                for i in loop(_at_least_zero(low - shift), stop, lanes):
+                    x = simd.load_run(samples + i * size, dtype, lanes, stop - i)
+                    w = simd.load_run(
+                        weights + i * self.window.itemsize, self.window, lanes, stop - i
+                    )
+                    total = simd.load_elements(sums + i * size, dtype, lanes)
+                    simd.store_elements(sums + i * size, dtype, total + x * w)
         for i in loop(0, count, lanes):
             total = simd.load_elements(sums + i * size, dtype, lanes)
             simd.store_run(target + (first + i) * size, dtype, total, count - i)

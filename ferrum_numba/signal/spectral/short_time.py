@@ -111,19 +111,22 @@ class ShortTimeFFT:
     def __copy__(self) -> ShortTimeFFT:
         return self._around(copy.copy(self._design))
 
-    def _tapering(
-        self, window: Any, sign: int, power: int | None = None
-    ) -> tuple[Window, Table | None]:
-        """The window and the bins' weights that do the rest of the work, forwards for sign 1."""
+    @property
+    def _roll(self) -> int:
+        """How far a slice is rolled to the left before it is transformed."""
         design = self._design
-        n, inner, roll = int(design.mfft), 1.0, 0
+        shift = design.phase_shift
+        return 0 if shift is None else int((shift + design.m_num_mid) % design.m_num)
+
+    def _tapering(self, window: Any, power: int, roll: int) -> tuple[Window, Table | None]:
+        """The window and the bins' weights, for this `power` of the spectrum; -1 inverts."""
+        design = self._design
+        n, inner = int(design.mfft), 1.0
         lowest = -(n // 2) if design.fft_mode == "centered" else 0
         if design.fft_mode == "onesided2X":
-            inner = (math.sqrt(2) if design.scaling == "psd" else 2.0) ** (sign * (power or 1))
-        if design.phase_shift is not None and power is None:
-            roll = sign * int((design.phase_shift + design.m_num_mid) % design.m_num)
+            inner = (math.sqrt(2) if design.scaling == "psd" else 2.0) ** power
         weights = Table(bin_weights, (n, int(design.f_pts), inner, roll, lowest))
-        taper = Window.of(Design(window)).turned(-sign * lowest, n, conjugate=sign > 0)
+        taper = Window.of(Design(window)).turned(-lowest if power > 0 else lowest, n, power > 0)
         return taper, weights if roll or inner != 1 else None
 
     def _analysed(
@@ -157,7 +160,7 @@ class ShortTimeFFT:
                 narrow(strided(x), axis % array.ndim, low, high - low)
                 for x, array, high in zip(signals, arrays, highs, strict=True)
             )
-        taper, weights = self._tapering(design.win, 1, power)
+        taper, weights = self._tapering(design.win, power or 1, 0 if power else self._roll)
         analysis = Analysis(
             taper, int(design.mfft), hop, start, frames, design.onesided_fft, boundary=padding,
             detrend=calls.trend_named(detr), power=power, weights=weights,
@@ -215,10 +218,20 @@ class ShortTimeFFT:
             last = min(last, int(design.p_max(k1) - design.p_min))
         if (first, last) != (0, slices):
             S = narrow(strided(S), t_axis, first, last - first)
-        windows, weights = self._tapering(design.dual_win, -1)
+        roll = 0 if design.fft_mode == "centered" else self._roll  # or else by the weights
+        windows, weights = self._tapering(design.dual_win, -1, roll - self._roll)
         offset, length = int(k0 - design.k_min - first * hop), int(k1 - k0)
         synthesis = Synthesis(
-            windows, 1, 1.0, int(design.mfft), hop, offset, length, design.onesided_fft, weights
+            windows,
+            1,
+            1.0,
+            int(design.mfft),
+            hop,
+            offset,
+            length,
+            design.onesided_fft,
+            weights,
+            roll,
         )
         x = call(SYNTHESIS, (synthesis, f_axis, t_axis, _precision(dtype)), S)
         place = f_axis if f_axis < array.ndim - 1 else t_axis

@@ -13,6 +13,7 @@ from ferrum_numba.blas.numpy_products import matmul
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Plan, Table, Task
+from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.fft import fft, rfft
 from ferrum_numba.fft.problem import complex_dtype
 from ferrum_numba.signal.spectral.analysis import CROSS_SPECTRA, SPECTRA, Analysis, Bands, Spectra
@@ -139,7 +140,7 @@ def _windowed(x: Placeholder, analysis: Analysis, precision: DType) -> Placehold
 def weigh_bands(spectra: Placeholder, bands: Bands, out: Placeholder) -> None:
     """Bins and bands lie along the last axis but one."""
     shape = bands.size, spectra.shape[-2]
-    dtype = out._complex_part(0).dtype if out.dtype.kind == "c" else out.dtype
+    dtype = real_dtype(out.dtype)
     matmul(out.constant(rounded(bands.matrix, dtype), shape, dtype), spectra, out)
     if bands.log:
         _logarithm(out, dtype.type(bands.log), dtype.type(bands.floor), out=out)

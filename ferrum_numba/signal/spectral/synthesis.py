@@ -26,7 +26,8 @@ class Synthesis(NamedTuple):
     """Sample i of the result lies `offset + i` after the start of the first frame.
 
     The `windows` are a table of `rows`: those of the first frames, one for all in the middle, and
-    those of the last. The bins are multiplied by any `weights` first.
+    those of the last. The bins are multiplied by any `weights` first, and each frame is rolled
+    `roll` samples to the right.
     """
 
     windows: Window
@@ -38,6 +39,7 @@ class Synthesis(NamedTuple):
     length: int
     onesided: bool
     weights: Table | None = None
+    roll: int = 0
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class OverlapAdd:
             each.windows.table, self.dtype if each.windows.is_complex else self.precision, each.gain
         )
         sizes = each.rows, each.windows.size, each.n, each.hop, each.offset, each.length
-        return Overlaps(table, *sizes, self.frames)
+        return Overlaps(table, *sizes, self.frames, each.roll)
 
 
 class Overlaps(NamedTuple):
@@ -79,6 +81,7 @@ class Overlaps(NamedTuple):
     offset: Any
     length: Any
     frames: Any
+    roll: Any
 
     def window_of(self, frame: Value) -> Value:
         """Where its window starts in the table, in elements."""

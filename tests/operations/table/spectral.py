@@ -1,4 +1,7 @@
-"""Short-time transforms, densities and audio features. The features' references are formulas."""
+"""Short-time transforms, densities and audio features. The features' references are formulas.
+
+A constant signal's spectrum is rounding error, so what divides by it is not given one.
+"""
 
 import numpy as np
 import scipy.signal
@@ -23,6 +26,10 @@ def _scipys(name, samples, mistakes, draws, dtypes=_DTYPES, **traits):
 
 def _segmented(name, signals, samples, mistakes, **traits):
     """Frames of 64 samples, whose kernels the other tests compile too."""
+
+    def sample(shape):
+        return Sample(*[Array(shape, broadcasts=signals == 1)] * signals, nperseg=64)
+
     usual = [(3, 330)] * signals
     shared = [
         _bad("less than nperseg", *usual, nperseg=8, noverlap=8),
@@ -30,8 +37,9 @@ def _segmented(name, signals, samples, mistakes, **traits):
         _bad("Trend type", *usual, detrend="cubic"),
         _bad("length of window", *usual, window=np.ones(8), nperseg=9),
     ]
-    draws = _SHAPES.map(lambda shape: Sample(*[shape] * signals, nperseg=64))
-    return _scipys(name, [Sample(*usual, nperseg=64), *samples], shared + mistakes, draws, **traits)
+    return _scipys(
+        name, [sample(usual[0]), *samples], shared + mistakes, _SHAPES.map(sample), **traits
+    )
 
 
 def _librosas(name, mistakes=(), dtypes=("float64",), **options):
@@ -40,7 +48,7 @@ def _librosas(name, mistakes=(), dtypes=("float64",), **options):
     }
 
     def sample(shape):
-        return Sample(y=Array(shape), n_fft=64, hop_length=16, **options)
+        return Sample(y=Array(shape, broadcasts=False), n_fft=64, hop_length=16, **options)
 
     shared = [
         _bad("positive integer", y=Array((99,)), hop_length=0, only_ours=True),
