@@ -166,6 +166,13 @@ def test_blocks_of_a_stream_join_up(device):
     assert np.abs(np.concatenate(blocks) - model).max() < 1e-10 * np.abs(model).max()
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+def test_complex_taps(dtype):
+    b, x = noise(20, np.complex128), noise((2, 100), dtype, 1)
+    check_states((b, [1.0, 0.5j]), x, noise((1, 19), dtype, 2), as_device("cpu"))
+    assert_close(fn.signal.filtfilt(b, 1, x), signal.filtfilt(b, 1, x), terms=64)
+
+
 def test_complex_coefficients(device):
     b, a = signal.butter(2, 0.3)
     turned = b * np.exp(1j * np.arange(3)), a * np.exp(1j * np.arange(3))

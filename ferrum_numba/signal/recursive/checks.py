@@ -15,6 +15,7 @@ from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import promote_types
+from ferrum_numba.signal.recursive.long_filters import transfer_function
 from ferrum_numba.signal.recursive.steps import PAD_TYPES, Filter, Padding
 from ferrum_numba.tensor.creation import asarray
 from ferrum_numba.tensor.designs import Array, Design
@@ -37,7 +38,7 @@ def checked_axis(x: Any, axis: int) -> int:
     return normalize_axis_index(axis, x.ndim, "axis")
 
 
-def result_dtype(*operands: Any) -> DType:
+def _result_dtype(*operands: Any) -> DType:
     dtype = promote_types(*(operand.dtype for operand in operands))
     if dtype.char not in "fdFD":
         raise NotImplementedError(
@@ -47,13 +48,13 @@ def result_dtype(*operands: Any) -> DType:
     return dtype
 
 
-def inexact(*designs: Design) -> Layout:
+def _inexact(*designs: Design) -> Layout:
     """What stands for a steady state in `result_dtype`: whole coefficients give float64."""
     dtype = promote_types(*(design.dtype for design in designs))
     return Layout((), (), np.dtype(np.float64) if dtype.kind in "biu" else dtype)
 
 
-def sections_of(sos: Design) -> Array:
+def _sections_of(sos: Design) -> Array:
     values = np.atleast_2d(sos.values)
     if values.ndim != 2 or values.shape[1] != 6 or not values.size:
         raise ValueError(f"sos array must be 2D, of shape (n_sections, 6); got shape {sos.shape}")
@@ -62,7 +63,7 @@ def sections_of(sos: Design) -> Array:
     return values.reshape(-1, 2, 3)
 
 
-def normalized(b: Design, a: Design, dtype: DType) -> tuple[Array, Array]:
+def _normalized(b: Design, a: Design, dtype: DType) -> tuple[Array, Array]:
     """Divided by `a[0]` in the precision of the result, as SciPy divides them."""
     for name, design in ("b", b), ("a", a):
         if len(design.shape) > 1 or 0 in design.shape:
@@ -75,13 +76,7 @@ def normalized(b: Design, a: Design, dtype: DType) -> tuple[Array, Array]:
     )
 
 
-def as_section(b: Array, a: Array) -> Array:
-    section = np.zeros((1, 2, max(len(b), len(a))), a.dtype)
-    section[0, 0, : len(b)], section[0, 1, : len(a)] = b, a
-    return section
-
-
-def checked_state(x: Any, zi: Any, axis: int, order: int) -> tuple[int, ...]:
+def _checked_state(x: Any, zi: Any, axis: int, order: int) -> tuple[int, ...]:
     """The shape of `lfilter`'s last state, to which `zi` must broadcast along the batch."""
     shape = replaced(x.shape, axis, order)
     sizes = zip(zi.shape, shape, strict=False)
@@ -90,7 +85,7 @@ def checked_state(x: Any, zi: Any, axis: int, order: int) -> tuple[int, ...]:
     return shape
 
 
-def checked_padding(padtype: Any, padlen: int | None, taps: int, length: int) -> Padding:
+def _checked_padding(padtype: Any, padlen: int | None, taps: int, length: int) -> Padding:
     if padtype not in PAD_TYPES:
         raise ValueError(f"padtype must be 'even', 'odd', 'constant', or None, got {padtype!r}")
     edge = 0 if padtype is None else 3 * taps if padlen is None else max(0, operator.index(padlen))
@@ -110,7 +105,7 @@ def over_lines(x: Layout, dtype: DType, axis: int, steps: Any, *states: Any) -> 
 def _check_sosfilt(x: Layout, *arguments: Any) -> Composite:
     *given, sos, axis = arguments
     axis = checked_axis(x, axis)
-    cascade = Filter(sections_of(sos), result_dtype(sos, x, *given), axis)
+    cascade = Filter(_sections_of(sos), _result_dtype(sos, x, *given), axis)
     if not x.shape[axis]:
         raise ValueError(f"x has shape {x.shape}, with no samples along axis {axis}")
     if not given:
@@ -126,39 +121,41 @@ def _check_sosfilt(x: Layout, *arguments: Any) -> Composite:
 
 def _check_lfilter(x: Layout, *arguments: Any) -> Composite:
     *given, b, a, axis = arguments
-    axis, dtype = checked_axis(x, axis), result_dtype(b, a, x, *given)
-    section = Filter(as_section(*normalized(b, a, dtype)), dtype, axis)
+    axis, dtype = checked_axis(x, axis), _result_dtype(b, a, x, *given)
+    section = transfer_function(*_normalized(b, a, dtype), dtype, axis)
     if not given:
         return over_lines(x, dtype, axis, section.run)
 
     def steps(x: Any, zi: Any, y: Any, zf: Any) -> None:
         section.resume(x, expand_dims(zi), y, expand_dims(zf))
 
-    shape = checked_state(x, given[0], axis, section.sections.shape[-1] - 1)
+    shape = _checked_state(x, given[0], axis, section.sections.shape[-1] - 1)
     return over_lines(x, dtype, axis, steps, shape)
 
 
 def _zero_phase(x: Layout, cascade: Filter, taps: int, padtype: Any, padlen: Any) -> Composite:
-    padding = checked_padding(padtype, padlen, taps, x.shape[cascade.axis])
+    padding = _checked_padding(padtype, padlen, taps, x.shape[cascade.axis])
     return over_lines(x, cascade.dtype, cascade.axis, partial(cascade.both_ways, padding))
 
 
 def _check_sosfiltfilt(x: Layout, sos: Design, axis: int, *padding: Any) -> Composite:
-    sections, axis = sections_of(sos), checked_axis(x, axis)
+    sections, axis = _sections_of(sos), checked_axis(x, axis)
     taps = 2 * len(sections) + 1 - int((sections[:, :, 2] == 0).sum(axis=0).min())
-    return _zero_phase(x, Filter(sections, result_dtype(inexact(sos), x), axis), taps, *padding)
+    return _zero_phase(x, Filter(sections, _result_dtype(_inexact(sos), x), axis), taps, *padding)
 
 
 def _check_filtfilt(x: Layout, b: Design, a: Design, axis: int, *padding: Any) -> Composite:
-    axis, dtype = checked_axis(x, axis), result_dtype(inexact(b, a), x)
-    section = as_section(*normalized(b, a, dtype))
-    return _zero_phase(x, Filter(section, dtype, axis), section.shape[-1], *padding)
+    axis, dtype = checked_axis(x, axis), _result_dtype(_inexact(b, a), x)
+    section = transfer_function(*_normalized(b, a, dtype), dtype, axis)
+    if (taps := section.sections.shape[-1]) == 1:
+        raise ValueError("b and a have one coefficient each; one of them must have at least 2")
+    return _zero_phase(x, section, taps, *padding)
 
 
-def filtering(check: Callable[..., Composite], *others: str) -> Operation:
+def _filtering(check: Callable[..., Composite], *others: str) -> Operation:
     return Operation("composite", check, ("x", *others), design_inputs=others, in_place=True)
 
 
-SOSFILT, SOSFILT_FROM = filtering(_check_sosfilt), filtering(_check_sosfilt, "zi")
-LFILTER, LFILTER_FROM = filtering(_check_lfilter), filtering(_check_lfilter, "zi")
-SOSFILTFILT, FILTFILT = filtering(_check_sosfiltfilt), filtering(_check_filtfilt)
+SOSFILT, SOSFILT_FROM = _filtering(_check_sosfilt), _filtering(_check_sosfilt, "zi")
+LFILTER, LFILTER_FROM = _filtering(_check_lfilter), _filtering(_check_lfilter, "zi")
+SOSFILTFILT, FILTFILT = _filtering(_check_sosfiltfilt), _filtering(_check_filtfilt)

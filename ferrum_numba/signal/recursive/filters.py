@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from ferrum_numba.core.dispatch import call
-from ferrum_numba.signal.recursive import checks, long_filters
+from ferrum_numba.signal.recursive import checks
 from ferrum_numba.signal.recursive.checks import designed
 
 
@@ -41,8 +41,6 @@ def lfilter(b: ArrayLike, a: ArrayLike, x: Any, axis: int = -1, zi: Any = None) 
     array([1., 3., 6.])
     """
     options = designed(b), designed(a), operator.index(axis)
-    if long_filters.is_long(*options[:2]):
-        return long_filters.lfilter(x, zi, *options)
     if zi is None:
         return call(checks.LFILTER, options, x)
     return call(checks.LFILTER_FROM, options, x, None, zi)
@@ -85,6 +83,4 @@ def filtfilt(
     if method != "pad":
         raise ValueError(f"method must be 'pad' or 'gust', got {method!r}")
     options = designed(b), designed(a), operator.index(axis), padtype, _whole(padlen)
-    if long_filters.is_long(*options[:2]):
-        return long_filters.filtfilt(x, *options)
     return call(checks.FILTFILT, options, x)

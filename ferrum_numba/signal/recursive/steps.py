@@ -53,7 +53,8 @@ def extend(x: Placeholder, axis: int, kind: str | None, head: Any, tail: Any) ->
             copyto(added, mirrored if kind == "even" else end)
 
 
-class Filter(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Filter:
     """`sections` has a numerator and a denominator, which starts with 1, for each."""
 
     sections: Array
@@ -63,6 +64,9 @@ class Filter(NamedTuple):
     def state_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         count, _, taps = self.sections.shape
         return count, *replaced(shape, self.axis, taps - 1)
+
+    def new_state(self, x: Placeholder) -> Placeholder:
+        return x.temporary(self.state_shape(x.shape), self.dtype)
 
     def run(
         self,
@@ -95,7 +99,7 @@ class Filter(NamedTuple):
         if not x.size:
             return copyto(zf, zi)
         if (zi.shape, zi.dtype) != (zf.shape, zf.dtype):
-            given, zi = zi, x.temporary(zf.shape, zf.dtype)
+            given, zi = zi, self.new_state(x)
             copyto(zi, given)
         self.run(x, y, zi, zf)
 
@@ -106,7 +110,7 @@ class Filter(NamedTuple):
             return self.run(y, y, Start.STEADY, backward=True)
         edge = replaced(x.shape, self.axis, padding.length)
         head, tail = (x.temporary(edge, self.dtype) for _ in range(2))
-        state, later = (x.temporary(self.state_shape(x.shape), self.dtype) for _ in range(2))
+        state, later = self.new_state(x), self.new_state(x)
         extend(x, self.axis, padding.kind, head, tail)
         self.run(head, head, Start.STEADY, state)
         self.run(x, y, state, later)

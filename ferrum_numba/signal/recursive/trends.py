@@ -27,8 +27,9 @@ from ferrum_numba.tensor.elementwise.numbers import cast
 from ferrum_numba.tensor.elementwise.table import subtract
 from ferrum_numba.tensor.elementwise.walk import Mapped, mapping
 from ferrum_numba.tensor.reductions.functions import mean
+from ferrum_numba.tensor.reductions.problem import REDUCE
+from ferrum_numba.tensor.shapes import integers
 from ferrum_numba.tensor.views import expand_dims, moveaxis, narrow, squeeze
-from ferrum_numba.tensor.windows import strided
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,18 @@ def _check_linear(data: Layout, axis: int, breakpoints: Any) -> Composite:
     return over_lines(data, dtype, axis, steps)
 
 
+def _check_constant(data: Layout, axis: tuple[int, ...] | None) -> Composite:
+    means = REDUCE.check(data, "mean", axis, None, True, 0)
+
+    def steps(x: Placeholder, y: Placeholder) -> None:
+        level = x.temporary(means.shape, means.dtype)
+        subtract(x, mean(x, axis, out=level, keepdims=True), out=y)
+
+    return Composite(data.shape, means.dtype, steps)
+
+
 _LINEAR = Operation("composite", _check_linear, ("data",))
+_CONSTANT = Operation("composite", _check_constant, ("data",))
 
 
 def detrend(
@@ -112,5 +124,4 @@ def detrend(
         return call(_LINEAR, (operator.index(axis), designed(bp)), data)
     if type not in ("constant", "c"):
         raise ValueError(f"Trend type must be 'linear' or 'constant', got {type!r}")
-    data = strided(data)
-    return subtract(data, mean(data, axis, keepdims=True))
+    return call(_CONSTANT, (None if axis is None else integers(axis, "axis"),), data)
