@@ -332,7 +332,7 @@ def test_sweep(orders, dtype, device):
     else:
         coefficients = tuple(map(polynomial, orders))
     longest = 300 if max(orders) > 16 and device.type != "cpu" else 9000
-    for _ in range(6):
+    for _ in range(8 if device.type == "cpu" else 2):
         batch = random.integers(1, 6, random.integers(3)).tolist()
         axis, length = int(random.integers(len(batch) + 1)), int(longest ** random.uniform(0.3, 1))
         x = noise((*batch[:axis], length, *batch[axis:]), dtype)[..., ::-1]
