@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-import ferrum_numba as fn
 from ferrum_numba.core.dispatch import COPY, call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.promotion import kind_of_dtype, promote_types, real_dtype
 from ferrum_numba.signal.polyphase.problem import EXTENSIONS, Filtering, Rate, operation
+from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.designs import Design, is_on_host
 from ferrum_numba.tensor.shapes import replaced
 from ferrum_numba.tensor.windows import strided
@@ -51,20 +51,22 @@ class _Request(NamedTuple):
         return before, max(0, needed - taps - before), skipped, outputs
 
 
-def _bank(xp: Any, h: Any, x: Any, request: _Request) -> Any:
-    """The engine's real bank, from taps on the host (`xp` is NumPy) or on the data's device."""
+def _bank(library: Any, h: Any, x: Any, request: _Request) -> Any:
+    """The engine's real bank, from taps on the host (`library` is NumPy) or on the data's device."""
     dtype = promote_types(strided(h).dtype, x.dtype, _FLOAT32)
     has_complex_taps = strided(h).dtype.kind == "c"
     if request.is_centred:
         axis = normalize_axis_index(request.axis, x.ndim, "axis")
-        h = xp.pad(xp.multiply(h, request.up), request.padding(strided(h).size, x.shape[axis])[:2])
-    h = xp.astype(h, dtype if has_complex_taps else real_dtype(dtype))
+        h = library.pad(
+            library.multiply(h, request.up), request.padding(strided(h).size, x.shape[axis])[:2]
+        )
+    h = library.astype(h, dtype if has_complex_taps else real_dtype(dtype))
     if not has_complex_taps:
-        return xp.reshape(h, (1, 1, -1))
-    filters = [xp.real(h), xp.imag(h)]
+        return library.reshape(h, (1, 1, -1))
+    filters = [library.real(h), library.imag(h)]
     if x.dtype.kind == "c":
-        filters += [xp.negative(filters[1]), filters[0]]
-    return xp.reshape(xp.stack(filters), (len(filters) // 2, 2, -1))
+        filters += [library.negative(filters[1]), filters[0]]
+    return library.reshape(library.stack(filters), (len(filters) // 2, 2, -1))
 
 
 def _problem(x: Layout, bank: Design | Layout, taps: int, request: _Request) -> Filtering:
@@ -117,11 +119,11 @@ _DEVICE_TAPS = operation(_problem, "x", "h")
 
 def _filtered(h: Any, x: Any, request: _Request, out: Any) -> Any:
     if request.cval.imag and strided(h).dtype.kind == "c" and strided(x).dtype.kind != "c":
-        x = fn.astype(x, promote_types(strided(x).dtype, _COMPLEX64))  # its ends are complex
+        x = xp.astype(x, promote_types(strided(x).dtype, _COMPLEX64))  # its ends are complex
     if type(h) is np.ndarray or is_on_host(h):
         return call(_HOST_TAPS, (Design(h), request), x, out)
     _check_taps(strided(h).shape, request)
-    bank = fn.ascontiguousarray(_bank(fn, h, strided(x), request))
+    bank = xp.ascontiguousarray(_bank(xp, h, strided(x), request))
     return call(_DEVICE_TAPS, (strided(h).size, request), x, out, bank)
 
 
@@ -205,6 +207,6 @@ def resample_poly(
         return _resampled(x, window, request, out)
     if kind_of_dtype(dtype := strided(x).dtype) in "bi":  # whose differences could wrap around
         is_exact = padtype in ("minimum", "maximum") and _are_taps(window)
-        x = fn.astype(x, promote_types(dtype, _FLOAT32) if is_exact else np.float64)
-    background = getattr(fn, _BACKGROUNDS[padtype])(x, axis=axis, keepdims=True)
-    return fn.add(_resampled(fn.subtract(x, background), window, request, out), background, out=out)
+        x = xp.astype(x, promote_types(dtype, _FLOAT32) if is_exact else np.float64)
+    background = getattr(xp, _BACKGROUNDS[padtype])(x, axis=axis, keepdims=True)
+    return xp.add(_resampled(xp.subtract(x, background), window, request, out), background, out=out)

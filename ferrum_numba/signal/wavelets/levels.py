@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-import ferrum_numba as fn
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.promotion import computed_as, kind_of_dtype
 from ferrum_numba.signal.polyphase.problem import WRAP_EVEN, Filtering, Rate, operation
+from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.designs import Design
 from ferrum_numba.tensor.shapes import replaced
 from ferrum_numba.tensor.windows import strided
@@ -100,7 +100,7 @@ def _alike(low: Any, high: Any) -> tuple[Any, Any]:
     dtype = _result_dtype(first)
     if dtype != _result_dtype(second):
         dtype = np.dtype(np.complex128 if "c" in (first.kind, second.kind) else np.float64)
-    return fn.astype(low, dtype, copy=False), fn.astype(high, dtype, copy=False)
+    return xp.astype(low, dtype, copy=False), xp.astype(high, dtype, copy=False)
 
 
 def reconstruct(low: Any, high: Any, filters: Design, extension: str, axis: int) -> Any:
