@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import functools
 import hashlib
 import sys
 from collections.abc import Iterator
-from types import CodeType, FunctionType, ModuleType
+from importlib import import_module
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 _KEYED_ALREADY = ("ferrum_numba", "numba", "numba_cuda", "llvmlite", "numpy")  # by their versions
+_ABOUT_A_CLASS = ("__dict__", "__weakref__", "__firstlineno__", "_abc_impl", "__dataclass_fields__")
 
 
 def _package(name: str | None) -> str:
@@ -28,6 +31,13 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _instructions(constant)
+
+
+def _imported(code: CodeType) -> Iterator[ModuleType]:
+    for instruction in _instructions(code):
+        if instruction.opname == "IMPORT_NAME":
+            with contextlib.suppress(ImportError, ValueError):  # optional, or relative
+                yield import_module(instruction.argval)
 
 
 class _Walk:
@@ -73,9 +83,13 @@ class _Walk:
         elif isinstance(thing, functools.partial):
             contents = thing.func, thing.args, thing.keywords
         elif isinstance(thing, type):
-            own = {} if _is_library(thing.__module__) else dict(vars(thing))
-            methods = [own[name] for name in sorted(own) if name in names or callable(own[name])]
-            contents = thing.__module__, thing.__qualname__, thing.__bases__, methods
+            own = {} if _is_library(thing.__module__) else vars(thing)
+            members = [pair for pair in own.items() if pair[0] not in _ABOUT_A_CLASS]
+            contents = thing.__module__, thing.__qualname__, thing.__bases__, members
+        elif isinstance(thing, staticmethod | classmethod | MethodType):
+            contents = thing.__func__, getattr(thing, "__self__", None)
+        elif isinstance(thing, property):
+            contents = (thing.fget,)
         else:
             contents = self._of_object(thing)
         return ((each, names) for each in contents)
@@ -89,7 +103,7 @@ class _Walk:
         used = [
             (name, function.__globals__[name]) for name in sorted(names & {*function.__globals__})
         ]
-        return function.__code__, used, held, defaults
+        return function.__code__, used, held, defaults, [*_imported(function.__code__)]
 
     @staticmethod
     def _of_object(thing: Any) -> Any:
