@@ -142,6 +142,8 @@ def _check_cepstra(
     S: Layout, clips: bool, n_mfcc: int, kind: int, norm: str | None, lifter: float
 ) -> Composite:
     dtype = check_transform(S, "dct", False, None, (-2,), norm, None, kind=kind).dtype
+    if clips and not S.size:
+        raise ValueError(f"y gives mel bands of shape {S.shape}, which have no peak to clip below")
     count, real = len(range(S.shape[-2])[:n_mfcc]), real_dtype(dtype)
 
     def steps(levels: Placeholder, out: Placeholder) -> None:
