@@ -10,6 +10,7 @@ from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.core import tuning
 from ferrum_numba.linalg.onchip import Held, fits
 from ferrum_numba.linalg.onchip.room import Extent, Room, lanes_for
+from ferrum_numba.tensor.reductions.cuda import power_of_two_from
 
 _REGISTER_BYTES = 256  # of a row, which leaves room for the pivot's row as well
 _REGISTER_STEP = 4  # sizes that round up to one multiple of this share a kernel
@@ -37,7 +38,8 @@ def register_size(a: Any) -> int:
     """What a square matrix is padded to if a GPU's threads can each hold a row, or else 0."""
     rows, columns = a.shape[-2:]
     size = -(-rows // _REGISTER_STEP) * _REGISTER_STEP
-    held = rows == columns and size <= min(WARP, _REGISTER_BYTES // a.itemsize)
+    has_lanes = size <= min(WARP, power_of_two_from(rows))
+    held = rows == columns and has_lanes and size * a.itemsize <= _REGISTER_BYTES
     return size if held and isinstance(a.device, Gpu) else 0
 
 

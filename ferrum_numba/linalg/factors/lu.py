@@ -53,7 +53,9 @@ def factor(a: Any, lu: Any, pivots: Any, status: Any = None) -> None:
         if a.dtype != lu.dtype:
             copyto(lu, a, "unsafe")
         tiles = _tiles(a if a.dtype == lu.dtype else lu, lu, pivots, flags)
-        return on_chip(Eliminate(register_size(lu)), *tiles, members=rows, numbers=(0,))
+        return on_chip(
+            Eliminate(register_size(lu)), *tiles, members=max(rows, columns), numbers=(0,)
+        )
 
     def panel(start: int, stop: int) -> None:
         part, own = block(lu, (start, None), (start, stop)), block(pivots, (start, stop))
