@@ -102,7 +102,7 @@ RECORDS = [
         st.integers(2, 20).map(lambda frames: Sample((33, frames))),
         dtypes=("complex64", "complex128"),
     ),
-    *elsewhere("tests/signal/test_spectral.py", "signal.ShortTimeFFT"),
+    *elsewhere("signal/test_spectral.py", "signal.ShortTimeFFT"),
     _librosas(
         "melspectrogram",
         [
