@@ -25,10 +25,11 @@ from ferrum_numba.fft.cpu.places import Place, table
 from ferrum_numba.fft.cpu.transposes import Transpose
 from ferrum_numba.fft.problem import Step
 from ferrum_numba.fft.recipes import ComplexTransform
-from ferrum_numba.signal.spectral import cpu_kernels as kernels
 from ferrum_numba.signal.spectral import stepwise
 from ferrum_numba.signal.spectral.analysis import Spectra, Sweep
 from ferrum_numba.signal.spectral.arithmetic import TAPS, band_spans, band_weights, slope_factor
+from ferrum_numba.signal.spectral.cpu_bins import AddLanes, Bins, Clear, SumBands, Write
+from ferrum_numba.signal.spectral.cpu_frames import Cut, Locate
 
 _LARGEST_BUFFER_BYTES = 1 << 19  # beyond it, lanes along one frame do better
 _SAMPLES_PER_THREAD = 1 << 17
@@ -70,13 +71,11 @@ class _Calls:
             Buffer().holding(8 * vectors.width),
             signal.stride == signal.dtype.itemsize,
         )
-        locate = kernels.Locate(vectors, signal.dtype, contiguous, self.sweep.boundary_of(signal))
+        locate = Locate(vectors, signal.dtype, contiguous, self.sweep.boundary_of(signal))
         source = self.addresses[position], self.inner.strides[position], signal.stride
         framing = signal.length, analysis.start, analysis.hop, size, analysis.margin
         copies = self.buffers[1].holding(vectors.width * pitch)
-        cut = kernels.Cut(
-            vectors, parts, recipe.paired, analysis.window.is_complex, analysis.detrend
-        )
+        cut = Cut(vectors, parts, recipe.paired, analysis.window.is_complex, analysis.detrend)
         place = self.fft.in_buffer(self.buffers[0], length)
         tapering = Linear.of(self.window), float_bits(slope_factor(size))
         self.body += [
@@ -85,9 +84,7 @@ class _Calls:
         ]
         return self.fft.step(Step(0, length, ComplexTransform(False), 1.0), place, None, None)
 
-    def bins(
-        self, kernel: kernels.Bins, source: Place, target: Linear, other: Linear | int
-    ) -> None:
+    def bins(self, kernel: Bins, source: Place, target: Linear, other: Linear | int) -> None:
         analysis, found = self.analysis, self.analysis.recipe.roots(self.analysis.n)
         roots = table(tables.recipe_roots, found[0], self.fft.dtype) if found else 0
         weights = Linear.of(self.weights) if self.weights else 0
@@ -100,9 +97,9 @@ class _Calls:
         spectrum, recipe = self.transform(0), analysis.recipe
         other = Buffer().holding(analysis.bins * vectors.element_bytes) if crossed else 0
         if isinstance(other, Linear):
-            self.bins(kernels.Bins(vectors, recipe, "complex"), spectrum, other, 0)
+            self.bins(Bins(vectors, recipe, "complex"), spectrum, other, 0)
             spectrum = self.transform(1)
-        kernel = kernels.Bins(
+        kernel = Bins(
             vectors,
             recipe,
             "complex" if crossed else analysis.finish,
@@ -123,7 +120,7 @@ class _Calls:
         )
         if bands:
             powers, source = source, self.fft.spare(source, bands.size)
-            kernel = kernels.SumBands(vectors, bool(bands.log))
+            kernel = SumBands(vectors, bool(bands.log))
             matrix = (
                 table(band_spans, bands.matrix),
                 table(band_weights, bands.matrix, sweep.precision),
@@ -147,7 +144,7 @@ class _Calls:
             )
         else:
             where = target, apart, sweep.row_stride, sweep.bin_stride
-            call = kernels.Write(vectors, self.parts)(*self.lines, source.address, size, *where)
+            call = Write(vectors, self.parts)(*self.lines, source.address, size, *where)
         self.body.append(call)
 
 
@@ -178,9 +175,9 @@ def _stage(sweep: Sweep, vectors: Vectors, rows: int) -> tuple[Stage, str]:
         calls.finish(sums)
         target = addresses[-1] + Linear.of(item) * sweep.row_stride
         body = (
-            kernels.Clear(vectors)(sums, analysis.bins * calls.parts),
+            Clear(vectors)(sums, analysis.bins * calls.parts),
             Loop(turn, tuple(calls.body)),
-            kernels.AddLanes(vectors, calls.parts)(sums, analysis.bins, target, sweep.bin_stride),
+            AddLanes(vectors, calls.parts)(sums, analysis.bins, target, sweep.bin_stride),
         )
     else:
         calls.write(calls.finish(None))
