@@ -25,6 +25,7 @@ PEERS = (
     "scipy",
     "pyfftw",
     "pywt",
+    "librosa",
     "ferrum_numba",
 )
 

@@ -35,8 +35,15 @@ def _torch_form(make: Callable[..., Callable[[Any], Any]], compiles: bool) -> Fo
 
 
 def _torch_peers(make: Callable[..., Any], on_cpu: bool) -> dict[str, Form]:
-    eager = {"torch": _torch_form(make, False)}
-    return eager if on_cpu else eager | {"torch.compile": _torch_form(make, True)}
+    def on_one_thread(x: Any) -> Call:
+        torch = importlib.import_module("torch")
+        torch.set_num_threads(1)
+        call = _torch_form(make, False).bind(torch.from_numpy(x))
+        return lambda: call().numpy()
+
+    if on_cpu:
+        return {"torch": Form("numpy", on_one_thread)}
+    return {"torch": _torch_form(make, False), "torch.compile": _torch_form(make, True)}
 
 
 def _torch_stft(n: int, hop: int, torch: Any, x: Any) -> Callable[[Any], Any]:
