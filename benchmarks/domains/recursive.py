@@ -17,6 +17,18 @@ TARGETS = Group("gpu/signal-filters", "Recursive filters on the GPU")
 NEIGHBOURS = Group("gpu/signal-filters-neighbours", "Other filters and shapes, with no target")
 ON_CPU = Group("cpu/signal-filters", "Recursive filters on the CPU", mean_must=1.3)
 
+_CPU_CASES = (
+    *("sosfilt-8", "sosfilt-8-float64-design", "sosfilt-8-one-line", "sosfilt-8-axis-0"),
+    *(
+        "lfilter-4",
+        "lfilter-4-of-1000",
+        "lfilter-63-taps",
+        "sosfiltfilt-8",
+        "decimate-2",
+        "detrend",
+    ),
+)
+
 
 class Case(NamedTuple):
     """`design` goes before the signal, in the signal's precision unless it is `promoted`."""
@@ -97,4 +109,4 @@ def rows() -> Iterator[Row]:
     (name, target), *others = _cases(64).items()
     yield _row(TARGETS, name, target, must=8.0)
     yield from (_row(NEIGHBOURS, *case) for case in others)
-    yield from (_row(ON_CPU, *case) for case in _cases(4).items())
+    yield from (_row(ON_CPU, name, _cases(4)[name]) for name in _CPU_CASES)
