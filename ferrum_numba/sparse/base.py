@@ -162,6 +162,9 @@ class sparray:
     def _matrix(self) -> Compressed:
         return self._find_matrix()
 
+    def _transposed_matrix(self) -> Compressed:
+        return self._matrix().transposed()
+
     def _holding(self, data: Tensor) -> Self:
         return self._blank(**vars(self) | {"_data": data})
 
@@ -274,7 +277,7 @@ class sparray:
         return self._find_transposed()
 
     def _find_transposed(self) -> Any:
-        return self._of(self._matrix().transposed())
+        return self._of(self._transposed_matrix())
 
     # Arithmetic.
 
@@ -290,7 +293,8 @@ class sparray:
     matvec = matmat = dot
 
     def rmatvec(self, x: Any) -> Any:
-        return self.T.dot(x)
+        """`self.T @ x`, for a dense `x`."""
+        return products.with_dense(self._transposed_matrix(), x)
 
     def __matmul__(self, other: Any) -> Any:
         if type(other) in _COMMON:
@@ -302,8 +306,8 @@ class sparray:
         if not is_array(other):
             return NotImplemented
         if strided(other).ndim != 2:
-            return self.T.dot(other)
-        return xp.matrix_transpose(self.T.dot(xp.matrix_transpose(strided(other))))
+            return self.rmatvec(other)
+        return xp.matrix_transpose(self.rmatvec(xp.matrix_transpose(strided(other))))
 
     def _scaled(self, scale: Any, number: Any) -> Any:
         if not isinstance(number, numbers.Real):

@@ -117,6 +117,9 @@ class csc_array(_Lines):
     def _matrix(self) -> Compressed:
         return self._lines.transposed()
 
+    def _transposed_matrix(self) -> Compressed:
+        return self._lines
+
     @property
     def T(self) -> csr_array:
         return csr_array._of_lines(self._lines)

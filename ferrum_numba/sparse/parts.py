@@ -14,7 +14,7 @@ from ferrum_numba.core.errors import Unsupported
 from ferrum_numba.core.registry import as_device
 from ferrum_numba.sparse.operands import REAL
 from ferrum_numba.sparse.patterns import Pattern, Shape
-from ferrum_numba.sparse.structure import last_of
+from ferrum_numba.sparse.structure import last_of, refuse_during_capture
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.indexing.arrays import outside
 from ferrum_numba.tensor.tensor import Tensor
@@ -63,6 +63,7 @@ def own_values(name: str, array: Any, dtype: DTypeLike | None, device: Device, n
 
 
 def own_indices(name: str, array: Any, device: Device, ndim: int = 1) -> Tensor:
+    refuse_during_capture(device, "checking a sparse array's indices")
     given = strided(array)
     if given.size and given.dtype.kind not in "iu":
         raise TypeError(f"{name} must be integers, got {given.dtype}")

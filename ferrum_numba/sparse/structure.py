@@ -36,6 +36,11 @@ def directly(function: Callable[P, T]) -> Callable[P, T]:
     return run
 
 
+def refuse_during_capture(device: Any, action: str) -> None:
+    if device.type == "cuda":
+        device.refuse_during_capture(action)
+
+
 def analysis(method: Callable[..., T]) -> Callable[..., T]:
     """A method whose result is found once for each of its arguments, and kept."""
     find = directly(method)
@@ -44,8 +49,7 @@ def analysis(method: Callable[..., T]) -> Callable[..., T]:
     def kept(self: Any, *arguments: Any) -> T:
         key = method, *arguments
         if key not in self.analyses:
-            if self.device.type == "cuda":
-                self.device.refuse_during_capture("the first use of a sparse array for a task")
+            refuse_during_capture(self.device, "the first use of a sparse array for a task")
             self.analyses.setdefault(key, find(self, *arguments))
         return self.analyses[key]
 

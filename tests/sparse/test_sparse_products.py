@@ -72,7 +72,7 @@ def test_a_long_row_is_accurate_and_gives_the_same_bits(device):
     "width", [0, 1, 12, *(pytest.param(n, marks=exhaustive) for n in (2, 3, 32, 70))]
 )
 def test_times_a_matrix(width, dtype, device):
-    model = with_lengths([0, 3, 2500, 0, 0, *range(40), 0], 77, dtype)
+    model = with_lengths([0, 3, 9000, 0, 0, *range(40), 0], 77, dtype)
     x = whole_numbers((77, width), dtype)
     assert_same(fn.sparse.csr_array(model, device=device) @ on(device, x), model @ x)
 
@@ -138,6 +138,9 @@ def test_a_graph_needs_one_earlier_product(gpu):
     matrix = fn.sparse.csr_array(model, device=gpu)
     with pytest.raises(fn.CaptureError, match="first use of a sparse array"):
         fn.capture(matrix.dot, on(gpu, x))
+    coordinates = on(gpu, np.zeros(42, "i4"))
+    with pytest.raises(fn.CaptureError, match="checking a sparse array's indices"):
+        fn.capture(lambda x, i: fn.sparse.coo_array((x, (i, i)), (1, 1)), on(gpu, x), coordinates)
     matrix @ on(gpu, x)
     assert_same(fn.capture(matrix.dot, on(gpu, x))(on(gpu, 2 * x)), model @ (2 * x))
 

@@ -212,6 +212,24 @@ def test_degenerate_systems(name, place):
 
 
 @pytest.mark.parametrize("name", SOLVERS)
+def test_a_nan_gives_scipys_result_without_running_every_iteration(name, place):
+    model, b = problem(name, 3)
+    b[4] = np.nan
+    x, info = getattr(fn.sparse, name)(csr_array(model, device=place), on(place, b), maxiter=10**9)
+    assert info == 10**9
+    assert np.isnan(on_host(x)).all()
+
+
+@pytest.mark.parametrize("name", SOLVERS)
+def test_an_offloaded_solve_iterates_on_the_gpu(name, place):
+    (model, b), kinds = problem(name, 4), set()
+    with fn.offload(place):
+        x, info = getattr(fn.sparse, name)(model, b, M=lambda r: kinds.add(type(r)) or r)
+    assert (type(x), info, kinds) == (np.ndarray, 0, {np.ndarray})
+    assert relative_error(model @ x, b) < 1e-5
+
+
+@pytest.mark.parametrize("name", SOLVERS)
 def test_solver_mistakes(name, gpu):
     (model, b), solve = problem(name), getattr(fn.sparse, name)
     for arguments, options, message in [

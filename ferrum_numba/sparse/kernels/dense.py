@@ -21,7 +21,7 @@ from ferrum_numba.sparse.kernels.routines import Pass, Routine, Work, operation
 
 _IN_FLIGHT = 4
 _WAVES = 8
-_SHORTEST_SPAN, _CPU_SPAN = 32, 1024
+_SHORTEST_SPAN, _CPU_SPAN = 32, 4096
 
 
 def span_for(steps: int, longest_row: int, width: int, device: Any) -> int:

@@ -7,6 +7,7 @@ entry is rotated as soon as it is known, so only the triangle is stored.
 from __future__ import annotations
 
 import functools
+import math
 import operator
 import warnings
 from collections.abc import Callable, Sequence
@@ -233,7 +234,8 @@ def gmres(
         norm, estimate, left = system.residual(), abs(reached.rest), left - int(reached.column)
         if reporting == "x":
             callback(system.handed_out(system.x))
-        if norm <= wanted or reached.is_exact or not left:
+        is_lost = callback is None and math.isnan(estimate)  # x is all NaN, and would stay so
+        if norm <= wanted or reached.is_exact or not left or is_lost:
             break
         caution = max(eps, caution / 4) if estimate <= goal else min(1.0, 1.5 * caution)
         goal = estimate * min(caution, wanted / norm)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -38,6 +39,7 @@ Action = Callable[[], Any]
 
 CONVERGED = 1  # a `status`; the others are SciPy's negative `info`
 _FEWEST_UNSEEN, _MOST_UNSEEN = 4, 32
+_STATUS, _ALPHA = SCALARS.index("status"), SCALARS.index("alpha")
 
 sqrt, absolute = FUNCTIONS["sqrt"], FUNCTIONS["absolute"]
 
@@ -189,8 +191,10 @@ class System:
         values = self._named.numpy() if self._host is None else self._host
         return SimpleNamespace(**dict(zip(SCALARS, values.tolist(), strict=True)))
 
-    def status(self) -> int:
-        return int(self.look().status if self._host is None else self._host[0])
+    def _has_ended(self, even_if_lost: bool) -> bool:
+        """After a move of length NaN, `x` is all NaN and no later iteration can change that."""
+        values = self._named.numpy() if self._host is None else self._host
+        return bool(values[_STATUS]) or (even_if_lost and math.isnan(values[_ALPHA]))
 
     def set(self, **scalars: float) -> None:
         for name, value in scalars.items():
@@ -202,11 +206,11 @@ class System:
 
         A GPU is asked ever less often, so that at most a quarter of the turns are wasted.
         """
-        watched, due = watched or self._host is not None, _FEWEST_UNSEEN
+        always, due = watched or self._host is not None, _FEWEST_UNSEEN
         for turn in range(count):
-            if turn and (watched or turn == due):
+            if turn and (always or turn == due):
                 due += min(max(_FEWEST_UNSEEN, turn // 4), _MOST_UNSEEN)
-                if self.status():
+                if self._has_ended(not watched):
                     return
             yield turn
 
@@ -219,7 +223,7 @@ class System:
                 action()
             if callback is not None and self.look().is_whole:
                 callback(self.handed_out(self.x))
-        status = self.status()
+        status = int(self.look().status)
         return self.result(0 if status == CONVERGED else status or self.maxiter)
 
     def result(self, info: int) -> tuple[Any, int]:

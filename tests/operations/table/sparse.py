@@ -67,11 +67,11 @@ def _incompletely_solved(b, dense):
     return _substituted(_substituted(b, factors, unit_diagonal=True), factors, lower=False)
 
 
-def _solver(name, through, reference, *others):
+def _solver(name, through, reference, *others, dtypes=_DTYPES):
     return Operation(
         f"sparse.{name}",
         reference,
-        _DTYPES,
+        dtypes,
         [Sample((7,), _system(7)), *others],
         [Mistake(Sample((6,), _system(7)), ValueError, "shape")],
         st.builds(lambda n: Sample((n,), _system(n)), _SIZES),
@@ -110,7 +110,12 @@ RECORDS = [
         for name in ("ilu0", "ic0")
     ),
     *(
-        _solver(name, _converged, lambda b, dense: np.linalg.solve(*_square(b, dense)[::-1]))
+        _solver(
+            name,
+            _converged,
+            lambda b, dense: np.linalg.solve(*_square(b, dense)[::-1]),
+            dtypes=_DTYPES[::-1],
+        )
         for name in ("cg", "bicgstab", "gmres")
     ),
     Operation(
