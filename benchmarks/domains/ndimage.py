@@ -33,7 +33,7 @@ def _weights(*shape: int) -> dict[str, Any]:
 _BLUR = Case("gaussian_filter", {"sigma": 2})
 _DISC = np.hypot(*np.ogrid[-3:4, -3:4]) <= 3
 _CASES = {
-    "gaussian-2": _BLUR._replace(small=(4096, 4096)),
+    "gaussian-2": _BLUR._replace(small=(2048, 2048)),
     "gaussian-2-odd": _BLUR._replace(shape=(4095, 4095), small=(1001, 999)),
     "gaussian-2-small": _BLUR._replace(shape=(512, 512), small=(64, 64)),
     "gaussian-2-float64": _BLUR._replace(dtype="float64"),

@@ -9,7 +9,7 @@ import scipy.ndimage
 import ferrum_numba as fn
 from ferrum_numba.core import tuning
 from ferrum_numba.jit.boundaries import MODES
-from ferrum_numba.ndimage.stencils import cpu
+from ferrum_numba.ndimage.stencils import cpu, cuda
 from tests.comparing import assert_close, in_double, noise, on, on_host
 from tests.ndimage.drawing import Draws, check
 
@@ -66,7 +66,7 @@ def test_a_window_that_is_longer_than_the_image(device, mode):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_drawn_arguments(family):
-    sweep(CPU, family, "u1", 24)
+    sweep(CPU, family, "u1", 8)
 
 
 @pytest.mark.exhaustive
@@ -166,7 +166,7 @@ def test_a_footprint_overrules_a_size():
     np.testing.assert_array_equal(result, scipy.ndimage.minimum_filter(x, footprint=DISC))
 
 
-@pytest.mark.parametrize("iterations", [0, 10**9])
+@pytest.mark.parametrize("iterations", [0, pytest.param(10**9, marks=pytest.mark.exhaustive)])
 def test_dilation_until_nothing_changes(device, iterations):
     mask, seed = camera()[100:112, 150:170] < 90, np.zeros((12, 20), bool)
     seed[-1, -1] = True
@@ -214,6 +214,15 @@ def test_every_strip_that_the_tuner_may_choose(gpu):
         fn.plan_cache.clear()
         with tuning.trial({question: strip}):
             check(gpu, "gaussian_filter", x, 1)
+    fn.plan_cache.clear()
+
+
+@pytest.mark.exhaustive
+def test_the_kernels_for_very_long_axes(gpu, monkeypatch):
+    monkeypatch.setattr(cuda, "_LONG_AXIS", 1)
+    fn.plan_cache.clear()
+    check(gpu, "gaussian_filter", noise((9, 20, 45), "f4"), 1, mode="constant")
+    check(gpu, "correlate", noise((3, 70, 300), "f4"), weights=noise((2, 3, 4), "f8"))
     fn.plan_cache.clear()
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import namedtuple
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +59,11 @@ class Tile(NamedTuple):
     axes: Any = ()
 
 
+@cache
+def _words(count: int) -> Any:
+    return namedtuple("_words", [f"word{i}" for i in range(count)])
+
+
 def _word(address: Value, offset: int) -> Value:
     return load(address + offset, np.int64)
 
@@ -91,9 +96,9 @@ class TileKernel(Kernel):
         taps = (Taps(),) * len(self.form.rules)
         return Tile(taps=taps, corner=(0,) * self.axes, axes=(Axis(),) * self.axes)
 
-    @cached_property
+    @property
     def Arguments(self) -> Any:
-        return namedtuple("Arguments", [f"word{i}" for i in range(len(leaves(self._blank)))])
+        return _words(len(leaves(self._blank)))
 
     def emit(self, words: Any) -> None:
         _Work(self, shaped_like(self._blank, words)).run()

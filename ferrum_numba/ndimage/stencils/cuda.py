@@ -27,6 +27,7 @@ from ferrum_numba.tensor.designs import Design
 THREADS = 256
 BOX_BYTES = 32 << 10
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
+_LONG_AXIS = 2**29  # from which folding an index may overflow 32 bits
 _SECTOR = 8  # elements of four bytes in the least that memory moves
 _FEWEST_ROWS = 8  # of a separable tile
 _SPARE_REGISTERS = 16  # beside a thread's column
@@ -164,7 +165,7 @@ def _separable(task: Task[Stencil], frame: Frame, form: Form, access: Access) ->
     return Launch(kernel, blocks, (Buffer(0), Buffer(1)), Lines(tiles, (*weights,), (first, last)))
 
 
-class Table(NamedTuple):
+class Box(NamedTuple):
     """A thread's results are `spacing` apart, like the taps of a run, and `threads` have any.
 
     A box has `staged` elements, in `box_rows` rows.
@@ -244,7 +245,7 @@ def _general(task: Task[Stencil], frame: Frame, form: Form, access: Access) -> L
 
     cut = min(_cuts(frame, one, kernel), key=cost)
     tiles, blocks = _tiles(frame, form, one, cut.height, cut.width)
-    constants = Table(
+    constants = Box(
         tiles, taps_of(frame, one, cut.boxes, task.inputs[1:]), Divisor.of(cut.boxes.pitch),
         Divisor.of(frame.depth), Divisor.of(cut.spacing), THREADS - THREADS % cut.spacing,
         cut.staged, -(-cut.staged // cut.boxes.pitch),
@@ -262,7 +263,7 @@ def plan(task: Task[Stencil]) -> Plan:
     frame = Frame.of(x, task.result, passes)
     form = Form(x.dtype, task.result.dtype, tuple(_in_registers(rule) for _, rule in passes))
     reach = max(max(a.size, a.outputs, abs(a.before)) * frame.depth for a in frame.axes)
-    is_long = max(reach, *passes[0].window.shape, 0) >= 2**29
+    is_long = max(reach, *passes[0].window.shape, 0) >= _LONG_AXIS
     weights = _alignment(operands[0]) if operands else WIDEST_ACCESS
     access = Access(_alignment(x), weights, _alignment(task.result), _INT64 if is_long else _INT32)
     is_plane = frame.rows.outputs >= _FEWEST_ROWS and x.shape == task.result.shape

@@ -20,7 +20,7 @@ from ferrum_numba.jit.native import Variable, branch
 from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.ndimage.stencils import arithmetic
 from ferrum_numba.ndimage.stencils.arithmetic import Weight, located
-from ferrum_numba.ndimage.stencils.cuda import BOX_BYTES, THREADS, Table, WindowKernel
+from ferrum_numba.ndimage.stencils.cuda import BOX_BYTES, THREADS, Box, WindowKernel
 from ferrum_numba.ndimage.stencils.cuda_tile import Tile, get, put, wide
 from ferrum_numba.ndimage.stencils.taps import Run
 
@@ -39,7 +39,7 @@ def _divided(number: Value, divisor: Divisor) -> tuple[Value, Value]:
 
 
 class _Block:
-    def __init__(self, spec: WindowKernel, buffers: Sequence[Value], given: Table) -> None:
+    def __init__(self, spec: WindowKernel, buffers: Sequence[Value], given: Box) -> None:
         self.spec, self.form, self.given, self.x = spec, spec.form, given, buffers[0]
         (self.rule,), self.itemsize = spec.form.rules, spec.form.element.itemsize
         self.depth = given.depth.size.astype(np.int32)
@@ -166,11 +166,11 @@ class _Block:
 
 def build(spec: WindowKernel) -> Any:
     @unrolled
-    def filter_tile(buffers: tuple[Value, ...], given: Table) -> None:
+    def filter_tile(buffers: tuple[Value, ...], given: Box) -> None:
         _Block(spec, buffers, given).run()
 
     @cuda_jit
-    def window_filter(buffers: tuple[int, ...], constants: Table) -> None:
+    def window_filter(buffers: tuple[int, ...], constants: Box) -> None:
         """A box (32 KiB) is one flat row, in which each tap is an offset. A thread makes results
         that lie as far apart as the taps of a run, and drops those that fall in the margin."""
         filter_tile(buffers, constants)

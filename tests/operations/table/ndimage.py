@@ -1,5 +1,7 @@
 """Image filters and morphology."""
 
+from functools import partial
+
 import numpy as np
 import scipy.ndimage
 from hypothesis import strategies as st
@@ -18,6 +20,11 @@ def _bad(exception, message, *arguments, dtype=None, only_ours=False, **options)
     return Mistake(Sample(_IMAGE, *arguments, **options), exception, message, dtype, only_ours)
 
 
+def _on_a_copy(name, x, *arguments, **options):
+    """SciPy takes elements for the border if all of an array's strides are zero."""
+    return getattr(scipy.ndimage, name)(np.array(x), *arguments, **options)
+
+
 def _record(name, dtypes, arguments, others, mistakes, **traits):
     """`arguments` follow the input in the usual call."""
     is_binary = name.startswith("binary")
@@ -28,7 +35,7 @@ def _record(name, dtypes, arguments, others, mistakes, **traits):
     if "complex64" not in dtypes:
         shared.append(_bad(TypeError, "Complex type", *arguments, dtype="complex64"))
     return Operation(
-        f"ndimage.{name}", getattr(scipy.ndimage, name), dtypes,
+        f"ndimage.{name}", partial(_on_a_copy, name), dtypes,
         [Sample(_IMAGE, *arguments), *others], [*mistakes, *shared],
         st.builds(Sample, _SHAPES, *map(st.just, arguments), **edges),
         **{"routine": False, **traits},
