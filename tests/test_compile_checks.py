@@ -94,10 +94,17 @@ def test_every_family_has_a_case():
     assert sorted(re.findall(r"@cuda_jit\s+def (\w+)", source)) == sorted(FAMILIES)
 
 
-@pytest.mark.parametrize(
-    ("family", "architecture"),
-    [(family, each) for family in FAMILIES for each in architectures_of(family)],
-)
+def families_and_architectures():
+    """By default a family's oldest architecture, and one more, which the families take in turn."""
+    for turn, family in enumerate(FAMILIES):
+        oldest, *later = architectures_of(family)
+        yield family, oldest
+        for position, each in enumerate(later):
+            marks = () if position == turn % len(later) else pytest.mark.exhaustive
+            yield pytest.param(family, each, marks=marks)
+
+
+@pytest.mark.parametrize(("family", "architecture"), list(families_and_architectures()))
 def test_family_assembles(family, architecture):
     function, *x = FAMILIES[family]
     limits = Limits.typical(architecture, sm_count=64)
