@@ -125,6 +125,7 @@ class _Recording:
         self._plans: dict[Hashable, Plan] = {}
 
     def reserve(self, layout: Layout) -> Placeholder:
+        dispatch.check_fits(layout, self.device)  # before steps are planned for all of it
         offset = self.in_use
         nbytes = max(1, layout.nbytes)  # even an empty array needs the scratch's address
         self.in_use += nbytes + -nbytes % _BOUNDARY

@@ -18,6 +18,7 @@ from ferrum_numba.linalg.sizes import (
     ALONG_ROWS,
     holds_panel,
     is_small,
+    members_for,
     panel_width,
     reflectors_at_once,
     tree_sizes,
@@ -94,7 +95,7 @@ def factor_qr(a: Any, packed: Any, tau: Any) -> None:
     """`packed`, which may be `a`, gets R and the reflectors. `tau` is (..., min(m, n))."""
     tiles = _tiles(a, packed, as_column(tau))
     if a.dtype == packed.dtype and is_small(packed, *tiles, alone=ALONG_ROWS):
-        return on_chip(Triangularize(), *tiles, members=max(a.shape[-2:]))
+        return on_chip(Triangularize(), *tiles, members=members_for(a, max(a.shape[-2:])))
     if a is not packed:
         copyto(packed, a, "unsafe")
     blocks, sizes = _Blocks(packed, tau, packed), tree_sizes(packed)

@@ -17,6 +17,7 @@ _REGISTER_STEP = 4  # sizes that round up to one multiple of this share a kernel
 ALONG_ROWS = 64  # what a tall algorithm does quicker than the steps of a blocked one on the CPU
 _SMALL_IN_LANES = 64  # beyond which products in registers beat updates in the cache
 _WIDTHS = WARP, 16, 8
+_WARPS_PER_SM = 8
 _CPU_WIDTH = 16
 _LAST_CACHE = 8 << 20  # a core's fair share
 
@@ -48,12 +49,23 @@ def tuned(family: str, a: Any, candidates: list[int]) -> int:
     return tuning.choose(family, key, candidates, a.device.limits.name)
 
 
+def members_for(like: Any, size: int) -> int:
+    """Threads for each matrix of a batch `like` this.
+
+    A few more rows than a warp has lanes would leave a second warp idle but for its barriers.
+    """
+    if not isinstance(like.device, Gpu) or not WARP < size <= 2 * WARP:
+        return size
+    fills_the_card = math.prod(like.shape[:-2]) >= _WARPS_PER_SM * like.device.limits.sm_count
+    return tuned("members", like, [WARP, size][:: 1 if fills_the_card else -1])
+
+
 def holds_panel(a: Any, width: int) -> bool:
     """Whether so many columns fit in a cluster, with its other tiles, or in a CPU's last cache."""
     if not isinstance(a.device, Gpu):
         return a.shape[-2] * width * a.itemsize <= _LAST_CACHE
     limits = a.device.limits
-    rows = -(-a.shape[-2] // limits.max_cluster) + 4 * limits.max_cluster
+    rows = -(-a.shape[-2] // limits.max_cluster) + 6 * limits.max_cluster
     return Room.of([Extent(rows, width, a.dtype)], WARP, limits).fits
 
 

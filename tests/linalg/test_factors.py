@@ -286,6 +286,27 @@ def test_empty_matrices(shape):
             np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
+def test_a_matrix_larger_than_memory_is_refused_at_once():
+    with pytest.raises(MemoryError, match="needs"):
+        fn.linalg.det(np.broadcast_to(1.0, (10**7, 10**7)))
+
+
+@exhaustive
+@NAMES
+def test_a_warp_takes_a_few_more_rows_than_it_has_lanes(name, gpu):
+    check(name, HARD[:1], (8 * gpu.limits.sm_count, 34, 34), "float32", gpu)
+
+
+@exhaustive
+def test_a_cluster_takes_lapacks_pivots(gpu):
+    """The first is in place already, and the second column ties throughout."""
+    a = noise((1030, 9), "float32")
+    a[:, 1], a[0] = 1, 9 * np.eye(9)[0]
+    factors, pivots = run(fn.linalg.lu_factor, gpu, a, check=False)
+    np.testing.assert_array_equal(pivots, scipy.linalg.lu_factor(a)[1])
+    assert models.lu_error(a, factors, pivots) < 1e-6
+
+
 def test_numpys_deprecated_modes_of_qr():
     a = noise((5, 3), "float32")
     with pytest.warns(DeprecationWarning, match="deprecated"):

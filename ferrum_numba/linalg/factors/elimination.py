@@ -11,38 +11,25 @@ from typing import Any
 
 import numpy as np
 
-from ferrum_numba.jit.bundles import Carried, choose
+from ferrum_numba.jit.bundles import Carried
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import minimum, where
 from ferrum_numba.jit.functions import FUNCTIONS, absolute, hypot
 from ferrum_numba.jit.native import branch
 from ferrum_numba.jit.values import Value
 from ferrum_numba.linalg.factors.registers import LuInRegisters, MaybeInRegisters
-from ferrum_numba.linalg.numbers import conjugate, dividing_by, is_zero, like, size_bits
+from ferrum_numba.linalg.numbers import conjugate, dividing_by, is_zero, like
 from ferrum_numba.linalg.onchip import Algorithm, Team, Tile
 from ferrum_numba.tensor.reductions import exponents
 from ferrum_numba.tensor.reductions.exponents import Scaled
 
-Candidate = tuple[Value, Value]  # a size and a row
 
-
-def _better(a: Candidate, b: Candidate) -> Candidate:
-    return choose((b[0] > a[0]) | (b[0] == a[0]) & (b[1] < a[1]), b, a)
-
-
-def _eliminate(team: Team, a: Tile, row: Tile, swapped: Callable[[Value, Value], None]) -> Value:
-    """Whether a pivot was zero. `row` is work space, and `swapped(k, p)` hears of each exchange."""
+def _eliminate(team: Team, a: Tile, work: Tile, swapped: Callable[[Value, Value], None]) -> Value:
+    """Whether a pivot was zero. `work` is a row, and `swapped(k, p)` hears of each exchange."""
     singular, one = Carried(team.constant(False, np.bool_)), team.constant(1, a.dtype)
     for k in team.steps(0, minimum(a.rows, a.columns)):
-
-        def candidate(i: Any, k: Value = k) -> Candidate:
-            return size_bits(a[i, k]), team.number(i)
-
-        size, p = team.fold(k, a.rows, candidate, _better, (-size_bits(one), team.number(k)))
+        (size, _), row = team.pivot(a, k, work, partial(swapped, k))
         singular.set(singular.get() | (size == 0))
-        team.swap_rows(a, k, p, row)
-        swapped(k, p)
-        team.sync()
         divide = dividing_by(where(size == 0, one, row[0, k]))
         for i in team.rows(k + 1, a.rows):
             a[i, k] = factor = divide(a[i, k])

@@ -20,7 +20,7 @@ from ferrum_numba.linalg.factors.elimination import (
 )
 from ferrum_numba.linalg.factors.exchanges import exchange, exchange_beside
 from ferrum_numba.linalg.onchip import Held, on_chip
-from ferrum_numba.linalg.sizes import ALONG_ROWS, is_small, panel_width, register_size
+from ferrum_numba.linalg.sizes import ALONG_ROWS, is_small, members_for, panel_width, register_size
 from ferrum_numba.linalg.status import STATUS
 from ferrum_numba.linalg.steps import block, by_halves, set_identity, substitute, subtract_product
 from ferrum_numba.tensor.elementwise.functions import copyto
@@ -54,7 +54,10 @@ def factor(a: Any, lu: Any, pivots: Any, status: Any = None) -> None:
             copyto(lu, a, "unsafe")
         tiles = _tiles(a if a.dtype == lu.dtype else lu, lu, pivots, flags)
         return on_chip(
-            Eliminate(register_size(lu)), *tiles, members=max(rows, columns), numbers=(0,)
+            Eliminate(register_size(lu)),
+            *tiles,
+            members=members_for(a, max(rows, columns)),
+            numbers=(0,),
         )
 
     def panel(start: int, stop: int) -> None:
@@ -96,7 +99,7 @@ def solve_by_factors(lu: Any, pivots: Any, b: Any, x: Any, trans: str = "N") -> 
     """The operands have the dtype of `x`."""
     tiles = Held(lu), Held(pivots), Held(b, x)
     if _is_one_kernel(lu, x, *tiles):
-        return on_chip(SolveByFactors(trans), *tiles, members=lu.shape[-1])
+        return on_chip(SolveByFactors(trans), *tiles, members=members_for(x, lu.shape[-1]))
     if trans == "N":
         exchange(pivots, b, x)
         substitute(lu, x, lower=True, unit_diagonal=True)
@@ -116,7 +119,9 @@ def solve(a: Any, b: Any, x: Any, status: Any) -> None:
     if _is_one_kernel(a, x, square, Held(target=x), flags, row, **limit):
         a, b = converted(a, x.dtype), None if b is None else converted(b, x.dtype)
         algorithm = Solve(register_size(a), inverts=b is None)
-        return on_chip(algorithm, Held(a), Held(b, x), flags, row, members=a.shape[-1])
+        return on_chip(
+            algorithm, Held(a), Held(b, x), flags, row, members=members_for(x, a.shape[-1])
+        )
     shared = a.shape[:-2] != status.shape
     lu, pivots = _factored(a, x.dtype, None if shared else status)
     if shared:
@@ -133,6 +138,8 @@ def determinant(a: Any, *results: Any) -> None:
     row, targets = Held(shape=(1, n), dtype=dtype), [Held(target=as_element(x)) for x in results]
     if is_small(a, square, pivots, row, *targets):
         a = converted(a, dtype)
-        return on_chip(Determinant(register_size(a)), Held(a), pivots, row, *targets, members=n)
+        return on_chip(
+            Determinant(register_size(a)), Held(a), pivots, row, *targets, members=members_for(a, n)
+        )
     lu, exchanges = _factored(a, dtype)
     on_chip(DiagonalProduct(), _diagonal_of(lu), Held(exchanges), *targets, members=n)

@@ -8,7 +8,7 @@ from ferrum_numba.linalg.arguments import converted
 from ferrum_numba.linalg.householder import Orthogonalize, tiles_of_both
 from ferrum_numba.linalg.onchip import on_chip
 from ferrum_numba.linalg.reflectors import factor_qr, form_q
-from ferrum_numba.linalg.sizes import is_small
+from ferrum_numba.linalg.sizes import is_small, members_for
 from ferrum_numba.linalg.steps import block, set_identity
 from ferrum_numba.tensor.elementwise.fills import triu
 from ferrum_numba.tensor.elementwise.functions import copyto
@@ -31,7 +31,7 @@ def both_factors(a: Any, q: Any, r: Any) -> None:
         return set_identity(q)
     if is_small(q, *tiles_of_both(a, q, r), alone=24):
         tiles = tiles_of_both(converted(a, q.dtype), q, r)
-        return on_chip(Orthogonalize(), *tiles, members=max(a.shape[-2:]))
+        return on_chip(Orthogonalize(), *tiles, members=members_for(a, max(a.shape[-2:])))
     form_q(*_factored(a, r), q)
 
 

@@ -98,11 +98,11 @@ class OnChipKernel:
 
 
 def _in_each_block(extents: tuple[Extent, ...], cluster: int) -> list[Extent]:
-    """The first tile is dealt out. The others are copied, with a row for each block's sums."""
+    """The first tile is dealt out. The others are copied, with rows for what blocks exchange."""
     first, *others = extents
     return [
         first._replace(rows=-(-first.rows // cluster)),
-        *(each._replace(rows=max(each.rows, cluster)) for each in others),
+        *(each._replace(rows=max(each.rows, 2 * cluster + 2)) for each in others),
     ]
 
 

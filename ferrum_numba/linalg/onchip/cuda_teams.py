@@ -15,9 +15,9 @@ from ferrum_numba.backends.cuda.elements import load_elements, store_elements
 from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.blas.sums import add
 from ferrum_numba.jit.bundles import Carried, Combine, pairwise
-from ferrum_numba.jit.control import Condition, loop
+from ferrum_numba.jit.control import Condition, loop, when
 from ferrum_numba.jit.values import Value, constant
-from ferrum_numba.linalg.onchip.team import Row, Span, Team, Tile
+from ferrum_numba.linalg.onchip.team import Candidate, Row, Span, Team, Tile
 from ferrum_numba.tensor.reductions.cuda import log2
 
 
@@ -132,6 +132,43 @@ class Blocks(Team):
         width = min(count, WARP)
         own = [totals.get((self._lane & width - 1) + first) for first in range(0, count, WARP)]
         return warp_reduce(pairwise(combine, own), combine, width)
+
+    def pivot(
+        self, a: Tile, k: Value, work: Tile, swapped: Callable[[Value], None]
+    ) -> tuple[Candidate, Tile]:
+        """A cluster's barrier is slow, so each block sends its best row before the winner is known.
+
+        Steps alternate between two sets of rows in `work`, the last of each for row `k`.
+        """
+        if not isinstance(a, Dealt):
+            return super().pivot(a, k, work, swapped)
+        (term, better, none), blocks, lane = self._candidates(a, k), self._blocks, self._lane
+        own = Carried(none)
+        for i in self.rows(k, a.rows):
+            own.set(better(own.get(), term(i)))
+        best, first = Blocks(self._threads, 1).reduce(own.get(), better), (k & 1) * (blocks + 1)
+        offers, old = SharedBundles(best, 2 * blocks + 2), work.at(first + blocks, 0)
+
+        def copy(row: Value, other: Tile, inward: bool, wanted: Condition = True) -> None:
+            def elements() -> None:
+                ends = a.own.at(row >> log2(blocks), 0), other
+                target, source = ends if inward else ends[::-1]
+                for j in self.steps(self._thread, a.columns, self._threads):
+                    target[0, j] = source[0, j]
+
+            when((row & blocks - 1 == self._block) & wanted, elements)
+
+        copy(best.row, work.at(first + self._block, 0), False, best.size >= 0)
+        copy(k, old, False)
+        offers.send(lane & blocks - 1, first + self._block, best, self._thread < blocks)
+        self.sync()
+        best = warp_reduce(offers.get(first + (lane & blocks - 1)), better, blocks)
+        new = work.at(first + (best.row & blocks - 1), 0)
+        copy(best.row, old, True)
+        copy(k, new, True)
+        swapped(best.row)
+        ptx.barrier()
+        return best, new
 
     def any(self, condition: Value, agreed: bool = False) -> Value:
         if agreed:

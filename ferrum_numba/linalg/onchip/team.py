@@ -12,11 +12,11 @@ import numpy as np
 from ferrum_numba.blas.sums import add, multiply_add
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.promotion import real_dtype
-from ferrum_numba.jit.bundles import Carried, Combine, pairwise
+from ferrum_numba.jit.bundles import Carried, Combine, choose, pairwise
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import Condition, loop, when, where
 from ferrum_numba.jit.values import Value, constant
-from ferrum_numba.linalg.numbers import like
+from ferrum_numba.linalg.numbers import like, size_bits
 
 Span = tuple[Any, Any]  # a start and a stop, staged or not
 
@@ -55,6 +55,17 @@ class Row(NamedTuple):
     number: Value
     place: Value
     present: Condition = True
+
+
+class Candidate(NamedTuple):
+    """For a pivot. `size` is its `size_bits`, or negative if there is none."""
+
+    size: Value
+    row: Value
+
+    def better(self, other: Candidate) -> Candidate:
+        wins = (other.size > self.size) | (other.size == self.size) & (other.row < self.row)
+        return choose(wins, other, self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,6 +197,23 @@ class Team:
             here.put(new)
             if copy is not None:
                 copy[0, j] = new
+
+    def pivot(
+        self, a: Tile, k: Value, work: Tile, swapped: Callable[[Value], None]
+    ) -> tuple[Candidate, Tile]:
+        """Exchange row `k` with the first at or below it that is largest in column `k`.
+
+        It gives that row's copy in `work`. `swapped(p)` runs between the syncs before and after.
+        """
+        best = self.fold(k, a.rows, *self._candidates(a, k))
+        self.swap_rows(a, k, best.row, work)
+        swapped(best.row)
+        self.sync()
+        return best, work
+
+    def _candidates(self, a: Tile, k: Value) -> tuple[Callable[[Any], Candidate], Combine, Any]:
+        none = Candidate(-size_bits(self.constant(1, a.dtype)), self.number(k))
+        return lambda i: Candidate(size_bits(a[i, k]), self.number(i)), Candidate.better, none
 
     def column_sums(
         self, sums: Tile, rows: Span, columns: Span, term: Callable[[Any, Value], Any]

@@ -106,7 +106,7 @@ def _with_flag(lower):
 
 
 RECORDS = [
-    *elsewhere("tests/linalg/test_factors.py", "linalg.LinAlgError"),
+    *elsewhere("linalg/test_factors.py", "linalg.LinAlgError"),
     _record(
         "solve",
         [
