@@ -110,6 +110,16 @@ def test_large_matrices_on_a_gpu_without_vectors(gpu, blocked):
     np.testing.assert_allclose(values, np.linalg.eigvalsh(a), atol=24 * np.finfo("f4").eps)
 
 
+@exhaustive
+def test_without_a_check_it_can_be_captured(gpu, blocked):
+    a, b = (noise((17, 17), "f4", seed) for seed in range(2))
+    graph = fn.capture(lambda x: fn.linalg.eigvalsh(x, check=False), on(gpu, a))
+    for x in (a, b):
+        np.testing.assert_array_equal(
+            graph(on(gpu, x)).numpy(), fn.linalg.eigvalsh(on(gpu, x)).numpy()
+        )
+
+
 @pytest.mark.parametrize("shape", [(75,), (80, 70)], ids=str)
 def test_threads_share_a_matrix(shape, monkeypatch):
     monkeypatch.setattr(reduction, "thread_count", lambda: 3)

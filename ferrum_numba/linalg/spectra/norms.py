@@ -23,6 +23,7 @@ from ferrum_numba.linalg.spectra.ranks import as_scalar, extreme_values
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.elementwise.formulas import check_dtype
 from ferrum_numba.tensor.reductions.problem import REDUCE, Reduction
+from ferrum_numba.tensor.shapes import integers
 from ferrum_numba.tensor.strided import Strided
 from ferrum_numba.tensor.windows import native, strided
 
@@ -35,8 +36,13 @@ def _real_for(dtype: DType) -> DType:
     return real_dtype(with_weak(dtype, "f"))
 
 
-def _check_measure(x: Layout, name: str, axes: Axes, keepdims: bool) -> Reduction:
+def _axes_of(ndim: int, axis: Any) -> Axes:
+    return normalize_axis_tuple(range(ndim) if axis is None else axis, ndim)
+
+
+def _check_measure(x: Layout, name: str, axis: Axes | None, keepdims: bool) -> Reduction:
     check_dtype("x", x.dtype)
+    axes = _axes_of(x.ndim, axis)
     real, kept = _real_for(x.dtype), [i for i in range(x.ndim) if i not in axes]
     shape = tuple(n if i in kept else 1 for i, n in enumerate(x.shape) if keepdims or i in kept)
     recipe = Measure(name, x.dtype, computed_as(real), real)
@@ -67,7 +73,7 @@ def _product(of_matrix: Any, of_inverse: Any, largest: Any) -> Any:
     return math.inf if product != product and largest == largest else product
 
 
-def _measure(name: str, x: Any, axes: Axes, keepdims: bool) -> Any:
+def _measure(name: str, x: Any, axes: Axes | None, keepdims: bool) -> Any:
     return call(_MEASURE, (name, axes, keepdims), x)
 
 
@@ -76,8 +82,7 @@ def _sizes(x: Strided) -> Any:
 
 
 def _of_vectors(x: Strided, order: Any, axes: Axes, keepdims: bool) -> Any:
-    if order is None or order == 2:
-        return _measure("nrm2", x, axes, keepdims)
+    """For any order but 2."""
     if isinstance(order, str):
         raise ValueError(f"Invalid norm order {order!r} for vectors; it must be a number")
     if order == 0:
@@ -119,9 +124,9 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     >>> norm(np.array([3.0, 4.0]) * 2.0**900) / 2.0**900
     np.float64(5.0)
     """
+    if ord is None and (axis is None or type(axis) is int):
+        return vector_norm(x, axis=axis, keepdims=keepdims)
     array = strided(x)
-    if axis is None and ord is None:
-        return vector_norm(array, keepdims=keepdims)
     if axis is not None and not isinstance(axis, tuple):
         try:
             axis = (int(axis),)
@@ -145,9 +150,11 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
 
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
     """The norm of the elements along any axes, by default all of them, taken as vectors."""
+    if ord is None or ord == 2:
+        axes = None if axis is None else (axis,) if type(axis) is int else integers(axis, "axis")
+        return as_scalar(_measure("nrm2", x, axes, bool(keepdims)))
     array = strided(x)
-    axes = normalize_axis_tuple(range(array.ndim) if axis is None else axis, array.ndim)
-    return as_scalar(native(_of_vectors(array, ord, axes, bool(keepdims))))
+    return as_scalar(native(_of_vectors(array, ord, _axes_of(array.ndim, axis), bool(keepdims))))
 
 
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:

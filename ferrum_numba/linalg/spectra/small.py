@@ -35,7 +35,7 @@ from ferrum_numba.tensor.reductions.cuda import power_of_two_from
 from ferrum_numba.tensor.views import matrix_transpose
 
 _LARGEST = 64  # beyond which divide and conquer does far less work
-_LARGEST_IN_IDLE_LANES = 20
+_LARGEST_IN_IDLE_LANES = 32
 _WARPS_TO_FILL_AN_SM = 8
 _FEWEST_THREADS = 4
 

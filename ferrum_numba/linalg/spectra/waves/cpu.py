@@ -52,12 +52,17 @@ class _Vector(Wave):
         def counted(counter: int, amount: int) -> Value:
             return fetch_add(counters.address_of(counter), constant(amount, "i8")).astype(np.int32)
 
+        def wait_for(ticket: Callable[[], Value]) -> None:
+            for _ in while_loop(lambda: minimum(ticket() // crew, count) * crew > counted(1, 0)):
+                pass
+
         with repeating() as stop_if:
+            # A thread that loses its core while it waits must not hold a ticket that others need.
+            when(crew > 1, lambda: wait_for(lambda: counted(0, 0)))
             ticket = counted(0, 1)
             stop_if(ticket >= count * crew)
+            wait_for(lambda: ticket)
             phase = ticket // crew
-            for _ in while_loop(lambda: counted(1, 0) < phase * crew):
-                pass
             body(phase, ticket - phase * crew, crew)
             counted(1, 1)
 
