@@ -74,6 +74,6 @@ def rows() -> Iterator[Row]:
             yield from (
                 _on_the_cpu(BATCHES, name, (32768 // n**2, n, n), dtype) for n in (4, 8, 16)
             )
-            yield from (_on_the_cpu(SINGLE, name, (n, n), dtype) for n in (32, 128, 640))
+            yield from (_on_the_cpu(SINGLE, name, (n, n), dtype) for n in (32, 128, 512))
     yield from (_row(NEIGHBOURS, name, (2048, 2048)) for name in ("eigvalsh", "svdvals"))
     yield from (_row(NEIGHBOURS, "svd", shape) for shape in ((65536, 64), (512, 4096)))
