@@ -15,8 +15,8 @@ from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.registry import as_device
 from ferrum_numba.sparse import combining, parts, products
 from ferrum_numba.sparse.compressed import Compressed
-from ferrum_numba.sparse.patterns import Coordinates, Pattern, Shape
-from ferrum_numba.sparse.structure import analysis, directly, gathered, scatter
+from ferrum_numba.sparse.patterns import Coordinates, Shape
+from ferrum_numba.sparse.structure import analysis, directly, scatter
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.tensor import Tensor
 from ferrum_numba.tensor.windows import strided
@@ -86,7 +86,7 @@ class sparray:
         elif is_scipys(arg1):
             self._take_array(_from_scipy(arg1, dtype, as_device(device)), dtype, as_device(device))
         elif not isinstance(arg1, tuple):
-            self._take_matrix(_from_dense(arg1, dtype, parts.device_for(device, arg1)))
+            self._take_matrix(parts.compressed_dense(arg1, dtype, parts.device_for(device, arg1)))
         elif len(arg1) == 2 and all(isinstance(size, numbers.Integral) for size in arg1):
             none = np.empty(0, np.int32)
             self._take_triples(none, (none, none), parts.as_shape(arg1), dtype, device)
@@ -343,16 +343,6 @@ def _from_scipy(matrix: Any, dtype: DTypeLike | None, device: Device) -> sparray
         [(matrix.row, matrix.col)] if matrix.format == "coo" else [matrix.indices, matrix.indptr]
     )
     return FORMATS[matrix.format]((matrix.data, *given), shape, dtype, device=device)
-
-
-def _from_dense(array: Any, dtype: DTypeLike | None, device: Device) -> Compressed:
-    dense = parts.own_values("a dense matrix", array, dtype, device, 2)
-    height, width = dense.shape
-    flat = dense.reshape(dense.size)
-    places = xp.flatnonzero(flat)
-    indptr = xp.searchsorted(places, xp.arange(height + 1, device=device) * width)
-    pattern = Pattern((height, width), indptr, places % max(width, 1), canonical=True)
-    return Compressed(pattern, gathered(flat, places))
 
 
 def as_sparse(matrix: Any, name: str) -> sparray:

@@ -12,9 +12,10 @@ from ferrum_numba.core.device import Device
 from ferrum_numba.core.dtypes import DType, as_dtype
 from ferrum_numba.core.errors import Unsupported
 from ferrum_numba.core.registry import as_device
+from ferrum_numba.sparse.compressed import Compressed
 from ferrum_numba.sparse.operands import REAL
 from ferrum_numba.sparse.patterns import Pattern, Shape
-from ferrum_numba.sparse.structure import last_of, refuse_during_capture
+from ferrum_numba.sparse.structure import gathered, last_of, refuse_during_capture
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.indexing.arrays import outside
 from ferrum_numba.tensor.tensor import Tensor
@@ -99,3 +100,13 @@ def compressed_parts(
         raise ValueError(f"indptr ends with {entries}, but there are {indices.size} indices")
     across = checked_size("indices", indices[:entries], None if shape is None else shape[1])
     return Pattern((lines, across), indptr, indices[:entries]), values[:entries]
+
+
+def compressed_dense(array: Any, dtype: DTypeLike | None, device: Device) -> Compressed:
+    dense = own_values("a dense matrix", array, dtype, device, 2)
+    height, width = dense.shape
+    flat = dense.reshape(dense.size)
+    places = xp.flatnonzero(flat)
+    indptr = xp.searchsorted(places, xp.arange(height + 1, device=device) * width)
+    pattern = Pattern((height, width), indptr, places % max(width, 1), canonical=True)
+    return Compressed(pattern, gathered(flat, places))

@@ -169,6 +169,21 @@ def test_cg_on_the_gpu_stops_as_if_it_had_looked_every_time(gpu):
     )
 
 
+def test_cg_sums_over_many_blocks(device):
+    model, b = poisson(131, "f4"), noise(131**2, "f4")
+    x, info = fn.sparse.cg(csr_array(model, device=device), on(device, b), maxiter=3)
+    assert info == 3
+    assert_close(x, spl.cg(model.astype("f8"), b.astype("f8"), maxiter=3)[0])
+
+
+@exhaustive
+def test_more_rows_than_there_are_threads_to_poll(any_gpu):
+    model, b = dominant(5000, "f4"), noise(5000, "f4")
+    x = spsolve_triangular(csr_array(model, device=any_gpu), on(any_gpu, b), lower=False)
+    upper = sp.triu(model, format="csr").astype("f8")
+    assert_close(x, spl.spsolve_triangular(upper, b, lower=False))
+
+
 @pytest.mark.parametrize("name", SOLVERS)
 def test_preconditioners(name, place):
     model, b = problem(name)
