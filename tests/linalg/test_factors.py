@@ -11,6 +11,7 @@ import scipy.linalg
 import ferrum_numba as fn
 from ferrum_numba.linalg import reflectors
 from ferrum_numba.linalg.factors import definite, lu, orthogonal
+from ferrum_numba.linalg.onchip import room
 from tests.comparing import assert_close, in_double, noise, on, on_host
 from tests.linalg import factor_models as models
 from tests.linalg.factor_models import HARD, hard
@@ -305,6 +306,17 @@ def test_a_cluster_takes_lapacks_pivots(gpu):
     factors, pivots = run(fn.linalg.lu_factor, gpu, a, check=False)
     np.testing.assert_array_equal(pivots, scipy.linalg.lu_factor(a)[1])
     assert models.lu_error(a, factors, pivots) < 1e-6
+
+
+@exhaustive
+@pytest.mark.parametrize(("nbytes", "dtype"), [(16, "complex128"), (64, "float32")])
+@pytest.mark.parametrize("shape", [(37, 9, 9), (70, 70)])
+def test_other_widths_of_vector(shape, nbytes, dtype):
+    fn.plan_cache.clear()
+    with mock.patch.object(room, "vector_bytes", return_value=nbytes):
+        for name in ("lu", "solve", "cholesky", "qr"):
+            check(name, HARD[:1], shape, dtype, CPU)
+    fn.plan_cache.clear()
 
 
 def test_numpys_deprecated_modes_of_qr():
