@@ -222,7 +222,7 @@ def _members(family: str, a: Any) -> int:
     return tuned(family, a, [*dict.fromkeys(shares)])
 
 
-def _try(
+def _if_small(
     algorithm: Algorithm, a: Any, dtype: Any, results: Any, *more: Any, **numbers: Any
 ) -> bool:
     (values, status, in_place), (m, n) = results, a.shape[-2:]
@@ -243,9 +243,9 @@ def _try(
 def small_eigenvalues(a: Any, lower: bool, dtype: Any, values: Any, status: Any, v: Any) -> bool:
     """Whether the matrices were small enough. `v` may be None."""
     triangle, sign = (a, 1) if lower else (matrix_transpose(a), -1)
-    return _try(Eigenvalues(v is not None), triangle, dtype, (values, status, v), sign=sign)
+    return _if_small(Eigenvalues(v is not None), triangle, dtype, (values, status, v), sign=sign)
 
 
 def small_singular_values(a: Any, dtype: Any, values: Any, status: Any, u: Any, vh: Any) -> bool:
     vectors = () if u is None else (Held(target=vh), Held(target=matrix_transpose(u)))
-    return _try(SingularValues(), a, dtype, (values, status, None), *vectors)
+    return _if_small(SingularValues(), a, dtype, (values, status, None), *vectors)
