@@ -18,7 +18,8 @@ ALONG_ROWS = 64  # what a tall algorithm does quicker than the steps of a blocke
 _SMALL_IN_LANES = 64  # beyond which products in registers beat updates in the cache
 _WIDTHS = WARP, 16, 8
 _WARPS_PER_SM = 8
-_CPU_WIDTH = 16
+_CPU_PANELS = (32, 64 << 10), (16, 512 << 10)  # widths, and the bytes up to which each pays
+_CPU_TREE_WIDTH = 16
 _LAST_CACHE = 8 << 20  # a core's fair share
 
 
@@ -72,7 +73,8 @@ def holds_panel(a: Any, width: int) -> bool:
 def panel_width(a: Any) -> int:
     """For LU and QR. On a GPU, as wide as keeps the tallest panel in a cluster's shared memory."""
     if not isinstance(a.device, Gpu):
-        return _CPU_WIDTH
+        column = a.shape[-2] * a.itemsize
+        return next((w for w, most in _CPU_PANELS if w * column <= most), _WIDTHS[-1])
     held = [width for width in _WIDTHS if holds_panel(a, width)]
     return tuned("panel", a, held or [*_WIDTHS[1:]])
 
@@ -82,7 +84,7 @@ def tree_sizes(a: Any) -> tuple[int, int] | None:
     widths = (
         [min(each, a.shape[-1]) for each in _WIDTHS]
         if isinstance(a.device, Gpu)
-        else [min(_CPU_WIDTH, a.shape[-1])]
+        else [min(_CPU_TREE_WIDTH, a.shape[-1])]
     )
     if holds_panel(a, widths[-1]):
         return None
