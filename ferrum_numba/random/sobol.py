@@ -23,12 +23,14 @@ from ferrum_numba.jit.simd import any_lane
 from ferrum_numba.jit.values import Value
 from ferrum_numba.random.bit_generators import refuse_capture
 from ferrum_numba.random.distributions import fraction
+from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.creation import asarray, empty
 from ferrum_numba.tensor.elementwise.numbers import fetch
 from ferrum_numba.tensor.elementwise.walk import Mapped, mapping
 from ferrum_numba.tensor.tensor import Tensor
 
 _WORD = np.dtype(np.uint64)
+_SHORTEST_ROW = 64  # points of few dimensions are taken together, to fill vectors
 
 
 @dataclass(frozen=True)
@@ -129,13 +131,18 @@ class Sobol:
             warnings.warn("Sobol' points are balanced only if n is a power of 2", stacklevel=2)
         # The Gray code is linear, so a point is the xor of one at a multiple of `run` and an early
         # one. The points are made in whole runs, and the ends are left out of the view.
-        run = 1 << min(n.bit_length() // 2 + 1, max(n.bit_length() - 4, 0))
+        run = 1 << min(n.bit_length() // 2 + 2, max(n.bit_length() - 4, 0))
         skipped = first % run
         runs = -(-(skipped + n) // run)
-        points = empty((runs, run, self.d), dtype, device=self.device)
+        together = min(run, 1 << (_SHORTEST_ROW // max(self.d, 1)).bit_length())
+        rows = run // together, together * self.d
+        points = empty((runs, *rows), dtype, device=self.device)
         refuse_capture(points)
         coarse = self._digits(self._shift, (first - skipped) % self.maxn, run, runs)
-        call(_POINTS, (dtype,), coarse[:, None], points, self._digits(np.uint64(0), 0, 1, run))
+        coarse = xp.broadcast_to(coarse[:, None], (runs, together, self.d)).reshape(
+            runs, 1, rows[1]
+        )
+        call(_POINTS, (dtype,), coarse, points, self._digits(np.uint64(0), 0, 1, run).reshape(rows))
         self.num_generated += 0 if is_explaining() else n
         return points.reshape(runs * run, self.d)[skipped : skipped + n]
 
