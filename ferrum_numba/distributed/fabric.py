@@ -106,7 +106,7 @@ class Fabric:
         with contextlib.ExitStack() as stack:
             if client is None:
                 cluster = stack.enter_context(_local_cluster(places, options))
-                client = stack.enter_context(Client(cluster))
+                client = stack.enter_context(Client(cluster, direct_to_workers=True))
             self.client = client
             client.register_plugin(_Plugin(dict(enumerate(places))))
             self._opened = stack.pop_all()
