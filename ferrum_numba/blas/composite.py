@@ -87,9 +87,10 @@ class Placeholder(Strided):
 
     def constant(self, table: Table, shape: Shape, dtype: DType) -> Placeholder:
         """A table of this shape and dtype, to be read. It is computed when the plan is loaded."""
-        recording = self._storage.recording
+        recording, layout = self._storage.recording, Layout.contiguous(shape, dtype)
+        dispatch.check_fits(layout, self.device)
         slot = recording.tables.setdefault(table, -2 - len(recording.tables))
-        return Placeholder(_Source(recording, slot, Layout.contiguous(shape, dtype)))
+        return Placeholder(_Source(recording, slot, layout))
 
 
 class _PlaceholderKind(Kind):
@@ -126,6 +127,7 @@ class _Recording:
 
     def reserve(self, layout: Layout) -> Placeholder:
         dispatch.check_fits(layout, self.device)  # before steps are planned for all of it
+        dispatch.check_fits(layout, self.device)  # before any step is planned for it
         offset = self.in_use
         nbytes = max(1, layout.nbytes)  # even an empty array needs the scratch's address
         self.in_use += nbytes + -nbytes % _BOUNDARY

@@ -18,6 +18,7 @@ from ferrum_numba.core.plan_cache import plan_cache
 from ferrum_numba.core.plans import NOTHING_TO_DO, Operation, Plan, Task, are_apart, hazards
 from ferrum_numba.core.promotion import can_store
 from ferrum_numba.core.registry import make_plan
+from ferrum_numba.core.room import check_countable, check_room
 from ferrum_numba.core.scalars import SCALAR_KINDS, Scalar, ScalarKind, scalar_kind
 
 Options = tuple[Hashable, ...]
@@ -70,11 +71,9 @@ def _check_output(out: Layout, result: Layout, pointwise: bool) -> None:
 
 
 def check_fits(result: Layout, device: Device) -> None:
-    if result.nbytes > device.memory_bytes:
-        raise MemoryError(
-            f"a {result.dtype} result of shape {result.shape} needs {result.nbytes:,} bytes; "
-            f"{device} has {device.memory_bytes:,}"
-        )
+    if not 0 < result.nbytes <= device.memory_bytes:
+        check_room(f"a {result.dtype} result of shape {result.shape}", result.nbytes, device)
+        check_countable(result.shape, result.dtype.itemsize)
 
 
 def _interpret(name: str, operand: Operand) -> tuple[Layout, Device]:
@@ -136,6 +135,7 @@ def plan_task(operation: Operation, task: Task[Any]) -> tuple[str, Plan]:
     if not any(result.size for result in task.results):
         return task.device.type, NOTHING_TO_DO
     backend, plan = make_plan(operation, task)
+    check_room("this call's scratch", plan.scratch_bytes, task.device)
     return backend.name, plan
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from ferrum_numba.blas.composite import Composite, Placeholder, composite
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.layout import Layout
+from ferrum_numba.core.room import LARGEST_SIZE
 from ferrum_numba.dnn.operands import require_floating
 from ferrum_numba.dnn.taps.axes import Axis, Sliding, adaptive
 from ferrum_numba.dnn.taps.checks import check_planes, for_each_axis, whole
@@ -24,6 +25,8 @@ def _sliding(size: int, window: Sequence[int], ceil_mode: bool) -> Sliding:
     for name, value in (("kernel_size", taps), ("stride", stride), ("dilation", dilation)):
         if value < 1:
             raise RuntimeError(f"{name} must be positive, got {value}")
+        if value > LARGEST_SIZE:
+            raise ValueError(f"{name} must fit in an int64, got {value}")
     if not 0 <= padding <= taps // 2:
         raise RuntimeError(f"padding must be from 0 to half of kernel_size {taps}, got {padding}")
     span = dilation * (taps - 1) + 1
@@ -43,6 +46,8 @@ def _check_pool(
     require_floating("input", x.dtype)
     if not divisor:
         raise RuntimeError("divisor_override must not be zero")
+    if abs(divisor) > LARGEST_SIZE:
+        raise ValueError(f"divisor_override must fit in an int64, got {divisor}")
     kernel_size, stride, *others = window
     names = "kernel_size", "stride", "padding", "dilation"
     given = kernel_size, kernel_size if stride in (None, ()) else stride, *others

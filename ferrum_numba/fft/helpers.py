@@ -18,6 +18,7 @@ from ferrum_numba.core.kinds import kind_of
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import kind_of_dtype
+from ferrum_numba.core.room import check_table
 from ferrum_numba.fft.arguments import Integers
 from ferrum_numba.fft.factors import smooth_lengths
 from ferrum_numba.tensor.copy import Roll
@@ -73,6 +74,7 @@ def ifftshift(x: Any, axes: Integers = None, *, out: Any = None) -> Any:
 def _frequencies(name: str, n: int, d: float, xp: Any, dtype: Any, device: Any) -> Any:
     if not isinstance(n, Integral):
         raise ValueError(f"n should be an integer, got {n!r}")
+    check_table(name, n)
     frequencies = getattr(np.fft, name)(n, d)  # index arithmetic only
     if dtype is not None:
         if kind_of_dtype(wanted := as_dtype(dtype)) != "f":

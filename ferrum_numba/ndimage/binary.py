@@ -11,6 +11,8 @@ import numpy as np
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.explain import refuse_while_explaining
 from ferrum_numba.core.layout import Layout
+from ferrum_numba.core.registry import find_device
+from ferrum_numba.core.room import check_room
 from ferrum_numba.ndimage import arguments
 from ferrum_numba.ndimage.grey import Footprint, check_real, within
 from ferrum_numba.ndimage.passes import Filter, filtered, is_array
@@ -31,6 +33,7 @@ def generate_binary_structure(rank: int, connectivity: int) -> np.ndarray[Any, A
            [1, 1, 1],
            [0, 1, 0]])
     """
+    check_room(f"a structure of rank {rank}", 3 ** min(rank, 64), find_device("cpu"))
     steps = sum(np.ix_(*[np.array([1, 0, 1], np.int8)] * rank))
     return np.asarray(steps <= max(1, connectivity))
 

@@ -19,6 +19,7 @@ from ferrum_numba.tensor.windows import strided
 
 Weights = Design | Layout
 
+_HIGHEST_ORDER = 2**12  # its weights take order**2 steps, and overflow long before
 _NO_BLUR = 1e-15  # SciPy leaves an axis alone if its sigma is no more
 
 
@@ -123,6 +124,8 @@ def _bell(sigma: float, order: int, radius: Any, truncate: float) -> Any:
     if order < 0:
         raise ValueError(f"order must be non-negative, got {order}")
     arguments.check_taps(2 * radius + 1)
+    if order > _HIGHEST_ORDER:
+        raise ValueError(f"order must be at most {_HIGHEST_ORDER}, got {order}")
     places, variance = np.arange(-radius, radius + 1), sigma * sigma
     bell = np.exp(-0.5 / variance * places**2)
     factor = np.zeros(order + 1)  # a polynomial; each derivative makes it p' - x p / variance

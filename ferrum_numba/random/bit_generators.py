@@ -15,6 +15,7 @@ from ferrum_numba.core.device import Device
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.errors import CaptureError
 from ferrum_numba.core.explain import is_explaining
+from ferrum_numba.core.room import check_list
 from ferrum_numba.core.scalars import WORD_MASK
 from ferrum_numba.random.distributions import Distribution, Raw
 from ferrum_numba.random.drawing import DRAW
@@ -105,6 +106,7 @@ class BitGenerator:
 
     def spawn(self, n_children: int) -> list[Self]:
         """Independent streams, from children of `seed_seq`."""
+        check_list("generators", n_children)
         with self._lock:
             return [type(self)(child) for child in self.seed_seq.spawn(n_children)]
 

@@ -148,7 +148,9 @@ class Sobol:
 
     def random_base2(self, m: int, *, dtype: DTypeLike = np.float64) -> Tensor:
         """The next 2**m points, which must bring the total to a power of two."""
-        total = self.num_generated + 2 ** operator.index(m)
+        if operator.index(m) > self.bits:
+            raise ValueError(f"m is {m}, but there are only 2**{self.bits} points; pass more bits")
+        total = self.num_generated + 2 ** int(m)
         if m < 0 or total & total - 1:
             raise ValueError(
                 f"m is {m} after {self.num_generated} points, which does not make a power of 2; "

@@ -23,6 +23,8 @@ __all__ = ["array", "asarray", "asnumpy", "empty", "from_dlpack", "ndarray"]
 
 ndarray = Tensor
 
+_MOST_AXES = 64  # as in NumPy
+
 
 def view_as_tensor(array: Any) -> Tensor:
     """Any array as a Tensor on the same memory, ready for work on our current stream."""
@@ -88,6 +90,7 @@ def asarray(
         return source.copy() if copy and not converted else source
     if target is source.device and target.type != "cpu":
         return source.astype(wanted)
+    check_fits(Layout.contiguous(source.shape, wanted), target)
     return from_host(source.numpy().astype(wanted, copy=False), target)
 
 
@@ -101,6 +104,8 @@ def array(
     device: Device | str | None = None,
 ) -> Tensor:
     """`asarray`, which copies by default and gives at least `ndmin` axes."""
+    if ndmin > _MOST_AXES:
+        raise ValueError(f"ndmin must be at most {_MOST_AXES}, got {ndmin}")
     result = asarray(obj, dtype, device=device, copy=copy)
     return result if result.ndim >= ndmin else result[(None,) * (ndmin - result.ndim)]
 

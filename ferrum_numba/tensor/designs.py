@@ -15,6 +15,7 @@ from ferrum_numba.core.dtypes import is_numeric
 from ferrum_numba.core.kinds import KINDS, kind_of
 from ferrum_numba.core.layout import contiguous_strides
 from ferrum_numba.core.plans import Table
+from ferrum_numba.core.room import check_table
 from ferrum_numba.tensor.creation import asarray
 from ferrum_numba.tensor.strided import Strided
 from ferrum_numba.tensor.tensor import TensorKind
@@ -37,6 +38,8 @@ class Design:
 
     def __init__(self, values: Any) -> None:
         array = np.asarray(values)
+        if array.size > _MAX_KEPT_BYTES:
+            check_table("a design input", array.size)
         if not array.dtype.isnative:
             array = array.astype(array.dtype.newbyteorder("="))
         if not is_numeric(array.dtype):

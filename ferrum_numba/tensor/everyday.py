@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ferrum_numba.core.room import check_countable
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign, beside, is_number
 from ferrum_numba.tensor.elementwise.functions import traced_as
@@ -79,6 +80,7 @@ def unravel_index(indices: Any, shape: Axes) -> tuple[Any, ...]:
     sizes, flat = as_shape(shape), strided(indices)
     if flat.dtype.kind not in "iu":
         raise TypeError(f"indices must be integers, got {flat.dtype}")
+    check_countable(sizes, 1)
     if (bad := outside(flat, 0, math.prod(sizes))) is not None:
         raise ValueError(f"index {bad} is out of bounds for an array of shape {sizes}")
     rest, coordinates = xp.astype(flat, np.int64, copy=False), []

@@ -17,6 +17,7 @@ from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import can_store, promote_types
 from ferrum_numba.core.registry import implement
+from ferrum_numba.core.room import check_table
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign, beside, is_number
 from ferrum_numba.tensor.copy import Roll
@@ -230,6 +231,7 @@ def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Any:
         assign(spread, expand_dims(source, axis + 1))
         return result
     if on_host:
+        check_table("the index of the repeats", int(known.sum(dtype=float)))  # int64 could wrap
         return take_unchecked(source, np.repeat(np.arange(size), known.astype(np.int64)), axis)
     ends = strided(xp.cumulative_sum(counts, dtype=np.int64))
     places = xp.arange(as_tensor(narrow(ends, 0, size - 1, 1)).item(), device=counts.device)
@@ -285,7 +287,7 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
         edge = replaced(x.shape, axis, 1)
         x = _joined([p if p.ndim else broadcast_to(p, edge) for p in parts], axis, None, x)
     step = xp.not_equal if x.dtype == bool else xp.subtract
-    for _ in range(n):
+    for _ in range(min(n, x.shape[axis] + 1)):  # after that, it is empty
         count = max(x.shape[axis] - 1, 0)
         x = strided(step(narrow(x, axis, 1, count), narrow(x, axis, 0, count)))
     return x

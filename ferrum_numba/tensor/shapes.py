@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ferrum_numba.core.layout import contiguous_strides
+from ferrum_numba.core.room import check_countable
 from ferrum_numba.tensor.strided import Shape
 
 
@@ -46,6 +47,7 @@ def reshaped(
     """`wanted` with its -1 filled in, and the strides of a view of that shape, if there is one."""
     wanted = _resolved(wanted, shape)
     if 0 in shape:
+        check_countable(wanted, itemsize)
         return wanted, contiguous_strides(wanted, itemsize)
     axes = [(n, stride) for n, stride in zip(shape, strides, strict=True) if n > 1]
     left, step, found = 1, itemsize, []  # of the run of evenly spaced elements being shared out

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ferrum_numba.core.layout import Layout, contiguous_strides
+from ferrum_numba.core.room import check_countable, check_list
 from ferrum_numba.tensor.shapes import as_shape, broadcast_strides, integers, replaced, reshaped
 from ferrum_numba.tensor.strided import Strided
 from ferrum_numba.tensor.windows import any_kind, copied, strided
@@ -180,6 +181,7 @@ def rot90(x: Any, /, k: int = 1, axes: Sequence[int] = (0, 1)) -> Any:
 def broadcast_to(x: Any, /, shape: Axes) -> Any:
     """A read-only view that repeats `x` along new axes and axes of size one."""
     sizes = as_shape(shape)
+    check_countable(sizes, x.itemsize)
     return _read_only(x._view(sizes, broadcast_strides(x.shape, x.strides, sizes)))
 
 
@@ -202,6 +204,7 @@ def as_strided(x: Any, /, shape: Axes, strides: Axes, offset: int = 0) -> Any:
     layout = Layout(as_shape(shape), integers(strides, "strides"), x.dtype)
     if len(layout.strides) != layout.ndim:
         raise ValueError(f"strides {strides} must have an entry for each axis of shape {shape}")
+    check_countable(layout.shape, x.itemsize)
     (first, last), (low, high) = layout.extent, x._layout.extent
     if layout.size and not low <= first + offset <= last + offset <= high:
         raise ValueError(
@@ -221,6 +224,7 @@ def sliding_window_view(x: Any, /, window_shape: Axes, axis: Axes | None = None)
         if size > shape[a]:
             raise ValueError(f"window_shape {window} does not fit in shape {x.shape}")
         shape[a] -= size - 1
+    check_countable((*shape, *window), x.itemsize)
     return _read_only(x._view((*shape, *window), (*x.strides, *(x.strides[a] for a in axes))))
 
 
@@ -238,6 +242,7 @@ def diagonal(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[Any, ...]:
     """A view for each position along an axis."""
     axis = normalize_axis_index(axis, x.ndim)
+    check_list("views", x.shape[axis])
     shape, strides = replaced(x.shape, axis), replaced(x.strides, axis)
     return tuple(x._view(shape, strides, i * x.strides[axis]) for i in range(x.shape[axis]))
 
@@ -250,6 +255,7 @@ def array_split(x: Any, /, indices_or_sections: Axes, axis: int = 0) -> list[Any
     if not np.iterable(indices_or_sections):
         if cuts[0] <= 0:
             raise ValueError(f"the number of sections must be positive, got {cuts[0]}")
+        check_list("views", cuts[0])
         each, longer = divmod(size, cuts[0])
         cuts = tuple(part * each + min(part, longer) for part in range(1, cuts[0]))
     parts = (range(size)[low:high] for low, high in itertools.pairwise((0, *cuts, size)))

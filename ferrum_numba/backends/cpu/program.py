@@ -10,7 +10,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from ferrum_numba.backends.cpu.device import CPU
 from ferrum_numba.core.plans import Table
+from ferrum_numba.core.room import check_room
 from ferrum_numba.jit.memory import load
 from ferrum_numba.jit.native import align_stack
 from ferrum_numba.jit.values import Value
@@ -42,6 +44,7 @@ class Buffer:
 
     def holding(self, nbytes: int) -> Linear:
         """Its address, for a use that needs so many bytes."""
+        check_room("this call's scratch", nbytes, CPU)  # before its loops are planned
         self.nbytes = max(self.nbytes, nbytes)
         return Linear.of(self)
 

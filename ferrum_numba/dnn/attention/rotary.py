@@ -21,6 +21,7 @@ from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation, Table, Task
+from ferrum_numba.core.room import check_table
 from ferrum_numba.dnn.attention.problem import (
     check_broadcast,
     check_floats,
@@ -78,6 +79,7 @@ def _check(
         )
     if not 0 < base < math.inf:
         raise ValueError(f"base is {base}; it must be positive and finite")
+    check_table("the list of frequencies", width // 2)
     rates = base ** (-np.arange(0, width, 2) / width) if given is None else np.frombuffer(given)
     if len(rates) != width // 2 or not np.isfinite(rates).all():
         raise ValueError(f"frequencies is {rates}; it must have {width // 2} finite numbers")

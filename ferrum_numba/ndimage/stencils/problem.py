@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -12,6 +13,7 @@ from ferrum_numba.core import registry
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
+from ferrum_numba.core.room import check_table
 from ferrum_numba.tensor.designs import Design
 from ferrum_numba.tensor.strided import Shape
 
@@ -93,6 +95,10 @@ class Stencil:
     dtype: DType
     passes: tuple[Pass, ...]
     batch_axes: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        for window, _ in self.passes:
+            check_table("the window", math.prod(window.shape))
 
 
 def operation(check: Callable[..., Stencil], *inputs: str) -> Operation:

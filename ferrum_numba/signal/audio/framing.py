@@ -11,6 +11,7 @@ import numpy as np
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Table
 from ferrum_numba.core.promotion import kind_of_dtype
+from ferrum_numba.core.room import check_table
 from ferrum_numba.fft.problem import working_precision
 from ferrum_numba.fft.roots import Array
 from ferrum_numba.signal.spectral.analysis import Analysis, Bands
@@ -66,6 +67,7 @@ def _request(
     short = f"n_fft={n} is too large for input signal of length={length}"
     if length + 2 * margin < n or (not length and pad_mode != "constant"):
         raise ValueError(short)
+    check_table("the window", n)
     analysis = Analysis(
         _window(window, int(size), n), n, int(hop), -margin,
         frames=(length + 2 * margin - n) // int(hop) + 1, onesided=True,

@@ -18,6 +18,7 @@ from ferrum_numba.core.dtypes import DType, as_dtype
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Table
 from ferrum_numba.core.promotion import promote_types, real_dtype
+from ferrum_numba.core.room import check_table
 from ferrum_numba.fft import dct
 from ferrum_numba.fft.problem import check_transform
 from ferrum_numba.fft.roots import Array
@@ -76,6 +77,7 @@ def _filters(
         raise TypeError(f"dtype must be float32 or float64, got {dtype}")
     if n_mels < 0 or not sr > 0 or n_fft is None or n_fft < 1:
         raise ValueError(f"sr, n_fft and n_mels must be positive; got {sr}, {n_fft} and {n_mels}")
+    check_table("the mel filter bank", max(n_mels, 1) * (n_fft // 2 + 1))
     fmax = sr / 2 if fmax is None else fmax
     table = Table(_triangles, (sr, n_fft, n_mels, fmin, fmax, htk, norm, dtype))
     return table, not (values_of(table).max(axis=1) > 0)[int(fmin == 0) :].all()

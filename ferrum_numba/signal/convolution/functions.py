@@ -11,6 +11,7 @@ import numpy as np
 from ferrum_numba.core import dispatch, registry
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.plans import Operation
+from ferrum_numba.core.room import check_table
 from ferrum_numba.fft.arguments import Integers, integers
 from ferrum_numba.signal.convolution import methods
 from ferrum_numba.signal.convolution.integers import magnitude_bits
@@ -157,6 +158,7 @@ def correlation_lags(in1_len: int, in2_len: int, mode: str = "full") -> np.ndarr
     array([-1,  0,  1,  2])
     """
     n, k = index(in1_len), index(in2_len)
+    check_table("the list of lags", {"full": n + k - 1, "same": n}.get(mode, abs(n - k) + 1))
     if mode == "full":
         return np.arange(1 - k, n)
     if mode == "same":

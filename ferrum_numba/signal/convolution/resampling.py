@@ -18,6 +18,7 @@ from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation, Plan, Task
 from ferrum_numba.core.promotion import promote_types
+from ferrum_numba.core.room import check_table
 from ferrum_numba.fft.problem import complex_dtype, working_precision
 from ferrum_numba.signal.convolution.steps import aligned_rows
 from ferrum_numba.tensor import namespace as xp
@@ -146,6 +147,7 @@ registry.implement(_PLAIN, cpu=_plan, cuda=_plan)
 def _named_window(window: Any, n: int) -> np.ndarray[Any, Any]:
     from scipy.signal import get_window
 
+    check_table("the window", n)
     return np.fft.fftshift(get_window(window, n))
 
 

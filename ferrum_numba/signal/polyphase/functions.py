@@ -15,6 +15,7 @@ from ferrum_numba.core.dispatch import COPY, call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.promotion import kind_of_dtype, promote_types, real_dtype
+from ferrum_numba.core.room import check_table
 from ferrum_numba.signal.polyphase.problem import EXTENSIONS, Filtering, Rate, operation
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.designs import Design, is_on_host
@@ -103,6 +104,7 @@ def _with_host_taps(x: Layout, h: Design, request: _Request) -> Filtering:
 def _low_pass(rate: int, window: Hashable, dtype: DType) -> Design:
     from scipy.signal import firwin
 
+    check_table(f"the filter for a rate of {rate}", 20 * rate + 1)
     taps = firwin(20 * rate + 1, 1 / rate, window=window)
     if kind_of_dtype(dtype) in "fc":
         return Design(taps.astype(_FLOAT32 if dtype.name == "bfloat16" else real_dtype(dtype)))

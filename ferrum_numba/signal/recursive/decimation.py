@@ -10,6 +10,7 @@ import numpy as np
 
 from ferrum_numba.core.dispatch import COPY, call
 from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.room import check_table
 from ferrum_numba.signal import polyphase
 from ferrum_numba.signal.recursive.checks import checked_axis
 from ferrum_numba.signal.recursive.filters import filtfilt, lfilter, sosfilt, sosfiltfilt
@@ -23,6 +24,7 @@ from ferrum_numba.tensor.windows import native, strided
 def _low_pass(ftype: str, q: int, order: int | None, dtype: DType) -> Array:
     from scipy import signal
 
+    check_table("the filter", order or (0 if ftype == "iir" else 20 * q))
     if ftype == "iir":
         return signal.cheby1(8 if order is None else order, 0.05, 0.8 / q, output="sos").astype(
             dtype

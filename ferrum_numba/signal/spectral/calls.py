@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Table
+from ferrum_numba.core.room import check_table
 from ferrum_numba.fft.problem import complex_dtype, working_precision
 from ferrum_numba.signal.spectral.analysis import CROSS_SPECTRA, SPECTRA, Analysis
 from ferrum_numba.signal.spectral.stepwise import frames_of
@@ -25,6 +26,8 @@ from ferrum_numba.tensor.windows import native, new_like, strided
 _TRENDS = {"linear": "linear", "l": "linear", "constant": "constant", "c": "constant"}
 
 Detrender = Callable[[Any], Any]
+
+_FARTHEST = 2**56  # of a frame's samples, so that their offsets in bytes fit an int64
 
 
 class Request(NamedTuple):
@@ -101,6 +104,7 @@ def sizes_for(size: int, noverlap: Any, nfft: Any) -> tuple[int, int]:
     )
     if n < size:
         raise ValueError(f"nfft must be greater than or equal to nperseg; got {n} and {size}")
+    check_table("the spectrum of a frame", n)
     if overlap >= size:
         raise ValueError(f"noverlap must be less than nperseg; got {overlap} and {size}")
     return n, size - overlap
@@ -152,6 +156,10 @@ def analysed(
     for message in request.warnings:
         warnings.warn(message, stacklevel=3)
     analysis = request.analysis
+    if abs(analysis.start) + analysis.frames * analysis.hop > _FARTHEST:
+        raise ValueError(
+            f"frames that start at sample {analysis.start}, {analysis.hop} apart, lie beyond 2**56"
+        )
     if detrend is not None:
         signals = [_detrended(x, request, axis, detrend) for x in signals]
         analysis = analysis._replace(start=0, hop=analysis.window.size)

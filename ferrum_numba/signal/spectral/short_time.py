@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType, as_dtype
 from ferrum_numba.core.plans import Table
+from ferrum_numba.core.room import check_table
 from ferrum_numba.fft.problem import working_precision
 from ferrum_numba.signal.spectral import calls
 from ferrum_numba.signal.spectral.analysis import Analysis
@@ -65,6 +66,7 @@ class ShortTimeFFT:
         self, win: Any, hop: int, fs: float, *, fft_mode: str = "onesided", mfft: int | None = None,
         dual_win: Any = None, scale_to: str | None = None, phase_shift: int | None = 0,
     ) -> None:  # fmt: skip
+        check_table("the spectrum of a slice", mfft or 0)
         self._design = _model()(
             _window(win), hop, fs, fft_mode=fft_mode, mfft=mfft, dual_win=_window(dual_win),
             scale_to=scale_to, phase_shift=phase_shift,
@@ -86,6 +88,7 @@ class ShortTimeFFT:
         cls, win_param: Any, fs: float, nperseg: int, noverlap: int, **options: Any
     ) -> ShortTimeFFT:
         """From a name that `scipy.signal.get_window` knows."""
+        check_table("the window", nperseg)
         return cls._around(_model().from_window(win_param, fs, nperseg, noverlap, **options))
 
     @classmethod

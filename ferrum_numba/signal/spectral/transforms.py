@@ -14,6 +14,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Table
+from ferrum_numba.core.room import check_table
 from ferrum_numba.fft.roots import Array
 from ferrum_numba.signal.spectral import calls
 from ferrum_numba.signal.spectral.analysis import Analysis
@@ -159,6 +160,7 @@ def spectrogram(
 
 def _norms(window: Window, hop: int, rows: int) -> Array:
     """The sum of the squares of so many windows, at each of their samples."""
+    check_table("the sum of the windows", (rows - 1) * hop + window.size)
     squares = values_of(window.table) ** 2
     norms = np.zeros((rows - 1) * hop + window.size)
     for start in range(0, rows * hop, hop):

@@ -12,6 +12,7 @@ from ferrum_numba.core.dispatch import COPY, call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout, numpy_view
 from ferrum_numba.core.plans import Table
+from ferrum_numba.core.room import check_table
 from ferrum_numba.fft.roots import Array, unit_roots
 from ferrum_numba.tensor.designs import Design
 from ferrum_numba.tensor.windows import as_tensor, native, new_like, strided
@@ -45,6 +46,7 @@ class Window(NamedTuple):
 
     @staticmethod
     def named(name: Any, size: int) -> Window:
+        check_table("the window", size)
         window = Window(Table(_get_window, (name, size)), size)
         sums_of(window)  # a bad name raises here
         return window

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ferrum_numba.core.room import check_list
 from ferrum_numba.signal.wavelets.filters import filters_of
 from ferrum_numba.signal.wavelets.levels import decompose, extension_of, reconstruct
 from ferrum_numba.tensor.designs import Design
@@ -73,6 +74,7 @@ def _levels(shape: tuple[int, ...], steps: Sequence[Step], level: int | None) ->
     if level < 0:
         raise ValueError(f"level must not be negative, got {level}")
     if level > most:
+        check_list("levels", level)
         message = f"Level value of {level} is too high: above {most}, the ends affect every result"
         warnings.warn(message, UserWarning, stacklevel=3)
     return level

@@ -27,10 +27,14 @@ _MOST_BINS = 2**31 - 8  # a bin's number is an int32
 _INT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.float64)
 
 
-def _check_tally(x: Layout, *weights_and_options: Any) -> Tally:
-    *_, bins, edges, dtype = weights_and_options
+def _check_bins(bins: int) -> None:
     if bins > _MOST_BINS:
         raise MemoryError(f"the result would have {bins:,} bins; the most is {_MOST_BINS:,}")
+
+
+def _check_tally(x: Layout, *weights_and_options: Any) -> Tally:
+    *_, bins, edges, dtype = weights_and_options
+    _check_bins(bins)
     return Tally((bins,), dtype, edges)
 
 
@@ -103,7 +107,8 @@ def _edges(x: Strided, bins: Any, limits: Any) -> HostArray:
     if isinstance(bins, str):
         raise TypeError(f"bins is {bins!r}; estimators are not supported, so pass a count or edges")
     if isinstance(bins, list | tuple | range) or getattr(bins, "ndim", 0) > 0:
-        edges = np.histogram_bin_edges(np.empty(0), _on_host(_real("bins", bins)))
+        _check_bins((given := _real("bins", bins)).size - 1)
+        edges = np.histogram_bin_edges(np.empty(0), _on_host(given))
         if not edges.size or np.isnan(edges).any():
             raise ValueError(f"bins is {edges}; pass at least one edge, and no NaN")
         return HostArray.of(edges)
@@ -111,6 +116,7 @@ def _edges(x: Strided, bins: Any, limits: Any) -> HostArray:
         count = operator.index(bins)
     except TypeError:
         raise TypeError(f"bins must be an integer or a 1-D array of edges, got {bins!r}") from None
+    _check_bins(count)
     if limits is None:
         limits = _extent(x) if x.size else (0, 1)
     ends: list[Any] = [end if np.isscalar(end) else _on_host(end)[()] for end in limits]

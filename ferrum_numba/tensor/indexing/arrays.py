@@ -56,6 +56,8 @@ def outside(index: Strided, low: int, high: int) -> int | None:
     """An element that is not in range(low, high), if any; `low` is at most 0. Waits for a GPU."""
     if not index.size or _is_only_recorded(index):
         return None
+    distinct = (n if stride else 1 for n, stride in zip(index.shape, index.strides, strict=True))
+    index = index._view(tuple(distinct), index.strides)
     # One pass settles it unless some are negative, which makes them huge here.
     unsigned = index._view(index.shape, index.strides, 0, np.dtype(f"u{index.itemsize}"))
     if _extreme("max", unsigned) < min(high, 1 << 8 * index.itemsize - 1):

@@ -17,6 +17,7 @@ from ferrum_numba.core.promotion import (
     promote_types,
     with_weak,
 )
+from ferrum_numba.core.room import check_table
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign, beside
 from ferrum_numba.tensor.elementwise.fusion import fuse
@@ -158,6 +159,7 @@ def _quantiles(
         raise ValueError(f"method must be one of {[*_INTERPOLATING, *_PICKING]}, got {method!r}")
     if array.dtype.kind == "c":
         raise TypeError(f"x must be real, got {array.dtype}")
+    check_table("q", given.size)
     fractions = given.astype(np.float64).reshape(-1) / whole
     if not ((fractions >= 0) & (fractions <= 1)).all():
         raise ValueError(f"q must be from 0 to {whole}, got {given}")

@@ -90,6 +90,8 @@ class _Call:
         total = math.prod(grid)
         if max(total, problem.keys, problem.queries * problem.group, self.pages) > _MOST_ROWS:
             raise Unsupported(f"attention takes at most {_MOST_ROWS} tokens, tiles or blocks")
+        if max(problem.widths) > _MOST_ROWS:
+            raise ValueError(f"heads must be at most {_MOST_ROWS} wide, got {problem.widths}")
         constants = Constants(
             tuple(map(Steps.of, self.arrays.values())),
             tuple(Divisor.of(max(size, 1)) for size in grid),
