@@ -53,7 +53,7 @@ class _Request(NamedTuple):
 
 
 def _bank(library: Any, h: Any, x: Any, request: _Request) -> Any:
-    """The engine's real bank, from taps on the host (`library` is NumPy) or on the data's device."""
+    """The engine's real bank, from taps on the host (`library` is NumPy) or on the device."""
     dtype = promote_types(strided(h).dtype, x.dtype, _FLOAT32)
     has_complex_taps = strided(h).dtype.kind == "c"
     if request.is_centred:
