@@ -1,0 +1,143 @@
+"""One row: its inputs in each library's arrays, the first call, and the contenders in turn."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import math
+from collections.abc import Callable
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+import ferrum_numba as fn
+from benchmarks import clocks
+from benchmarks.measure import OURS, WrongResult, describe
+from benchmarks.rows import ArrayKind, Call
+from benchmarks.verdicts import Record
+from benchmarks.width.cases import KINDS, Case
+from benchmarks.width.peers import peer_of
+from tests.comparing import in_double, noise
+from tests.operations.calls import leaves
+from tests.operations.records import Array, resolve
+
+_BURST_SECONDS = 0.002
+_COMPARED_ELEMENTS = 1 << 12
+# The tests judge accuracy. These tell a namesake that does something else, and forgive ties.
+_TOLERANCE, _SHARE_ALIKE = 0.01, 0.95
+
+
+@functools.lru_cache(maxsize=8)
+def _noise(shape: tuple[int, ...], dtype: str, seed: int) -> Any:
+    return noise(shape, dtype, seed)
+
+
+def _input(case: Case, array: Array, seed: int) -> fn.Tensor:
+    """`permuted` is a transposed matrix, or images with their channels last."""
+    values = _noise(array.shape, array.dtype or case.dtype, seed)
+    domain = array.domain or (np.asarray if array.dtype else case.operation.domain)
+    values = np.asarray(domain(values.copy()), values.dtype)
+    place = partial(fn.asarray, device=case.device, copy=True)
+    if case.variant == "strided" and values.ndim:
+        return place(np.repeat(values, 2, -1))[..., ::2]
+    if case.variant == "permuted" and values.ndim > 1 and seed == 0:
+        axis = 1 if values.ndim > 3 else -2
+        return fn.moveaxis(place(np.ascontiguousarray(np.moveaxis(values, axis, -1))), -1, axis)
+    return place(np.array(values, order="C", copy=None))
+
+
+def _lent(x: fn.Tensor, kind: str) -> Any:
+    if kind == "tensor":
+        return x
+    return x.numpy() if kind == "numpy" else importlib.import_module(kind).from_dlpack(x)
+
+
+def _bound(case: Case, function: Callable[..., Any], kind: str, inputs: list[fn.Tensor]) -> Call:
+    pairs = zip(inputs, case.sample.arrays, strict=True)
+    own = [_lent(fn.copy(x) if array.written else x, kind) for x, array in pairs]
+    arguments, options = case.sample.holding(own)
+    is_ours = function is resolve(case.label)
+    if kind == "torch" and not is_ours:
+        options = {{"axes": "dim"}.get(name, name): value for name, value in options.items()}
+    if not inputs and (is_ours or kind == "torch"):
+        options["device"] = case.device
+    if not inputs and case.dtype:
+        is_torch = kind == "torch" and not is_ours
+        options["dtype"] = getattr(importlib.import_module("torch") if is_torch else np, case.dtype)
+    call = partial(function, *arguments, **options)
+    if own and case.sample.arrays[0].written:
+        return lambda: own[0] if (result := call()) is None else result
+    return call
+
+
+def _glimpse(result: Any) -> Any:
+    """Some magnitudes of the first result, since signs are open in a factorization."""
+    first = leaves(result)[0]
+    if hasattr(first, "resolve_conj"):
+        first = first.resolve_conj()
+    if not isinstance(first, np.ndarray | np.generic) and hasattr(first, "__dlpack__"):
+        first = fn.asnumpy(first)
+    first = np.asarray(first)
+    if first.dtype.kind == "O":  # a dtype, or its limits
+        return np.zeros(0)
+    return abs(in_double(first.flat[:: first.size // _COMPARED_ELEMENTS | 1]))
+
+
+def _check_alike(ours: Any, theirs: Any) -> None:
+    if ours.shape != theirs.shape:
+        raise WrongResult("its result has another size")
+    alike = np.isclose(theirs, ours, _TOLERANCE, _TOLERANCE * ours.mean() if ours.size else 0)
+    if np.count_nonzero(alike) < _SHARE_ALIKE * ours.size:
+        raise WrongResult("its result differs from ours")
+
+
+def peers_of(case: Case) -> dict[str, Callable[..., Any]]:
+    """That of the caller's own library if it has one, and otherwise those of the others."""
+    found = {
+        kind: peer
+        for kind in KINDS[case.device][:-1]
+        if (peer := peer_of(case.function_name, kind)) is not None
+    }
+    return dict(sorted(found.items(), key=lambda item: item[0] != case.kind))
+
+
+def _waits_as(case: Case) -> ArrayKind:
+    return "numpy" if case.device == "cpu" else "torch"
+
+
+def first_calls(case: Case) -> tuple[dict[str, Call], Record]:
+    """Our call and those of the peers that agree with it."""
+    inputs = [_input(case, array, seed) for seed, array in enumerate(case.sample.arrays)]
+    calls = {OURS: _bound(case, resolve(case.label), case.kind, inputs)}
+    start = perf_counter()
+    result = calls[OURS]()
+    record: Record = {"first_call_seconds": perf_counter() - start, "failed_peers": {}}
+    ours = _glimpse(result)
+    for kind, peer in peers_of(case).items():
+        try:
+            call = _bound(case, peer, kind, inputs)
+            _check_alike(ours, _glimpse(call()))
+        except Exception as error:
+            record["failed_peers"][kind] = describe(error)
+            continue
+        calls[kind] = call
+        if kind == case.kind:
+            break
+    return calls, record
+
+
+def measure(case: Case, rounds: int) -> Record:
+    calls, record = first_calls(case)
+    clock = "wall" if case.device == "cpu" or case.variant == "tiny" else "events"
+    watches = {name: clocks.stopwatch(call, _waits_as(case), clock) for name, call in calls.items()}
+    bursts = {name: math.ceil(_BURST_SECONDS / watch(2)) for name, watch in watches.items()}
+    turns = [[watch(bursts[name]) for name, watch in watches.items()] for _ in range(rounds)]
+    seconds = dict(zip(watches, map(min, zip(*turns, strict=True)), strict=True))
+    record["seconds"] = seconds.pop(OURS)
+    if seconds:
+        peer = min(seconds, key=seconds.__getitem__)
+        ratio = seconds[peer] / record["seconds"]
+        record |= {"peer": peer, "peer_seconds": seconds[peer], "ratio": ratio}
+    return record
