@@ -319,6 +319,11 @@ def test_other_widths_of_vector(shape, nbytes, dtype):
     fn.plan_cache.clear()
 
 
+def test_a_deep_update_of_choleskys_is_two_products():
+    with in_narrow_blocks(), mock.patch.object(definite, "_WORTH_TWO_PRODUCTS", 16):
+        check("cholesky", HARD[:1], (70, 70), "float32", CPU)
+
+
 def test_numpys_deprecated_modes_of_qr():
     a = noise((5, 3), "float32")
     with pytest.warns(DeprecationWarning, match="deprecated"):

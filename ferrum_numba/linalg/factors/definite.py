@@ -29,6 +29,9 @@ from ferrum_numba.tensor.elementwise.fills import tril
 from ferrum_numba.tensor.elementwise.functions import copyto
 from ferrum_numba.tensor.views import matrix_transpose
 
+# From this depth the rows below the square get a product of their own, whose stores are wider.
+_WORTH_TWO_PRODUCTS = 512
+
 
 class _Band:
     """`width` columns from `first` on. Those beyond the matrix repeat its last, and are not stored.
@@ -130,11 +133,13 @@ def factor(a: Any, lower: Any, status: Any) -> None:
             substitute(square, below, lower=True, trans="C", right=True)
 
     def update(start: int, middle: int, stop: int) -> None:
-        done, later, below = (start, middle), (middle, stop), (middle, None)
-        subtract_product(
-            block(lower, below, done), matrix_transpose(block(lower, later, done)),
-            block(lower, below, later), conjugate=(False, True), triangle="lower",
-        )  # fmt: skip
+        done, later = (start, middle), (middle, stop)
+        right = matrix_transpose(block(lower, later, done))
+        cut = stop if middle - start >= _WORTH_TWO_PRODUCTS else n
+        for rows, triangle in (((middle, cut), "lower"), ((cut, n), "")):
+            if rows[0] < rows[1]:
+                left, c = block(lower, rows, done), block(lower, rows, later)
+                subtract_product(left, right, c, conjugate=(False, True), triangle=triangle)
 
     if a.dtype != lower.dtype:
         copyto(lower, a, "unsafe")
