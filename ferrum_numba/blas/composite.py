@@ -147,6 +147,9 @@ class _Recording:
             (-1, pointer) if isinstance(kind, ScalarKind) else (x._storage.slot, x._pointer)
             for kind, x, pointer, _ in (*inputs, *outputs)
         ]
+        if nbytes := self._plans[key].scratch_bytes:  # after the temporaries that are in use
+            places.append((self.scratch_slot, self.in_use))
+            self.reserved = max(self.reserved, self.in_use + nbytes)
         self.steps.append(_Step(self._plans[key], places))
         return out
 
@@ -204,14 +207,11 @@ def plan(task: Task[Composite]) -> Plan:
         task.problem.steps(*operands)
     finally:
         dispatch.interceptor.reset(token)
-    steps, after_temporaries = recording.steps, (recording.scratch_slot, recording.reserved)
-    tables = recording.tables
-    for step in steps:
-        step.places.extend([after_temporaries] * bool(step.plan.scratch_bytes))
+    steps, tables = recording.steps, recording.tables
     return Plan(
         ", ".join(dict.fromkeys(step.plan.algorithm for step in steps)),
         tuple(launch for step in steps for launch in step.plan.launches),
-        recording.reserved + max(step.plan.scratch_bytes for step in steps),
+        recording.reserved,
         lambda: _load_with_tables(steps, tables, task.device) if tables else _load(steps),
     )
 

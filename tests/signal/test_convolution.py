@@ -50,8 +50,44 @@ def test_routes(shapes, dtype, mode, axes, algorithm, device):
 
 @pytest.mark.usefixtures("fresh_plans")
 def test_taps_too_long_for_a_block_take_whole_transforms(device):
-    with mock.patch.object(problem.Lines, "largest_size", return_value=16):
+    with mock.patch.object(problem.Lines, "largest_size", return_value=4):
         check("fftconvolve", device, [(2, 50), (2, 47)], "float32", axes=1, algorithm="stockham")
+
+
+def _exhaustive(*case):
+    return pytest.param(*case, marks=pytest.mark.exhaustive)
+
+
+@pytest.mark.usefixtures("fresh_plans")
+@pytest.mark.parametrize(
+    ("shapes", "dtype", "mode", "axes"),
+    [
+        ([(2, 900), (2, 701)], "float32", "same", 1),
+        _exhaustive([(30_000,), (300,)], "float32", "full", None),
+        _exhaustive([(1, 9000), (3, 2500)], "float64", "valid", 1),
+        _exhaustive([(2, 1, 2100), (1, 3, 400)], "complex64", "full", 2),
+        _exhaustive([(1500, 5), (1200, 1)], "float32", "full", 0),
+        _exhaustive([(700, 30), (300, 9)], "float32", "same", None),
+    ],
+)
+def test_a_gpu_folds_blocks_that_are_too_long(shapes, dtype, mode, axes, gpu):
+    with mock.patch.object(problem.Lines, "largest_size", return_value=128):
+        check("fftconvolve", gpu, shapes, dtype, mode, axes, algorithm="columns by")
+
+
+@pytest.mark.exhaustive
+def test_a_filter_that_is_longer_than_any_chip(any_gpu):
+    check("fftconvolve", any_gpu, [(90_000,), (30_000,)], "float32", algorithm="columns by")
+
+
+@pytest.mark.parametrize("lengths", [(2**22 + 1, 2**22 + 1), (2**23, 40_000)])
+@pytest.mark.parametrize("mode", MODES)
+def test_long_filters_take_at_most_twice_their_operands(lengths, mode, gpu):
+    x, taps = (fn.empty(n, dtype="float32", device=gpu) for n in lengths)
+    explanation = fn.explain(fn.signal.fftconvolve, x, taps, mode)
+    results = len(fn.signal.correlation_lags(*lengths, mode))
+    assert explanation.launches <= 5
+    assert explanation.scratch_bytes <= 2 * 4 * (sum(lengths) + results)
 
 
 @pytest.mark.usefixtures("fresh_plans")
@@ -216,5 +252,5 @@ def test_the_largest_blocks_of_each_card(taps, any_gpu):
 @pytest.mark.exhaustive
 @pytest.mark.usefixtures("fresh_plans")
 def test_blocks_counted_in_64_bits(gpu):
-    with mock.patch.object(cuda, "_NARROW_BLOCKS", 0):
+    with mock.patch.object(cuda, "NARROW_BLOCKS", 0):
         check("fftconvolve", gpu, [(3, 2000), (1, 101)], "float32", axes=1)

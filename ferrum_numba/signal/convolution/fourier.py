@@ -9,7 +9,8 @@ from ferrum_numba.blas.composite import Placeholder
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.promotion import real_dtype
-from ferrum_numba.fft.problem import FILTER, complex_dtype
+from ferrum_numba.fft.problem import complex_dtype
+from ferrum_numba.signal.convolution.blocks.folding import by_folded_blocks
 from ferrum_numba.signal.convolution.blocks.problem import (
     BLOCKS,
     BlockConvolution,
@@ -17,6 +18,7 @@ from ferrum_numba.signal.convolution.blocks.problem import (
     unaliased_period,
 )
 from ferrum_numba.signal.convolution.steps import aligned_rows, in_precision
+from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign
 from ferrum_numba.tensor.shapes import replaced
 from ferrum_numba.tensor.strided import Shape, Strided
@@ -36,14 +38,18 @@ def _by_whole_lines(
 ) -> None:
     real, precision = out.dtype.kind != "c", real_dtype(out.dtype)
     n = fast_period(signal, taps, out, axis, start, real)
-    bins = replaced(taps.shape, axis, n // 2 + 1 if real else n)
-    response = aligned_rows(out, bins, complex_dtype(precision))
-    (fft.rfft if real else fft.fft)(in_precision(taps, precision), n, axis, out=response)
-    lines = broadcast_to(
-        in_precision(signal, precision), replaced(out.shape, axis, signal.shape[axis])
-    )
+
+    def spectrum_of(x: Placeholder) -> Placeholder:
+        bins = replaced(x.shape, axis, n // 2 + 1 if real else n)
+        spectrum = aligned_rows(out, bins, complex_dtype(precision))
+        with out.scope():
+            return (fft.rfft if real else fft.fft)(in_precision(x, precision), n, axis, out=spectrum)
+
+    product = spectrum_of(broadcast_to(signal, replaced(out.shape, axis, signal.shape[axis])))
+    with out.scope():
+        xp.multiply(product, spectrum_of(taps), out=product)
     cyclic = out if n == out.shape[axis] else out.temporary(replaced(out.shape, axis, n), out.dtype)
-    call(FILTER, ((axis,), real, None, (n,)), lines, cyclic, response)
+    (fft.irfft if real else fft.ifft)(product, n, axis, out=cyclic)
     assign(out, narrow(cyclic, axis, start, out.shape[axis]))
 
 
@@ -58,7 +64,7 @@ def _along_one_axis(
         call(
             BLOCKS, (BlockConvolution(out.shape, out.dtype, axis, start, mends),), signal, out, taps
         )
-    else:
+    elif out.device.type != "cuda" or not by_folded_blocks(signal, taps, out, axis, start):
         _by_whole_lines(signal, taps, out, axis, start)
 
 
@@ -89,14 +95,20 @@ def by_fft(
             aligned_rows(out, tuple(shape[x] for x in order), dtype), range(len(order)), order
         )
 
-    *spectra, product = (temporary(resized(x, bins), complex_dtype(precision)) for x in (a, b, out))
-    for x, spectrum in zip((a, b), spectra, strict=True):
-        (fft.rfftn if real else fft.fftn)(
-            in_precision(x, precision), periods.values(), inner, out=spectrum
-        )
-    _along_one_axis(spectra[0], spectra[1], product, outer, starts[outer], mends=False)
-    cyclic = temporary(resized(out, periods), out.dtype) if real else product
-    (fft.irfftn if real else fft.ifftn)(product, periods.values(), inner, out=cyclic)
+    product = temporary(resized(out, bins), complex_dtype(precision))
+    with out.scope():
+        spectra = [temporary(resized(x, bins), product.dtype) for x in (a, b)]
+        for x, spectrum in zip((a, b), spectra, strict=True):
+            with out.scope():
+                wide = in_precision(x, precision)
+                (fft.rfftn if real else fft.fftn)(wide, periods.values(), inner, out=spectrum)
+        _along_one_axis(spectra[0], spectra[1], product, outer, starts[outer], mends=False)
+    cyclic = product
+    if whole := inner[: len(inner) - real]:
+        fft.ifftn(product, axes=whole, out=product)
     for axis in inner:
+        if axis not in whole:
+            rows = temporary(replaced(cyclic.shape, axis, periods[axis]), out.dtype)
+            cyclic = fft.irfft(cyclic, periods[axis], axis, out=rows)
         cyclic = narrow(cyclic, axis, starts[axis], out.shape[axis])
     assign(out, cyclic)

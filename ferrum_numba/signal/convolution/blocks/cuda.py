@@ -37,11 +37,16 @@ Role = Literal["keeps", "reads", "makes"]
 
 _SPECTRA = RESULT + 1  # the scratch's place among the pointers, and its place among the strides
 _SMALLEST_SIZE = 16
-_NARROW_BLOCKS = 2**31 - 2**12
+NARROW_BLOCKS = 2**31 - 2**12
 _FEW_ELEMENTS_PER_SM = 2048
 _MOST_REGISTERS = 255
 _SIZES_TRIED = 4
 _OFFERED = 4  # tiles of each size, to the autotuner
+
+
+def tile_resources(tile: Tile, precision: DType) -> Resources:
+    shared_bytes = tile.lines * tile.capacity * 2 * precision.itemsize
+    return Resources(tile.threads, shared_bytes, tile.blocks_per_sm)
 
 
 @dataclass(frozen=True)
@@ -64,9 +69,7 @@ class BlockKernel:
 
     @property
     def resources(self) -> Resources:
-        tile = self.tile
-        shared_bytes = tile.lines * tile.capacity * 2 * self.precision.itemsize
-        return Resources(tile.threads, shared_bytes, tile.blocks_per_sm)
+        return tile_resources(self.tile, self.precision)
 
     def build(self) -> Any:
         from ferrum_numba.signal.convolution.blocks.cuda_kernel import build
@@ -101,7 +104,7 @@ class _Choice(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def _ranked(demand: Demand, limits: Limits) -> list[tuple[float, Option]]:
+def ranked_options(demand: Demand, limits: Limits) -> list[tuple[float, Option]]:
     """The FFT's own options, with an SM's time for a line; if `few`, for them all."""
     found = list(options(demand, limits)) or list(options(demand._replace(lines=1), limits))
     direct = [each for each in found if each.entry_order == each.exit_order == "direct"]
@@ -129,7 +132,7 @@ def _choices(lines: Lines, cut: Cut, limits: Limits) -> Iterator[tuple[float, _C
     neighbours = lines.batch[0].size if lines.are_columns else 0
     edge = Edge(lines.are_columns, 2 * word, lines.dtype.itemsize, min(neighbours, 512))
     demand = Demand(cut.size, word, edge, edge, transforms=2, few=few)
-    for time, option in _ranked(demand, limits)[:_OFFERED]:
+    for time, option in ranked_options(demand, limits)[:_OFFERED]:
         roomy = _with_room_for_spectra(option, limits) if few or lines.filters == blocks else None
         total = time * (1 if few else max(blocks / limits.sm_count, option.tile.lines))
         yield total, _Choice(option.core, roomy or option.tile, roomy is not None)
@@ -160,7 +163,7 @@ def _access(layout: Layout, lines: Lines, slot: int) -> Access:
     return Access(layout.dtype, contiguous, alignment, by_columns=lines.are_columns)
 
 
-def _tables(core: Core, precision: DType) -> tuple[Table, ...]:
+def shifted_tables(core: Core, precision: DType) -> tuple[Table, ...]:
     tables = (
         Table(stage_table, (core.radices, -1)),
         Table(stage_table, (core.radices[::-1],)),
@@ -196,7 +199,7 @@ def _launch(kernel: BlockKernel, lines: Lines, cut: Cut) -> Launch:
         cut.step,
         cut.skip,
         cut.origin,
-        _tables(kernel.core, lines.precision),
+        shifted_tables(kernel.core, lines.precision),
     )
     buffers = tuple(
         map(Buffer, (SIGNAL, TAPS, RESULT, TAPS if kernel.role == "makes" else _SPECTRA))
@@ -223,7 +226,7 @@ def plan(task: Task[BlockConvolution]) -> Plan:
         lines.halves,
         halved=lines.halves == 2 and cut.blocks == 1 and lines.length <= cut.size,
         mends=task.problem.mends,
-        wide=lines.count * cut.blocks > _NARROW_BLOCKS,
+        wide=lines.count * cut.blocks > NARROW_BLOCKS,
     )
     launches, scratch_bytes = [_launch(kernel, lines, cut)], 0
     if not makes:

@@ -29,7 +29,7 @@ from ferrum_numba.signal.convolution.blocks.mending import direct_sum, is_spoile
 from ferrum_numba.signal.convolution.blocks.problem import RESULT, SIGNAL, TAPS
 
 
-class _Shifted(Stockham):
+class Shifted(Stockham):
     """The transform whose element j is first weighted by i ** (j / size), and its inverse.
 
     Of each weight, the part that is the same in every thread is a constant. The rest is in the
@@ -62,12 +62,12 @@ class _Shifted(Stockham):
         return [plain[j - j % coarse] * weight * plain[j % coarse] for j in range(radix)]
 
 
-def _clamped(position: Value, period: int) -> Value:
+def clamped(position: Value, period: int) -> Value:
     return where(position < 0, 0, minimum(position, period)).astype(np.int32)
 
 
 @dataclass(frozen=True)
-class _Part:
+class Part:
     """A line as a block sees it. Only its `count` elements from `low` on, if given, exist."""
 
     line: GlobalLine
@@ -86,6 +86,17 @@ class _Part:
     def store(self, slot: Slot, z: Complex, shift: int = 0) -> None:
         self.line.store(slot.index + shift, z, self._has(slot, slot.index + shift))
 
+    def load_block(self, slots: list[Slot], halves: int, size: int) -> Held:
+        if halves == 1:
+            return {slot: self.load(slot) for slot in slots}
+        return {s: Complex(self.load(s).real, self.load(s, size).real) for s in slots}
+
+    def store_block(self, held: Held, halves: int, size: int) -> None:
+        for slot, z in held.items():
+            self.store(slot, z)
+            if halves == 2:
+                self.store(slot, Complex(z.imag), size)
+
 
 class _Block:
     """One thread's share of the block of samples that its line of the tile takes."""
@@ -96,7 +107,7 @@ class _Block:
         self.spec, self.given, self.size = spec, given, spec.core.size
         counter = np.uint64 if spec.wide else np.uint32
         space, first = seated(spec.tile, spec.precision, spec.across, counter, shared)
-        self.core = _Shifted(spec.core, space, given.tables)
+        self.core = Shifted(spec.core, space, given.tables)
         self.slots = self.core.input_slots(spec.across)
         number = first + self.slots[0].line.staged().astype(counter)
         total = given.blocks.astype(counter)
@@ -120,14 +131,9 @@ class _Block:
             access, spec.precision, self.starts[-1], self.given.along[-1], self.exists
         )
 
-    def _loaded(self, part: _Part, halves: int) -> Held:
-        if halves == 1:
-            return {slot: part.load(slot) for slot in self.slots}
-        return {s: Complex(part.load(s).real, part.load(s, self.size).real) for s in self.slots}
-
     def _taps(self) -> Held:
-        count = _clamped(self.given.taps, self.size * self.spec.halves)
-        return self._loaded(_Part(self._line(TAPS), None, count), self.spec.halves)
+        count = clamped(self.given.taps, self.size * self.spec.halves)
+        return Part(self._line(TAPS), None, count).load_block(self.slots, self.spec.halves, self.size)
 
     def _scaled_spectrum(self, taps: Held) -> Held:
         spectrum = self.core.forward(taps, self.spec.across)
@@ -141,9 +147,9 @@ class _Block:
     def load(self) -> None:
         spec, given, period = self.spec, self.given, self.size * self.spec.halves
         origin = self.first + given.origin
-        low, high = _clamped(-origin, period), _clamped(given.length - origin, period)
-        part = _Part(self._line(SIGNAL, origin), None if spec.halved else low, high - low)
-        self.held = self._loaded(part, 1 if spec.halved else spec.halves)
+        low, high = clamped(-origin, period), clamped(given.length - origin, period)
+        part = Part(self._line(SIGNAL, origin), None if spec.halved else low, high - low)
+        self.held = part.load_block(self.slots, 1 if spec.halved else spec.halves, self.size)
 
     def filter(self) -> None:
         across = self.spec.across
@@ -159,15 +165,12 @@ class _Block:
         given = self.given
         count = where(self.exists, minimum(given.step, given.results - self.first), 0)
         skip, count = given.skip.astype(np.int32), count.astype(np.int32)
-        part = _Part(self._line(RESULT, self.first - given.skip), skip, count)
-        for slot, z in self.held.items():
-            part.store(slot, z)
-            if self.spec.halves == 2:
-                part.store(slot, Complex(z.imag), self.size)
+        part = Part(self._line(RESULT, self.first - given.skip), skip, count)
+        part.store_block(self.held, self.spec.halves, self.size)
         if self.spec.mends:
             when(is_spoiled(next(iter(self.held.values()))), partial(self._mend, part))
 
-    def _mend(self, part: _Part) -> None:
+    def _mend(self, part: Part) -> None:
         """Each thread sums again the results that it has just written."""
         spec, given, span = self.spec, self.given, self.size // self.spec.core.radices[0]
         signal, tap = self._line(SIGNAL), partial(self._line(TAPS).load, valid=True)

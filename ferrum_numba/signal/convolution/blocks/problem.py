@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ferrum_numba.backends.cpu.pool import thread_count
@@ -29,7 +29,8 @@ _MOST_OVERLAP = 0.75  # beyond it, whole transforms through memory are less work
 class BlockConvolution:
     """Elements from `start` on of the full convolution along `axis`. The other axes broadcast.
 
-    With `mends`, a block that NaN, Inf or overflow has spoiled is summed again directly.
+    With `mends`, a block that NaN, Inf or overflow has spoiled is summed again directly. With
+    `wraps`, each line is one block, and its product is left modulo x**length - i.
     """
 
     shape: tuple[int, ...]
@@ -37,6 +38,7 @@ class BlockConvolution:
     axis: int
     start: int
     mends: bool
+    wraps: bool = False
     batch_axes: tuple[int, ...] = ()
 
 
@@ -76,6 +78,7 @@ class Lines:
     start: int
     along: Dimension
     batch: tuple[Dimension, ...]
+    wraps: bool = False
 
     @staticmethod
     def of(signal: Layout, taps: Layout, result: Layout, axis: int, start: int) -> Lines:
@@ -91,7 +94,8 @@ class Lines:
     @staticmethod
     def of_task(task: Task[BlockConvolution]) -> Lines:
         signal, taps = task.inputs
-        return Lines.of(signal, taps, task.result, task.problem.axis, task.problem.start)
+        lines = Lines.of(signal, taps, task.result, task.problem.axis, task.problem.start)
+        return replace(lines, wraps=task.problem.wraps)
 
     @property
     def precision(self) -> DType:
@@ -134,7 +138,7 @@ class Lines:
         whole = unaliased_period(self.length, self.taps, self.start, results)
         for size in sizes:
             period, skip = size * self.halves, self.taps - 1 + (1 - self.taps) % unit
-            if period >= whole:
+            if period >= (results if self.wraps else whole):
                 yield Cut(size, 1, results, self.start, 0)
                 return
             if skip <= _MOST_OVERLAP * period:
