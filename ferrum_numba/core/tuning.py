@@ -32,13 +32,17 @@ class ProblemSet(NamedTuple):
     operands: Callable[..., Sequence[Shape]]
     shapes: Sequence[Shape]
     dtypes: Sequence[str]
+    options: int = 0  # so many of a shape's last numbers are passed after the arrays
 
 
 # For each family, the "module:name" of its ProblemSet.
 PROBLEM_SETS = {
     "gemm": "ferrum_numba.blas.tuning_set:STANDARD",
     "fft": "ferrum_numba.fft.tuning_set:STANDARD",
-    "convolution": "ferrum_numba.signal.convolution.tuning_set:STANDARD",
+    "convolution": "ferrum_numba.signal.tuning_sets:CONVOLUTION",
+    "spectra": "ferrum_numba.signal.tuning_sets:SPECTRA",
+    "polyphase": "ferrum_numba.signal.tuning_sets:POLYPHASE",
+    "recursive": "ferrum_numba.signal.tuning_sets:RECURSIVE",
 }
 
 Asked = dict[Question, list[str]]

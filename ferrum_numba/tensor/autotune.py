@@ -126,4 +126,4 @@ def tune_standard(
             problems.append((f"{family} {dtype} {written}", standard, shape, dtype))
     for name, standard, shape, dtype in tqdm(problems, "tuning", leave=False, unit="problem"):
         arrays = [_sample(each, dtype, gpu) for each in standard.operands(*shape)]
-        yield name, autotune(standard.function, *arrays)
+        yield name, autotune(standard.function, *arrays, *shape[len(shape) - standard.options :])

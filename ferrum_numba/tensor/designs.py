@@ -19,7 +19,7 @@ from ferrum_numba.core.room import check_table
 from ferrum_numba.tensor.creation import asarray
 from ferrum_numba.tensor.strided import Strided
 from ferrum_numba.tensor.tensor import TensorKind
-from ferrum_numba.tensor.windows import strided
+from ferrum_numba.tensor.windows import as_tensor, strided
 
 Array = np.ndarray[Any, Any]
 
@@ -76,6 +76,13 @@ def _converted(design: Design, dtype: np.dtype[Any]) -> Array:
 
 def is_on_host(array: Any) -> bool:
     return isinstance(array, np.ndarray | list | tuple) or strided(array).device.type == "cpu"
+
+
+def fetched(values: Any) -> Design:
+    """From an array of any kind. One that is on a GPU is downloaded, which waits for it."""
+    if isinstance(values, np.ndarray | np.generic) or not hasattr(values, "shape"):
+        return Design(values)
+    return Design(as_tensor(strided(values)).numpy())
 
 
 class _Loan(NamedTuple):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ferrum_numba as fn
+from ferrum_numba.signal.spectral import cpu, cuda
 from tests.comparing import in_double, noise, on, on_host
 from tests.signal import spectral_models as models
 from tests.signal.spectral_models import assert_near, check, recordings
@@ -148,3 +149,30 @@ def test_decibels(dtype, options, device, librosa):
 def test_the_plain_formulas_are_librosas(name, librosa):
     y = noise((2, 5000), "f8")
     assert_near(getattr(models, name)(y=y), getattr(librosa.feature, name)(y=y), np.float32)
+
+
+@pytest.mark.parametrize("name", SHAPES)
+@pytest.mark.parametrize(
+    "n_fft",
+    [64, *(pytest.param(n, marks=pytest.mark.exhaustive) for n in (6, 63, 400, 2048, 4096))],
+)
+def test_shapes_of_audio_need_no_spectrogram(name, n_fft, device):
+    """A rolloff of noise is nowhere near a tie."""
+    y, options = noise((2, 5 * n_fft), "f4"), {"n_fft": n_fft, "hop_length": n_fft // 2}
+    function = getattr(fn.signal, name)
+    exact = getattr(models, name)(y=in_double(y), **options)
+    assert_near(function(y=on(device, y), **options), exact, np.float32, slack=4)
+    if n_fft == 64:
+        explained = fn.explain(function, y=on(device, y), **options)
+        assert (explained.launches, explained.scratch_bytes) == (1 + (name != SHAPES[-1]), 0)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", SHAPES)
+def test_shapes_of_frames_that_fit_no_kernel(name, device, monkeypatch):
+    monkeypatch.setattr(cuda, "_choose", lambda *_: None)
+    monkeypatch.setattr(cpu, "_suits", lambda *_: False)
+    n_fft = 2**17 if device.type == "cpu" else 70
+    y, options = noise((2, 5 * n_fft), "f4"), {"n_fft": n_fft, "hop_length": n_fft // 2}
+    exact = getattr(models, name)(y=in_double(y), **options)
+    assert_near(getattr(fn.signal, name)(y=on(device, y), **options), exact, np.float32, slack=4)

@@ -70,7 +70,7 @@ def test_a_large_offset_does_not_drown_the_noise(device):
 
 def test_frames_never_reach_memory(gpu):
     for device in (gpu, fn.devices()[-1]):
-        x = fn.empty((8, 1 << 18), dtype="f4", device=device)
+        x = fn.empty((8, 1 << 21), dtype="f4", device=device)
         for function in (fn.signal.stft, fn.signal.spectrogram, fn.signal.welch):
             explained = fn.explain(function, x, nperseg=1024, noverlap=768)
             assert explained.scratch_bytes < x.nbytes // 4

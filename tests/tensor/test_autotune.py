@@ -155,7 +155,15 @@ def test_mistakes(gpu):
 
 
 @pytest.mark.parametrize(
-    ("family", "shape", "dtype"), [("fft", "3x32", "complex64"), ("gemm", "40x32x64", "bfloat16")]
+    ("family", "shape", "dtype"),
+    [
+        ("fft", "3x32", "complex64"),
+        ("gemm", "40x32x64", "bfloat16"),
+        pytest.param("convolution", "2x900x40", "float32", marks=pytest.mark.exhaustive),
+        pytest.param("spectra", "2x400x32x16", "float32", marks=pytest.mark.exhaustive),
+        pytest.param("polyphase", "2x400x3x2", "float32", marks=pytest.mark.exhaustive),
+        pytest.param("recursive", "2x400x2", "float32", marks=pytest.mark.exhaustive),
+    ],
 )
 def test_the_command_with_real_times(gpu, store, capsys, family, shape, dtype):
     cli.main(["tune", family, "--shape", shape, "--dtype", dtype])

@@ -14,9 +14,9 @@ from ferrum_numba.core.promotion import kind_of_dtype
 from ferrum_numba.core.room import check_table
 from ferrum_numba.fft.problem import working_precision
 from ferrum_numba.fft.roots import Array
-from ferrum_numba.signal.spectral.analysis import Analysis, Bands
+from ferrum_numba.signal.spectral.analysis import Analysis, Bands, Summary
 from ferrum_numba.signal.spectral.calls import Request, analysed, described
-from ferrum_numba.signal.spectral.windows import Window, hashable, values_of
+from ferrum_numba.signal.spectral.windows import Given, Window, hashable, values_of
 from ferrum_numba.tensor.designs import Design
 from ferrum_numba.tensor.padding import pad
 
@@ -40,18 +40,20 @@ def _centred(window: Window, n: int) -> Array:
 def _window(window: Any, size: int, n: int) -> Window:
     if not 0 < size <= n:
         raise ValueError(f"win_length must be from 1 to n_fft; got {size} and {n}")
-    if isinstance(window, Design) and (window.shape != (size,) or window.dtype.kind == "c"):
+    is_array = isinstance(window, Design | Given)
+    if is_array and (window.shape != (size,) or window.dtype.kind == "c"):
         raise ValueError(
             f"window must be {size} real numbers, got {window.dtype} of shape {window.shape}"
         )
-    taper = Window.of(window) if isinstance(window, Design) else Window.named(window, size)
-    return taper if size == n else Window(Table(_centred, (taper, n)), n)
+    taper = Window.of(window) if is_array else Window.named(window, size)
+    return taper if size == n else taper._replace(table=Table(_centred, (taper, n)), size=n)
 
 
 @functools.lru_cache(maxsize=128)
 def _request(
-    length: int, dtype: DType, framing: Framing, power: float, bands: Bands | None, least: DType
-) -> Request:
+    length: int, dtype: DType, framing: Framing, power: float, bands: Bands | None, least: DType,
+    summary: Summary | None,
+) -> Request:  # fmt: skip
     n, hop, size, window, center, pad_mode = framing
     if kind_of_dtype(dtype) != "f":
         working_precision(dtype, "y")
@@ -72,6 +74,7 @@ def _request(
         _window(window, int(size), n), n, int(hop), -margin,
         frames=(length + 2 * margin - n) // int(hop) + 1, onesided=True,
         boundary=_BOUNDARIES[pad_mode] if center else "zeros", power=power, bands=bands,
+        summary=summary,
     )  # fmt: skip
     return Request(analysis, max(working_precision(dtype), least), (short,) * (n > length))
 
@@ -82,8 +85,9 @@ def powers_of(
     power: float = 1,
     bands: Bands | None = None,
     least: DType = np.dtype(np.float32),  # noqa: B008
+    summary: Summary | None = None,
 ) -> Any:
-    """`abs(stft(y))**power`, or its `bands`, in at `least` this precision."""
+    """`abs(stft(y))**power`, or its `bands` or `summary`, in at `least` this precision."""
     if y is None:
         raise ValueError("y or S must be given")
     y, array = described(y)
@@ -92,13 +96,13 @@ def powers_of(
     n, hop, size, window, center, pad_mode = framing
     if callable(window):
         window = window(n if size is None else size)
-    window = window if isinstance(window, Real) else hashable(window)
-    framing = Framing(n, hop, size, window, bool(center), pad_mode)
-    request = _request(array.shape[-1], array.dtype, framing, float(power), bands, least)
+    key = window if isinstance(window, Real) else hashable(window, y)
+    framing = Framing(n, hop, size, key, bool(center), pad_mode)
+    request = _request(array.shape[-1], array.dtype, framing, float(power), bands, least, summary)
     if center and pad_mode == "symmetric":  # which no kernel does
         y = pad(y, {-1: -request.analysis.start}, pad_mode)
         request = request._replace(analysis=request.analysis._replace(start=0))
-    return analysed(request, (y,), -1)
+    return analysed(request, (y,), -1, None, window)
 
 
 def given_spectrum(S: Any, n_fft: int | None) -> tuple[Any, Any, int]:

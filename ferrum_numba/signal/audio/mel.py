@@ -27,7 +27,7 @@ from ferrum_numba.signal.audio.framing import Framing, given_spectrum, powers_of
 from ferrum_numba.signal.spectral.analysis import Bands
 from ferrum_numba.signal.spectral.stepwise import product, weigh_bands
 from ferrum_numba.signal.spectral.windows import rounded, values_of
-from ferrum_numba.tensor.assignment import assign
+from ferrum_numba.signal.steps import converted
 from ferrum_numba.tensor.views import narrow
 
 _LOGARITHMS = {None: 0.0, "log": 1.0, "log10": 1 / math.log(10), "db": 10 / math.log(10)}
@@ -89,10 +89,7 @@ def _check_bands(S: Layout, bands: Bands, dtype: DType) -> Composite:
         raise TypeError(f"log needs a real S, got dtype {S.dtype}")
 
     def steps(powers: Placeholder, out: Placeholder) -> None:
-        if powers.dtype != dtype:
-            given, powers = powers, powers.temporary(powers.shape, dtype)
-            assign(powers, given)
-        weigh_bands(powers, bands, out)
+        weigh_bands(converted(powers, dtype), bands, out)
 
     return Composite((*S.shape[:-2], bands.size, S.shape[-1]), dtype, steps)
 

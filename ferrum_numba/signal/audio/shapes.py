@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ferrum_numba.signal.audio.framing import Framing, given_spectrum, powers_of
+from ferrum_numba.signal.spectral.analysis import Summary
 from ferrum_numba.signal.spectral.calls import described
 from ferrum_numba.signal.spectral.stepwise import product
 from ferrum_numba.tensor.designs import resident
@@ -69,6 +70,13 @@ def _magnitudes(y: Any, S: Any, framing: Framing) -> tuple[Any, int]:
     return S, n_fft
 
 
+def _in_hertz(y: Any, sr: float, framing: Framing, summary: Summary) -> Any:
+    """A kernel counts bins, and they are as far apart as those of `rfftfreq`."""
+    return product(
+        powers_of(y, framing, summary=summary), np.float64(1 / (framing.n_fft * (1 / sr)))
+    )
+
+
 def _frequencies(freq: Any, sr: float, n_fft: int, S: Any) -> Any:
     """As an operand that broadcasts against `S`."""
     hertz = strided(resident(np.fft.rfftfreq(n_fft, 1 / sr) if freq is None else freq, S))
@@ -98,7 +106,10 @@ def spectral_centroid(
     >>> spectral_centroid(S=np.array([[0.0], [1.0], [1.0]]), sr=8)
     array([[3.]])
     """
-    S, n_fft = _magnitudes(y, S, Framing(n_fft, hop_length, win_length, window, center, pad_mode))
+    framing = Framing(n_fft, hop_length, win_length, window, center, pad_mode)
+    if S is None and freq is None:
+        return _in_hertz(y, sr, framing, Summary("centroid"))
+    S, n_fft = _magnitudes(y, S, framing)
     return _centroid(S, _frequencies(freq, sr, n_fft, S))
 
 
@@ -113,7 +124,10 @@ def spectral_bandwidth(
     >>> spectral_bandwidth(S=np.array([[0.0], [1.0], [1.0]]), sr=8)
     array([[1.]])
     """
-    S, n_fft = _magnitudes(y, S, Framing(n_fft, hop_length, win_length, window, center, pad_mode))
+    framing = Framing(n_fft, hop_length, win_length, window, center, pad_mode)
+    if S is None and freq is None and centroid is None and norm and p == 2:
+        return _in_hertz(y, sr, framing, Summary("bandwidth"))
+    S, n_fft = _magnitudes(y, S, framing)
     hertz = _frequencies(freq, sr, n_fft, S)
     centroid = _centroid(S, hertz) if centroid is None else resident(centroid, S)
     moment = _over_bins("sum", _spreading(float(p))(S, hertz, centroid))
@@ -132,7 +146,10 @@ def spectral_rolloff(
     """
     if not 0 < roll_percent < 1:
         raise ValueError(f"roll_percent must lie in the range (0, 1), got {roll_percent}")
-    S, n_fft = _magnitudes(y, S, Framing(n_fft, hop_length, win_length, window, center, pad_mode))
+    framing = Framing(n_fft, hop_length, win_length, window, center, pad_mode)
+    if S is None and freq is None:
+        return _in_hertz(y, sr, framing, Summary("rolloff", float(roll_percent)))
+    S, n_fft = _magnitudes(y, S, framing)
     running = strided(cumulative_sum(S, axis=-2))
     total = narrow(running, running.ndim - 2, running.shape[-2] - 1, 1)
     is_short = _unless_short(running, total, float(roll_percent))
@@ -151,6 +168,9 @@ def spectral_flatness(
     """
     if amin <= 0:
         raise ValueError(f"amin must be strictly positive, got {amin}")
-    S, _ = _magnitudes(y, S, Framing(n_fft, hop_length, win_length, window, center, pad_mode))
+    framing = Framing(n_fft, hop_length, win_length, window, center, pad_mode)
+    if S is None:
+        return powers_of(y, framing, power, summary=Summary("flatness", float(amin)))
+    S, _ = _magnitudes(y, S, framing)
     raised, logarithms = _flooring(float(power))(S, float(amin))
     return _ratio_of_means(_over_bins("mean", logarithms), _over_bins("mean", raised))

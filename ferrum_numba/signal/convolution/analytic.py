@@ -21,7 +21,7 @@ from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.fft.problem import FILTER, complex_dtype, working_precision
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.values import Value
-from ferrum_numba.signal.convolution.steps import apply
+from ferrum_numba.signal.steps import apply
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.shapes import replaced
 from ferrum_numba.tensor.strided import Shape

@@ -17,7 +17,7 @@ from ferrum_numba.signal.convolution.blocks.problem import (
     Lines,
     unaliased_period,
 )
-from ferrum_numba.signal.convolution.steps import aligned_rows, in_precision
+from ferrum_numba.signal.steps import aligned_rows, in_precision
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign
 from ferrum_numba.tensor.shapes import replaced
@@ -43,7 +43,9 @@ def _by_whole_lines(
         bins = replaced(x.shape, axis, n // 2 + 1 if real else n)
         spectrum = aligned_rows(out, bins, complex_dtype(precision))
         with out.scope():
-            return (fft.rfft if real else fft.fft)(in_precision(x, precision), n, axis, out=spectrum)
+            return (fft.rfft if real else fft.fft)(
+                in_precision(x, precision), n, axis, out=spectrum
+            )
 
     product = spectrum_of(broadcast_to(signal, replaced(out.shape, axis, signal.shape[axis])))
     with out.scope():

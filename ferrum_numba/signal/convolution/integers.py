@@ -14,7 +14,7 @@ from ferrum_numba.jit.functions import FUNCTIONS
 from ferrum_numba.jit.values import Value
 from ferrum_numba.signal.convolution.fourier import by_fft
 from ferrum_numba.signal.convolution.problem import Convolution
-from ferrum_numba.signal.convolution.steps import apply
+from ferrum_numba.signal.steps import apply
 from ferrum_numba.tensor import namespace as xp
 
 # An FFT's convolution is off by at most the product of the inputs' norms times some 4 eps for each

@@ -20,7 +20,7 @@ from ferrum_numba.core.plans import Operation, Plan, Task
 from ferrum_numba.core.promotion import promote_types
 from ferrum_numba.core.room import check_table
 from ferrum_numba.fft.problem import complex_dtype, working_precision
-from ferrum_numba.signal.convolution.steps import aligned_rows
+from ferrum_numba.signal.steps import aligned_rows
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign
 from ferrum_numba.tensor.designs import resident

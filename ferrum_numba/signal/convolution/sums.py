@@ -20,7 +20,7 @@ from ferrum_numba.jit.control import where
 from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.ndimage.direct import sliding_sums
 from ferrum_numba.signal.convolution.blocks.mending import direct_sum, is_spoiled
-from ferrum_numba.signal.convolution.steps import apply
+from ferrum_numba.signal.steps import apply
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.elementwise.numbers import cast, fetch
 from ferrum_numba.tensor.strided import Shape, Strided

@@ -25,6 +25,7 @@ from ferrum_numba.tensor.reductions.passes import element_alignment
 THREADS = 128  # of the kernels that have no tile
 _REGISTERS = 128
 _LEAST_WARP_TAPS = 64  # from here on, a warp shares the terms of a direct sum
+_MOST_WARPS = 1 << 32  # that a grid is sure to hold
 _LEAST_AXES = 3  # of a grid, so that most shapes share a kernel
 
 
@@ -139,10 +140,10 @@ class _Launches:
 
     def direct(self) -> list[Launch]:
         job = self.job
-        lanes = WARP if job.problem.rate.taps >= _LEAST_WARP_TAPS and not job.has_columns else 1
+        total, is_long = job.lines * job.outputs, job.problem.rate.taps >= _LEAST_WARP_TAPS
+        lanes = WARP if is_long and not job.has_columns and total < _MOST_WARPS else 1
         axes = [Dimension(axis.size, (*axis.strides, 0, 0)) for axis in job.others]
         axes.insert(job.has_columns, Dimension(job.outputs, (*[0] * len(job.steps), 1, 0)))
-        total = job.lines * job.outputs
         bank = 0 if self.bank is None else self.bank.table(job.dtype)
         blocks, kernel = ceil_div(total * lanes, THREADS), DirectKernel(self.access, lanes)
         constants = self._lines(axes), job.problem.rate, bank, total

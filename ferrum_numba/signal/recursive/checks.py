@@ -17,18 +17,10 @@ from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import promote_types
 from ferrum_numba.signal.recursive.long_filters import transfer_function
 from ferrum_numba.signal.recursive.steps import PAD_TYPES, Filter, Padding
-from ferrum_numba.tensor.creation import asarray
 from ferrum_numba.tensor.designs import Array, Design
 from ferrum_numba.tensor.elementwise.formulas import check_dtype
 from ferrum_numba.tensor.shapes import replaced
 from ferrum_numba.tensor.views import expand_dims
-
-
-def designed(values: Any) -> Design:
-    """Coefficients on a GPU are fetched, since a filter's tables are worked out on the host."""
-    if isinstance(values, np.ndarray | np.generic) or not hasattr(values, "shape"):
-        return Design(values)
-    return Design(asarray(values, device="cpu").numpy())
 
 
 def checked_axis(x: Any, axis: int) -> int:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.signal.recursive import checks
-from ferrum_numba.signal.recursive.checks import designed
+from ferrum_numba.tensor.designs import fetched
 
 
 def _whole(number: int | None) -> int | None:
@@ -25,7 +25,7 @@ def sosfilt(sos: ArrayLike, x: Any, axis: int = -1, zi: Any = None, *, out: Any 
     >>> sosfilt([[1.0, 0, 0, 1, -0.5, 0]], np.array([1.0, 0, 0]))
     array([1.  , 0.5 , 0.25])
     """
-    options = designed(sos), operator.index(axis)
+    options = fetched(sos), operator.index(axis)
     if zi is None:
         return call(checks.SOSFILT, options, x, out)
     return call(checks.SOSFILT_FROM, options, x, out, zi)
@@ -40,7 +40,7 @@ def lfilter(b: ArrayLike, a: ArrayLike, x: Any, axis: int = -1, zi: Any = None) 
     >>> lfilter([1.0], [1.0, -1.0], np.array([1.0, 2, 3]))
     array([1., 3., 6.])
     """
-    options = designed(b), designed(a), operator.index(axis)
+    options = fetched(b), fetched(a), operator.index(axis)
     if zi is None:
         return call(checks.LFILTER, options, x)
     return call(checks.LFILTER_FROM, options, x, None, zi)
@@ -60,7 +60,7 @@ def sosfiltfilt(
     The signal is extended by `padlen` samples at each end, and each pass starts in the steady state
     of its first sample.
     """
-    options = designed(sos), operator.index(axis), padtype, _whole(padlen)
+    options = fetched(sos), operator.index(axis), padtype, _whole(padlen)
     return call(checks.SOSFILTFILT, options, x, out)
 
 
@@ -82,5 +82,5 @@ def filtfilt(
         raise NotImplementedError("method 'gust' is not supported; use method='pad'")
     if method != "pad":
         raise ValueError(f"method must be 'pad' or 'gust', got {method!r}")
-    options = designed(b), designed(a), operator.index(axis), padtype, _whole(padlen)
+    options = fetched(b), fetched(a), operator.index(axis), padtype, _whole(padlen)
     return call(checks.FILTFILT, options, x)

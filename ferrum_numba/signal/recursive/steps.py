@@ -13,18 +13,16 @@ from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.signal.recursive.cascade import Cascade
 from ferrum_numba.signal.recursive.problem import FEEDBACK, RECURSION, Recursion, Start
+from ferrum_numba.signal.steps import apply
 from ferrum_numba.tensor.designs import Array
 from ferrum_numba.tensor.elementwise.functions import copyto
 from ferrum_numba.tensor.elementwise.numbers import cast
-from ferrum_numba.tensor.elementwise.walk import Mapped, mapping
 from ferrum_numba.tensor.shapes import replaced
 from ferrum_numba.tensor.views import flip, narrow
 
 PAD_TYPES = ("even", "odd", "constant", None)
 # Of one launch. With their coefficients, more would not stay in registers.
 MOST_DIRECT_STATES, _MOST_SECTIONS, _MOST_COMPLEX_SECTIONS = 16, 6, 4
-
-_PREPARED = mapping(lambda x, other, problem: problem, "x", "other")
 
 
 class Padding(NamedTuple):
@@ -47,8 +45,7 @@ def extend(x: Placeholder, axis: int, kind: str | None, head: Any, tail: Any) ->
     for signal, added in (x, flip(head, axis)), (flip(x, axis), tail):
         end, mirrored = narrow(signal, axis, 0, 1), narrow(signal, axis, 1, length)
         if kind == "odd":
-            problem = Mapped(added.shape, added.dtype, _Reflected(added.dtype))
-            call(_PREPARED, (problem,), mirrored, added, end)
+            apply(_Reflected(added.dtype), added, mirrored, end)
         else:
             copyto(added, mirrored if kind == "even" else end)
 

@@ -21,11 +21,12 @@ from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.jit.control import where
-from ferrum_numba.signal.recursive.checks import designed, over_lines
+from ferrum_numba.signal.recursive.checks import over_lines
+from ferrum_numba.signal.steps import apply
+from ferrum_numba.tensor.designs import fetched
 from ferrum_numba.tensor.elementwise.formulas import check_dtype
 from ferrum_numba.tensor.elementwise.numbers import cast
 from ferrum_numba.tensor.elementwise.table import subtract
-from ferrum_numba.tensor.elementwise.walk import Mapped, mapping
 from ferrum_numba.tensor.reductions.functions import mean
 from ferrum_numba.tensor.reductions.problem import REDUCE
 from ferrum_numba.tensor.shapes import integers
@@ -52,23 +53,16 @@ class _Residual:
         return [cast(x, self.dtype) - offset * level - tilt * ramp]
 
 
-_BASIS = mapping(lambda *arguments: arguments[-1], "level", "slope", "last")
-_RESIDUAL = mapping(lambda *arguments: arguments[-1], "data", "offset", "level", "tilt", "ramp")
-
-
 def _without_line(x: Placeholder, y: Placeholder, basis: Placeholder, sums: Placeholder) -> None:
     """Along the last axis. `basis` and `sums` have room for both functions, and both products."""
     n, real = x.shape[-1], basis.dtype
     basis = narrow(basis, 1, 0, n)
     level, slope = real.type(n**-0.5), real.type(math.sqrt(3 / (n**3 - n)) if n > 1 else 0)
-    problem = Mapped(basis.shape, real, _Basis(real), indices=((1, 0), (0, 1)))
-    call(_BASIS, (problem,), level, basis, slope, np.int64(n - 1))
+    apply(_Basis(real), basis, level, slope, np.int64(n - 1), indices=((1, 0), (0, 1)))
     vecdot(basis, expand_dims(x, -2), out=sums)
     offset, tilt = (narrow(sums, sums.ndim - 1, row, 1) for row in (0, 1))
     ramp = squeeze(narrow(basis, 0, 1, 1), 0)
-    call(
-        _RESIDUAL, (Mapped(y.shape, y.dtype, _Residual(y.dtype)),), x, y, offset, level, tilt, ramp
-    )
+    apply(_Residual(y.dtype), y, x, offset, level, tilt, ramp)
 
 
 def _check_linear(data: Layout, axis: int, breakpoints: Any) -> Composite:
@@ -121,7 +115,7 @@ def detrend(
     array([-2., -1.,  3.])
     """
     if type in ("linear", "l"):
-        return call(_LINEAR, (operator.index(axis), designed(bp)), data)
+        return call(_LINEAR, (operator.index(axis), fetched(bp)), data)
     if type not in ("constant", "c"):
         raise ValueError(f"Trend type must be 'linear' or 'constant', got {type!r}")
     return call(_CONSTANT, (None if axis is None else integers(axis, "axis"),), data)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ferrum_numba.core import registry
+from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Dimension, Layout, merge_dimensions
 from ferrum_numba.core.plans import Operation, Table, Task
@@ -22,6 +25,7 @@ ENDLESS = 1 << 60
 _FARTHEST = 1 << 28  # that a kernel reaches beyond a signal, so that it can count in 32 bits
 
 Finish = Literal["complex", "squared", "magnitude", "raised"]
+Feature = Literal["centroid", "bandwidth", "rolloff", "flatness"]
 
 
 class Bands(NamedTuple):
@@ -34,6 +38,13 @@ class Bands(NamedTuple):
     size: int
     log: float = 0.0
     floor: float = 0.0
+
+
+class Summary(NamedTuple):
+    """One number in place of a frame's bins, as `summaries.summarised` finds it."""
+
+    feature: Feature
+    number: float = 0.0
 
 
 class Analysis(NamedTuple):
@@ -59,6 +70,16 @@ class Analysis(NamedTuple):
     weights: Table | None = None
     averaged: bool = False
     bands: Bands | None = None
+    summary: Summary | None = None
+
+    @property
+    def outputs(self) -> int:
+        """For each frame."""
+        return 1 if self.summary else self.bands.size if self.bands else self.bins
+
+    @property
+    def keeps_bins(self) -> bool:
+        return not (self.bands or self.summary)
 
     @property
     def bins(self) -> int:
@@ -79,9 +100,9 @@ class Analysis(NamedTuple):
     def recipe(self) -> Recipe:
         return RealForward(self.n % 2 == 0) if self.onesided else ComplexTransform(False)
 
-    def window_table(self, precision: DType, gain: float = 1.0) -> Table:
+    def window_table(self, precision: DType, gain: float) -> Table:
         dtype = complex_dtype(precision) if self.window.is_complex else precision
-        return rounded(self.window.table, dtype, self.gain * gain, multiple=2)
+        return rounded(self.window.table, dtype, gain, multiple=2)
 
     def weights_dtype(self, precision: DType) -> DType | None:
         if self.weights is None:
@@ -105,33 +126,35 @@ class Spectra:
     precision: DType
     rows: int
 
+    def signals_of(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        return inputs[: len(inputs) - self.analysis.window.is_given]
+
 
 def _without(items: tuple[int, ...], axis: int) -> tuple[int, ...]:
     axis %= len(items)
     return items[:axis] + items[axis + 1 :]
 
 
-def _check(
-    signals: tuple[Layout, ...], analysis: Analysis, axis: int, precision: DType | None, rows: int
-) -> Spectra:
+def _check(*arguments: Any) -> Spectra:
+    *arrays, analysis, axis, precision, rows = arguments
+    signals = arrays[: len(arrays) - analysis.window.is_given]
     for x in signals:
         normalize_axis_index(axis, x.ndim)
-    natural = max(working_precision(x.dtype, name) for x, name in zip(signals, "xy", strict=False))
-    precision = natural if precision is None else precision
+    for x, name in zip(signals, "xy", strict=False):
+        working_precision(x.dtype, name)
     try:
         batch = np.broadcast_shapes(*(_without(x.shape, axis) for x in signals))
     except ValueError:
         shapes = " and ".join(str(x.shape) for x in signals)
         raise ValueError(f"x and y cannot be broadcast together: got shapes {shapes}") from None
     place = axis % (len(batch) + 1)
-    size = analysis.bins if analysis.bands is None else analysis.bands.size
     shape, others = (
-        (*batch[:place], size, *batch[place:]),
+        (*batch[:place], analysis.outputs, *batch[place:]),
         _without((*range(len(batch) + 1),), axis),
     )
     order: tuple[int, ...] = ()
     if rows or not analysis.averaged:
-        order = () if analysis.bands else (*others, len(shape), place)
+        order = (*others, len(shape), place) if analysis.keeps_bins else ()
         shape = (*shape, rows or analysis.frames)
     is_complex = analysis.power is None or len(signals) > 1
     dtype = complex_dtype(precision) if is_complex else precision
@@ -139,28 +162,23 @@ def _check(
     return Spectra(shape, dtype, separable, order, analysis, axis, precision, rows)
 
 
-def _check_one(
-    x: Layout, analysis: Analysis, axis: int, precision: DType | None = None, rows: int = 0
-) -> Spectra:
-    return _check((x,), analysis, axis, precision, rows)
+@functools.cache
+def _operation(signals: int, has_window: bool) -> Operation:
+    return Operation("spectra", _check, ("x", "y")[:signals] + ("window",) * has_window)
 
 
-def _check_two(
-    x: Layout,
-    y: Layout,
-    analysis: Analysis,
-    axis: int,
-    precision: DType | None = None,
-    rows: int = 0,
-) -> Spectra:
-    return _check((x, y), analysis, axis, precision, rows)
+def spectra(
+    signals: Sequence[Any], window: Any, analysis: Analysis, axis: int, precision: DType,
+    rows: int = 0, out: Any = None,
+) -> Any:  # fmt: skip
+    """`window` is None, or from `given_windows` if the analysis says that it is given."""
+    first, *others = signals if window is None else (*signals, window)
+    operation = _operation(len(signals), window is not None)
+    return call(operation, (analysis, axis, precision, rows), first, out, *others)
 
-
-SPECTRA = Operation("spectra", _check_one)
-CROSS_SPECTRA = Operation("spectra", _check_two, ("x", "y"))
 
 registry.implement(
-    SPECTRA,
+    _operation(1, False),
     cpu="ferrum_numba.signal.spectral.cpu:plan",
     cuda="ferrum_numba.signal.spectral.cuda:plan",
 )
@@ -195,20 +213,18 @@ class Sweep:
         shape, strides = (
             each[: result.ndim - bool(has_rows)] for each in (result.shape, result.strides)
         )
-        sizes = _without(shape, axis)
+        sizes, signals = _without(shape, axis), problem.signals_of(task.inputs)
         steps = [
             broadcast_strides(_without(x.shape, axis), _without(x.strides, axis), sizes)
-            for x in task.inputs
+            for x in signals
         ]
         axes = map(Dimension, sizes, zip(*steps, _without(strides, axis), strict=True))
         batch = merge_dimensions(sorted(axes, key=lambda each: abs(each.strides[-1])))
         return Sweep(
             problem.analysis,
             problem.precision,
-            tuple(
-                Signal(x.dtype, x.shape[axis], x.strides[axis], x.alignment) for x in task.inputs
-            ),
-            batch or (Dimension(1, (0,) * (len(task.inputs) + 1)),),
+            tuple(Signal(x.dtype, x.shape[axis], x.strides[axis], x.alignment) for x in signals),
+            batch or (Dimension(1, (0,) * (len(signals) + 1)),),
             result,
             strides[axis],
             result.strides[-1],
@@ -236,11 +252,14 @@ class Sweep:
                 return True
         return not all(signal.length for signal in self.signals)
 
+    def window_gain(self, gain: float) -> float:
+        """With the analysis's own, and that of an average."""
+        analysis = self.analysis
+        return analysis.gain * (gain / math.sqrt(analysis.frames) if analysis.averaged else gain)
+
     def tables(self, gain: float) -> tuple[Table, Table | None]:
-        """The window, with this `gain` and that of an average, and the weights of the bins."""
+        """The window, with this `gain` too, and the weights of the bins."""
         analysis, precision = self.analysis, self.precision
-        gain /= math.sqrt(analysis.frames) if analysis.averaged else 1
+        window = analysis.window_table(precision, self.window_gain(gain))
         weights, dtype = analysis.weights, analysis.weights_dtype(precision)
-        return analysis.window_table(
-            precision, gain
-        ), None if weights is None or dtype is None else rounded(weights, dtype)
+        return window, None if weights is None or dtype is None else rounded(weights, dtype)

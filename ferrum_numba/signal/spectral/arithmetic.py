@@ -79,24 +79,28 @@ def bins_of(
     return Line(port, Extras(), n, n, 1.0)
 
 
-def _spans(matrix: Array) -> tuple[Array, Array]:
-    """For each row, a run of bins that holds all its weights and is a multiple of `TAPS` long."""
+def _spans(matrix: Array, spread: int) -> tuple[Array, Array]:
+    """For each row, a run of bins that holds all its weights and is a multiple of `TAPS` long.
+
+    Where there is room, it starts at the row's number modulo `spread`.
+    """
     used, bins = matrix != 0, matrix.shape[1]
     first = used.argmax(1)
-    counts = np.where(used.any(1), bins - used[:, ::-1].argmax(1) - first, 1)
-    counts += -counts % TAPS
-    return np.maximum(0, np.minimum(first, bins - counts)), counts
+    ends = np.where(used.any(1), bins - used[:, ::-1].argmax(1), 1)
+    earlier = first - (first - np.arange(len(first))) % spread
+    first = np.where(earlier < 0, first, earlier)
+    return first, ends - first + (first - ends) % TAPS
 
 
-def band_spans(matrix: Table) -> Array:
+def band_spans(matrix: Table, spread: int = 1) -> Array:
     """Each band's first bin, and the start and the end of its weights. It may overrun the bins."""
-    first, counts = _spans(values_of(matrix))
+    first, counts = _spans(values_of(matrix), spread)
     ends = counts.cumsum()
     return np.stack([first, ends - counts, ends, ends], axis=1).astype(np.int32)
 
 
-def band_weights(matrix: Table, precision: DType) -> Array:
+def band_weights(matrix: Table, precision: DType, spread: int = 1) -> Array:
     values = values_of(matrix)
     padded = np.pad(values, ((0, 0), (0, TAPS)))
-    runs = zip(padded, *_spans(values), strict=True)
+    runs = zip(padded, *_spans(values, spread), strict=True)
     return np.concatenate([row[at : at + count] for row, at, count in runs]).astype(precision)

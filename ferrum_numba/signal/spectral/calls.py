@@ -15,9 +15,10 @@ from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Table
 from ferrum_numba.core.room import check_table
 from ferrum_numba.fft.problem import complex_dtype, working_precision
-from ferrum_numba.signal.spectral.analysis import CROSS_SPECTRA, SPECTRA, Analysis
+from ferrum_numba.signal.spectral.analysis import Analysis, spectra
+from ferrum_numba.signal.spectral.given_windows import WINDOW_TABLE
 from ferrum_numba.signal.spectral.stepwise import frames_of
-from ferrum_numba.signal.spectral.windows import Ticks, Window, bin_weights
+from ferrum_numba.signal.spectral.windows import Given, Ticks, Window, bin_weights
 from ferrum_numba.tensor.assignment import assign
 from ferrum_numba.tensor.designs import Design
 from ferrum_numba.tensor.views import moveaxis, narrow, reshape, squeeze
@@ -37,6 +38,7 @@ class Request(NamedTuple):
     precision: DType
     warnings: tuple[str, ...] = ()
     ticks: tuple[Ticks, ...] = ()
+    scaling: str | None = None  # that the analysis's gain was found for
 
 
 def described(x: Any) -> tuple[Any, Any]:
@@ -78,7 +80,7 @@ def trend_named(detrend: Any) -> str | None:
 
 def window_for(window: Any, nperseg: Any, length: int) -> tuple[Window, tuple[str, ...]]:
     """SciPy's rules for a `hashable` window. One that is named shrinks to fit the signal."""
-    if not isinstance(window, Design):
+    if not isinstance(window, Design | Given):
         size = 256 if nperseg is None else int(nperseg)
         if size < 1:
             raise ValueError(f"nperseg must be a positive integer, got {nperseg}")
@@ -150,9 +152,16 @@ def _detrended(x: Any, request: Request, axis: int, detrend: Detrender) -> Any:
 
 
 def analysed(
-    request: Request, signals: Sequence[Any], axis: int, detrend: Detrender | None = None
+    request: Request,
+    signals: Sequence[Any],
+    axis: int,
+    detrend: Detrender | None = None,
+    window: Any = None,
 ) -> Any:
-    """The result for one signal or two. `detrend` takes the frames along the last two axes."""
+    """The result for one signal or two. `detrend` takes the frames along the last two axes.
+
+    `window` is the call's argument, which is read only if it is on the GPU.
+    """
     for message in request.warnings:
         warnings.warn(message, stacklevel=3)
     analysis = request.analysis
@@ -163,5 +172,8 @@ def analysed(
     if detrend is not None:
         signals = [_detrended(x, request, axis, detrend) for x in signals]
         analysis = analysis._replace(start=0, hop=analysis.window.size)
-    operation = SPECTRA if len(signals) == 1 else CROSS_SPECTRA
-    return call(operation, (analysis, axis, request.precision), signals[0], None, *signals[1:])
+    table = None
+    if analysis.window.is_given:
+        options = analysis.window.size, request.precision, request.scaling
+        table = call(WINDOW_TABLE, options, window)
+    return spectra(signals, table, analysis, axis, request.precision)

@@ -28,7 +28,7 @@ from ferrum_numba.fft.recipes import ComplexTransform
 from ferrum_numba.signal.spectral import stepwise
 from ferrum_numba.signal.spectral.analysis import Spectra, Sweep
 from ferrum_numba.signal.spectral.arithmetic import TAPS, band_spans, band_weights, slope_factor
-from ferrum_numba.signal.spectral.cpu_bins import AddLanes, Bins, Clear, SumBands, Write
+from ferrum_numba.signal.spectral.cpu_bins import AddLanes, Bins, Clear, SumBands, Summarise, Write
 from ferrum_numba.signal.spectral.cpu_frames import Cut, Locate
 
 _LARGEST_BUFFER_BYTES = 1 << 19  # beyond it, lanes along one frame do better
@@ -112,28 +112,29 @@ class _Calls:
         return result
 
     def write(self, source: Place) -> None:
-        vectors, sweep, analysis, bands = (
-            self.vectors,
-            self.sweep,
-            self.analysis,
-            self.analysis.bands,
-        )
-        if bands:
+        vectors, sweep, analysis = self.vectors, self.sweep, self.analysis
+        if bands := analysis.bands:
             powers, source = source, self.fft.spare(source, bands.size)
-            kernel = SumBands(vectors, bool(bands.log))
+            spans = table(band_spans, bands.matrix)
+            weights = table(band_weights, bands.matrix, sweep.precision)
             matrix = (
-                table(band_spans, bands.matrix),
-                table(band_weights, bands.matrix, sweep.precision),
-            )
-            numbers = (
                 analysis.bins,
                 bands.size,
-                *matrix,
+                spans,
+                weights,
                 float_bits(bands.log),
                 float_bits(bands.floor),
             )
-            self.body.append(kernel(powers.address, source.address, *numbers))
-        size, target = bands.size if bands else analysis.bins, self.addresses[-1]
+            self.body.append(
+                SumBands(vectors, bool(bands.log))(powers.address, source.address, *matrix)
+            )
+        if summary := analysis.summary:
+            powers, source = source, self.fft.spare(source, 1)
+            numbers = analysis.bins, float_bits(summary.number)
+            self.body.append(
+                Summarise(vectors, summary.feature)(powers.address, source.address, *numbers)
+            )
+        size, target = analysis.outputs, self.addresses[-1]
         apart, pitch = self.inner.strides[-1], sweep.row_stride
         pitch = apart if analysis.frames == 1 else pitch
         evenly = self.inner.size == 1 or apart == analysis.frames * pitch

@@ -17,7 +17,7 @@ from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import loop, when, where
 from ferrum_numba.jit.memory import load, store
 from ferrum_numba.jit.native import Variable, branch
-from ferrum_numba.signal.spectral.analysis import Finish
+from ferrum_numba.signal.spectral.analysis import Feature, Finish
 from ferrum_numba.signal.spectral.arithmetic import (
     TAPS,
     bins_of,
@@ -25,6 +25,7 @@ from ferrum_numba.signal.spectral.arithmetic import (
     logarithm,
 )
 from ferrum_numba.signal.spectral.cpu_frames import folded, lanes_of
+from ferrum_numba.signal.spectral.summaries import Walked
 
 
 class BinsArguments(NamedTuple):
@@ -130,6 +131,32 @@ class SumBands(Kernel):
         for band in loop(0, given.bands) if self.logarithmic else ():
             at, numbers = given.target + band * size, map(vectors.number, (given.log, given.floor))
             store(at, logarithm(load(at, precision, width), *numbers))
+
+
+class SummaryArguments(NamedTuple):
+    source: Any
+    target: Any
+    bins: Any
+    number: Any
+
+
+@dataclass(frozen=True)
+class Summarise(Kernel):
+    vectors: Vectors
+    feature: Feature
+    Arguments = SummaryArguments
+
+    def emit(self, given: SummaryArguments) -> None:
+        vectors = self.vectors
+
+        def read(k: Any) -> Any:
+            return load(given.source + k * vectors.part_bytes, *vectors)
+
+        number = vectors.filled(vectors.number(given.number))
+        store(
+            given.target,
+            Walked(read, given.bins, vectors.filled(0.0)).summary(self.feature, number),
+        )
 
 
 class WriteArguments(NamedTuple):

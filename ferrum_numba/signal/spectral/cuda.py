@@ -23,7 +23,7 @@ from ferrum_numba.fft.cuda.specs import Access, Core, Tile
 from ferrum_numba.fft.recipes import ComplexTransform, Recipe
 from ferrum_numba.fft.roots import Roots
 from ferrum_numba.signal.spectral import stepwise
-from ferrum_numba.signal.spectral.analysis import Finish, Signal, Spectra, Sweep
+from ferrum_numba.signal.spectral.analysis import Feature, Finish, Signal, Spectra, Sweep
 from ferrum_numba.signal.spectral.arithmetic import TAPS, band_spans, band_weights
 
 _FEW_FRAMES = 3  # too few to average in registers
@@ -31,10 +31,11 @@ _FEW_ELEMENTS_PER_SM = 2048
 _MOST_TURNS = 256  # terms that a thread adds one after another
 _MOST_REGISTERS = 255
 _SPARE_REGISTERS = 16  # for the window, the trend and the place in the signal
-_MOST_PARTIAL_SUMS = 32  # of a frame's trend, which each of its threads adds up
+_MOST_PARTIAL_SUMS = 32  # of a frame's trend or summary, which each of its threads adds up
 _BANDED_ELEMENTS = 4096  # in a block that sums bands
 _NARROW_LINES = 2**31 - 2**12
 _CANDIDATES = 6
+_MOST_SPREAD = 8  # moving a band's start further would add more terms than it saves conflicts
 _CACHE_LINE = 128
 
 
@@ -56,6 +57,7 @@ class FramesKernel:
     n: int
     window_size: int
     complex_window: bool
+    given_window: bool
     recipe: Recipe
     core: Core
     tile: Tile
@@ -68,6 +70,7 @@ class FramesKernel:
     twins: bool
     banded: bool
     logarithmic: bool
+    feature: Feature | None
     wide: bool
 
     @property
@@ -91,7 +94,10 @@ class SignalWalk(NamedTuple):
 
 
 class Constants(NamedTuple):
-    """`sizes` has the lines of one signal, and then the batch's dimensions."""
+    """`sizes` has the lines of one signal, and then the batch's dimensions.
+
+    A window that is given comes before the result among the pointers, and is multiplied by `gain`.
+    """
 
     lines: Any
     sizes: tuple[Any, ...]
@@ -114,6 +120,8 @@ class Constants(NamedTuple):
     power: Any
     log: Any
     floor: Any
+    number: Any
+    gain: Any
 
 
 def shuffled_lanes(tile: Tile) -> int:
@@ -121,10 +129,18 @@ def shuffled_lanes(tile: Tile) -> int:
     return 1 if tile.threads % WARP else math.gcd(tile.width, WARP)
 
 
+def _bands_in_a_warp(tile: Tile) -> int:
+    together = WARP // tile.lines
+    return together if together <= _MOST_SPREAD else 1
+
+
 def band_pitch(bins: int, tile: Tile) -> int:
-    """Odd, for the readers, and such that the writers of neighbouring frames meet in no bank."""
-    least = bins + TAPS - 1
-    return least + ((tile.width | 1) - least) % WARP
+    """An odd multiple of the bands that a warp reads, which start at different remainders of it.
+
+    It is also such that the writers of neighbouring frames seldom meet in a bank.
+    """
+    least, spread = bins + TAPS - 1, _bands_in_a_warp(tile)
+    return least + (tile.width + (spread - tile.width) % (2 * spread) - least) % WARP
 
 
 class _Need(NamedTuple):
@@ -136,7 +152,7 @@ class _Need(NamedTuple):
     demand: Demand
     kept: int
     bins: int
-    detrends: bool
+    totals: bool
     moved: tuple[int, int]
 
 
@@ -145,7 +161,7 @@ def _refitted(option: Option, need: _Need, limits: Limits) -> Option | None:
     tile, word, length = option.tile, option.demand.word, math.prod(option.core.radices)
     held = -(-length // tile.width)
     registers = option.work.registers + (_SPARE_REGISTERS + need.kept * held) * word // 4
-    sums = tile.width // shuffled_lanes(tile) if need.detrends else 0
+    sums = tile.width // shuffled_lanes(tile) if need.totals else 0
     capacity = max(tile.capacity, 2 * sums, need.bins and (band_pitch(need.bins, tile) + 1) // 2)
     nbytes = tile.lines * capacity * 2 * word
     blocks = resident_blocks(tile.threads, registers, nbytes, limits)
@@ -192,12 +208,12 @@ def _choose(sweep: Sweep, recipe: Recipe, limits: Limits) -> tuple[Core, Tile] |
     size, edge = recipe.size(analysis.n), Edge(False, 2 * word, 2 * word)
     exit = edge._replace(pattern="paired" if recipe.paired else "plain", aligned=False)
     few = sweep.batch_size * analysis.frames * size <= limits.sm_count * _FEW_ELEMENTS_PER_SM
-    written = 0 if analysis.averaged or analysis.bands else sweep.result.dtype.itemsize
+    written = 0 if analysis.averaged or not analysis.keeps_bins else sweep.result.dtype.itemsize
     need = _Need(
         Demand(size, word, edge, edge if analysis.averaged else exit, few=few),
         analysis.averaged * (1 if len(sweep.signals) == 1 else 5),
         analysis.bins if analysis.bands else 0,
-        analysis.detrend is not None,
+        bool(analysis.detrend or analysis.summary),
         (round(2 * word * min(1, analysis.hop / analysis.n)), written),
     )
     candidates = _ranked(need, limits)
@@ -225,13 +241,18 @@ def _source(sweep: Sweep, position: int, signal: Signal, in_pairs: bool) -> Sour
 
 def _launch(sweep: Sweep, recipe: Recipe, core: Core, tile: Tile, per_signal: int) -> Launch:
     analysis, precision, result = sweep.analysis, sweep.precision, sweep.result
-    bands, twins = analysis.bands, analysis.averaged and analysis.onesided
+    bands, summary, twins = (
+        analysis.bands,
+        analysis.summary,
+        analysis.averaged and analysis.onesided,
+    )
     lines, element = per_signal * sweep.batch_size, result.dtype.itemsize
     kernel = FramesKernel(
         precision,
         analysis.n,
         analysis.window.size,
         analysis.window.is_complex,
+        analysis.window.is_given,
         recipe,
         core,
         tile,
@@ -244,10 +265,13 @@ def _launch(sweep: Sweep, recipe: Recipe, core: Core, tile: Tile, per_signal: in
         twins,
         bands is not None,
         bool(bands and bands.log),
+        summary.feature if summary else None,
         wide=lines > _NARROW_LINES,
     )
     *strides, target = zip(*(dimension.strides for dimension in sweep.batch), strict=True)
-    window, weights = sweep.tables(math.sqrt(0.5) if twins else recipe.gain)
+    gain = math.sqrt(0.5) if twins else recipe.gain
+    window, weights = sweep.tables(gain)
+    spread = _bands_in_a_warp(tile)
     constants = Constants(
         lines,
         tuple(map(Divisor.of, (per_signal, *(dimension.size for dimension in sweep.batch)))),
@@ -266,14 +290,15 @@ def _launch(sweep: Sweep, recipe: Recipe, core: Core, tile: Tile, per_signal: in
         tuple(
             cores.rounded(precision, Table(Roots.values, (r,))) for r in recipe.roots(analysis.n)
         ),
-        window,
+        0 if analysis.window.is_given else window,
         weights or 0,
-        Table(band_spans, (bands.matrix,)) if bands else 0,
-        Table(band_weights, (bands.matrix, precision)) if bands else 0,
+        Table(band_spans, (bands.matrix, spread)) if bands else 0,
+        Table(band_weights, (bands.matrix, precision, spread)) if bands else 0,
         bands.size if bands else 0,
         *map(precision.type, (analysis.power or 0, *(bands[2:] if bands else (0, 0)))),
+        *map(precision.type, (summary.number if summary else 0, sweep.window_gain(gain))),
     )
-    buffers = tuple(map(Buffer, range(len(sweep.signals) + 1)))
+    buffers = tuple(map(Buffer, range(len(sweep.signals) + analysis.window.is_given + 1)))
     return Launch(kernel, -(-lines // tile.lines), buffers, constants, as_tuple=True)
 
 

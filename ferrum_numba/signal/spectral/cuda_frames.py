@@ -126,7 +126,7 @@ class Framer:
         wanted = (ahead < (1 + self.spec.twins) * given.hop) & (position < self.walk.length)
         ptx.prefetch(self.signal + position * step, wanted & (position >= 0))
 
-    def _totals(self, own: list[Complex]) -> list[Complex]:
+    def totals(self, own: list[Complex]) -> list[Complex]:
         """The sums over a frame's threads, with the same bits in all of them."""
         space, tile, precision = self.space, self.spec.tile, self.spec.precision
         parts = [
@@ -149,23 +149,23 @@ class Framer:
         added = [pairwise(operator.add, terms) for terms in sums]
         return [z if len(p) == 2 else Complex(z.real) for z, p in zip(added, parts, strict=True)]
 
-    def _distance(self, index: Index) -> Any:
-        """From the middle of the frame."""
-        offset = index.offset - (self.spec.window_size - 1) / 2
+    def as_real(self, index: Index, origin: float = 0.0) -> Any:
+        """`index - origin`, with one conversion for all of a thread's."""
         if not index.terms:
-            return offset
-        varying = index.varying
-        return (
-            remember(("real", varying), lambda: varying.staged().astype(self.spec.precision))
-            + offset
-        )
+            return index.offset - origin
+        varying, precision = index.varying, self.spec.precision
+        real = remember(("real", varying), lambda: varying.staged().astype(precision))
+        return real + (index.offset - origin)
+
+    def _distance(self, index: Index) -> Any:
+        return self.as_real(index, (self.spec.window_size - 1) / 2)
 
     def _detrended(self, samples: Samples) -> Samples:
         size, linear = self.spec.window_size, self.spec.detrend == "linear"
         terms = [list(samples.values())]
         if linear:
             terms.append([z * self._distance(slot.index) for slot, z in samples.items()])
-        total, *moment = self._totals([pairwise(operator.add, each) for each in terms])
+        total, *moment = self.totals([pairwise(operator.add, each) for each in terms])
         mean = Complex(*(x / size for x in (total.real, total.imag)))
         samples = {slot: z - mean for slot, z in samples.items()}
         if not linear:
@@ -196,7 +196,9 @@ class Framer:
         held: Held = {}
         for slot in self.slots:
             own = [samples[each] for each in self._samples_of(slot) if not each.is_void]
-            products = list(map(operator.mul, own, self._window(slot) if own else ()))
+            window = self._window(slot) if own else []
+            window = [w * self.given.gain for w in window] if spec.given_window else window
+            products = list(map(operator.mul, own, window))
             if spec.recipe.paired:
                 products = [Complex(*(z.real for z in products))] if products else []
             held[slot] = products[0] if products else Complex(0.0)

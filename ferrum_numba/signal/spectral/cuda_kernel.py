@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,20 @@ from ferrum_numba.backends.cuda.division import coordinates_of
 from ferrum_numba.backends.cuda.elements import load_parts
 from ferrum_numba.fft.cuda.cores import CORES
 from ferrum_numba.fft.cuda.kernels import seated
-from ferrum_numba.fft.cuda.memories import GlobalLine, address_of, look_up
+from ferrum_numba.fft.cuda.memories import GlobalLine, address_of, look_up, registers
 from ferrum_numba.fft.cuda.slots import Held, Slot
+from ferrum_numba.jit.bundles import pairwise
 from ferrum_numba.jit.complex import Complex
-from ferrum_numba.jit.control import Condition, both, loop, minimum
+from ferrum_numba.jit.control import Condition, both, loop, minimum, where
 from ferrum_numba.jit.gpu import cuda, cuda_jit, unrolled
 from ferrum_numba.jit.indices import Index
 from ferrum_numba.jit.native import Variable
 from ferrum_numba.jit.values import Value, constant
+from ferrum_numba.signal.spectral.analysis import Feature
 from ferrum_numba.signal.spectral.arithmetic import TAPS, bins_of, finished, logarithm
 from ferrum_numba.signal.spectral.cuda import Constants, FramesKernel, band_pitch
 from ferrum_numba.signal.spectral.cuda_frames import Framer
+from ferrum_numba.signal.spectral.summaries import Term, summarised
 
 Store = Callable[[Any, Complex, Condition], None]
 
@@ -42,6 +46,28 @@ class _Place:
             sum(map(operator.mul, batch, steps), pointer)
             for pointer, steps in zip(pointers, strides, strict=True)
         )
+
+
+@dataclass(frozen=True)
+class _HeldSpectrum:
+    """Each of a frame's threads has some `bins`: their numbers and values, and if they exist."""
+
+    framer: Framer
+    bins: list[tuple[Index, Value, Condition]]
+
+    def total(self, term: Term) -> Value:
+        terms = [where(valid, term(self.framer.as_real(k), x), 0.0) for k, x, valid in self.bins]
+        return self.framer.totals([Complex(pairwise(operator.add, terms))])[0].real
+
+    def bins_short_of(self, threshold: Value) -> Value:
+        """By bisection, since neighbouring bins are in different threads."""
+        spec = self.framer.spec
+        count, bits = Variable(constant(0, spec.precision)), (spec.n // 2).bit_length()
+        for turn in loop(constant(0, np.int32), bits, rolled=True):
+            more = count.get() + ((1 << bits - 1) >> turn).astype(spec.precision)
+            running = self.total(lambda k, x, more=more: where(more > k, x, 0.0))  # type: ignore[misc]
+            count.set(where(running < threshold, more, count.get()))
+        return count.get()
 
 
 class _Tile:
@@ -111,8 +137,23 @@ class _Tile:
         held = self.transform(self.framers[0].windowed(self.place.number))
         if self.spec.banded:
             self.sum_bands(held)
+        elif self.spec.feature:
+            self.summarise(held, self.spec.feature)
         else:
             self.scatter(held, self.row(self.place, self.place.number).store)
+
+    def summarise(self, held: Held, feature: Feature) -> None:
+        spec, spectrum = self.spec, _HeldSpectrum(self.framers[0], [])
+
+        def keep(k: Any, z: Complex, valid: Condition) -> None:
+            if valid is not False:
+                spectrum.bins.append((k, registers(z, spec.precision, 1)[0], valid))
+
+        self.scatter(held, keep)
+        bins = constant(spec.recipe.output_length(spec.n), spec.precision)
+        value = summarised(feature, spectrum, bins, self.given.number)
+        leads = self.team.thread % spec.tile.width < 1
+        self.row(self.place, self.place.number).store(0, Complex(value), leads)
 
     def sum_bands(self, held: Held) -> None:
         """The powers go to shared memory, and neighbouring threads take one band of each frame."""
@@ -181,6 +222,9 @@ class _Tile:
 def build(spec: FramesKernel) -> Any:
     @unrolled
     def run(pointers: tuple[Value, ...], constants: Constants, shared: Value) -> None:
+        if spec.given_window:
+            constants = constants._replace(window=pointers[-2])
+            pointers = *pointers[:-2], pointers[-1]
         tile = _Tile(spec, pointers, constants, shared)
         tile.average() if spec.averaged else tile.one_frame()
 

@@ -68,7 +68,7 @@ def _request(
         weights=calls.doubled(n) if onesided else None,
         averaged=not by_median,
     )  # fmt: skip
-    return Request(analysis, precision, warnings, (Ticks.frequencies(n, fs, onesided),))
+    return Request(analysis, precision, warnings, (Ticks.frequencies(n, fs, onesided),), scaling)
 
 
 def _median_over_frames(powers: Any) -> Any:
@@ -110,11 +110,11 @@ def csd(
         callable(detrend),
     )
     request = _request(
-        length, (first.dtype, last.dtype), float(fs), hashable(window), nperseg, noverlap, nfft,
+        length, (first.dtype, last.dtype), float(fs), hashable(window, x), nperseg, noverlap, nfft,
         not custom and detrend, bool(return_onesided), scaling, average,
     )  # fmt: skip
     result = calls.analysed(
-        request, signals, axis, calls.frame_by_frame(detrend) if custom else None
+        request, signals, axis, calls.frame_by_frame(detrend) if custom else None, window
     )
     if not request.analysis.averaged:
         result = _median_over_frames(result)

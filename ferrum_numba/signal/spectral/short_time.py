@@ -20,8 +20,8 @@ from ferrum_numba.signal.spectral import calls
 from ferrum_numba.signal.spectral.analysis import Analysis
 from ferrum_numba.signal.spectral.calls import Request, described, length_of
 from ferrum_numba.signal.spectral.synthesis import SYNTHESIS, Synthesis
-from ferrum_numba.signal.spectral.windows import Window, bin_weights, on_host
-from ferrum_numba.tensor.designs import Design
+from ferrum_numba.signal.spectral.windows import Window, bin_weights
+from ferrum_numba.tensor.designs import Design, fetched
 from ferrum_numba.tensor.views import moveaxis, narrow
 from ferrum_numba.tensor.windows import strided
 
@@ -37,7 +37,7 @@ def _model() -> Any:
 
 def _window(values: Any) -> Any:
     """SciPy makes the array that it is given read-only, so it gets a copy."""
-    return None if values is None else on_host(values).values.copy()
+    return None if values is None else fetched(values).values.copy()
 
 
 def _precision(dtype: DTypeLike | None) -> DType:

@@ -10,15 +10,16 @@ import numpy as np
 
 from ferrum_numba.blas.composite import Placeholder, plan_steps
 from ferrum_numba.blas.numpy_products import matmul
-from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Plan, Table, Task
 from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.fft import fft, rfft
 from ferrum_numba.fft.problem import complex_dtype
-from ferrum_numba.signal.spectral.analysis import CROSS_SPECTRA, SPECTRA, Analysis, Bands, Spectra
+from ferrum_numba.signal.spectral.analysis import Analysis, Bands, Spectra, spectra
 from ferrum_numba.signal.spectral.arithmetic import slope_factor
+from ferrum_numba.signal.spectral.summaries import FromMemory
 from ferrum_numba.signal.spectral.windows import rounded
+from ferrum_numba.signal.steps import apply, converted
 from ferrum_numba.tensor.assignment import assign
 from ferrum_numba.tensor.elementwise.fusion import fuse
 from ferrum_numba.tensor.reductions.functions import reduce
@@ -112,15 +113,17 @@ def _ramp(size: int) -> Any:
     return np.arange(size) - (size - 1) / 2
 
 
-def _windowed(x: Placeholder, analysis: Analysis, precision: DType) -> Placeholder:
+def _windowed(x: Placeholder, analysis: Analysis, precision: DType, given: Any) -> Placeholder:
     size, wide = analysis.window.size, complex_dtype(precision)
     dtype = wide if x.dtype.kind == "c" else precision
     if x.dtype.kind in "fc" and x.dtype.itemsize > dtype.itemsize:
-        source, x = x, x.temporary(x.shape, dtype)
-        assign(x, source)
+        x = converted(x, dtype)
     frames = frames_of(x, analysis, dtype, x.temporary)
     kind = wide if analysis.window.is_complex else precision
-    window = x.constant(analysis.window_table(precision), (size,), kind)
+    if given is None:
+        window = x.constant(analysis.window_table(precision, analysis.gain), (size,), kind)
+    else:
+        window = product(_along(given, 0, size), analysis.gain, out=x.temporary((size,), kind))
     result = x.temporary(frames.shape, np.result_type(dtype, kind))
     if analysis.detrend is None:
         return product(frames, window, out=result)
@@ -137,11 +140,11 @@ def _windowed(x: Placeholder, analysis: Analysis, precision: DType) -> Placehold
     return _straightened(frames, mean, slope, ramp, window, out=result)
 
 
-def weigh_bands(spectra: Placeholder, bands: Bands, out: Placeholder) -> None:
+def weigh_bands(powers: Placeholder, bands: Bands, out: Placeholder) -> None:
     """Bins and bands lie along the last axis but one."""
-    shape = bands.size, spectra.shape[-2]
+    shape = bands.size, powers.shape[-2]
     dtype = real_dtype(out.dtype)
-    matmul(out.constant(rounded(bands.matrix, dtype), shape, dtype), spectra, out)
+    matmul(out.constant(rounded(bands.matrix, dtype), shape, dtype), powers, out)
     if bands.log:
         _logarithm(out, dtype.type(bands.log), dtype.type(bands.floor), out=out)
 
@@ -150,13 +153,13 @@ class _Steps(NamedTuple):
     """Signals lie along the last axis, and a result's last two axes are its rows and its bins."""
 
     precision: DType
+    window: Placeholder | None
 
     def recurse(self, signals: list[Any], analysis: Analysis, out: Any, rows: int = 0) -> None:
-        operation = SPECTRA if len(signals) == 1 else CROSS_SPECTRA
         target = swapaxes(out, -1, -2)
         if analysis.averaged and not rows:
             target = squeeze(target, -1)
-        call(operation, (analysis, -1, self.precision, rows), signals[0], target, *signals[1:])
+        spectra(signals, self.window, analysis, -1, self.precision, rows, target)
 
     def weights(self, analysis: Analysis, out: Placeholder) -> Any:
         dtype = analysis.weights_dtype(self.precision)
@@ -205,10 +208,16 @@ class _Steps(NamedTuple):
             rows = out.temporary((*out.shape[:-2], analysis.frames, analysis.bins), out.dtype)
             self.recurse(signals, each, rows)
             reduce("mean", rows, -2, out=out, keepdims=True)
-        elif analysis.bands:
+        elif not analysis.keeps_bins:
             powers = out.temporary((*out.shape[:-1], analysis.bins), out.dtype)
-            self.recurse(signals, analysis._replace(bands=None), powers)
-            weigh_bands(swapaxes(powers, -1, -2), analysis.bands, swapaxes(out, -1, -2))
+            self.recurse(signals, analysis._replace(bands=None, summary=None), powers)
+            if analysis.bands:
+                weigh_bands(swapaxes(powers, -1, -2), analysis.bands, swapaxes(out, -1, -2))
+            if summary := analysis.summary:
+                sizes, number = (powers.nbytes, analysis.bins), self.precision.type(summary.number)
+                numbers = *map(np.int64, sizes), number
+                formula, offsets = FromMemory(summary.feature, out.dtype), (*powers.strides[:-1], 0)
+                apply(formula, out, powers, *numbers, indices=(offsets,), addressed=(0,))
         elif len(signals) == 2:
             x, y = (self.spectrum(each, analysis) for each in signals)
             _crossed(x, y, self.weights(analysis, out), out=out)
@@ -219,7 +228,7 @@ class _Steps(NamedTuple):
         spectrum = out
         if analysis.power is not None:
             spectrum = out.temporary(out.shape, complex_dtype(self.precision))
-        frames = _windowed(x, analysis, self.precision)
+        frames = _windowed(x, analysis, self.precision, self.window)
         (rfft if analysis.onesided else fft)(frames, analysis.n, out=spectrum)
         weights = self.weights(analysis, out)
         if analysis.finish == "raised":
@@ -233,11 +242,12 @@ class _Steps(NamedTuple):
 def plan(task: Task[Spectra], rows: int = 0) -> Plan:
     """With `rows`, a kernel leaves so many terms of the average, which are then added."""
     problem = task.problem
-    analysis, steps = problem.analysis, _Steps(problem.precision)
+    analysis = problem.analysis
 
     def run(*operands: Any) -> None:
-        *signals, out = operands
-        signals = [moveaxis(x, problem.axis, -1) for x in signals]
+        *inputs, out = operands
+        steps = _Steps(problem.precision, inputs[-1] if analysis.window.is_given else None)
+        signals = [moveaxis(x, problem.axis, -1) for x in problem.signals_of(inputs)]
         out = expand_dims(out, -1) if analysis.averaged else out
         out = moveaxis(out, problem.axis % (out.ndim - 1), -1)
         if not rows:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ferrum_numba.blas.composite import Composite, Placeholder, composite
@@ -12,14 +12,19 @@ from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation, Table
+from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.fft import ifft, irfft
 from ferrum_numba.fft.problem import complex_dtype, working_precision
 from ferrum_numba.jit.control import where
 from ferrum_numba.jit.values import Value
+from ferrum_numba.signal.spectral.given_windows import measured
 from ferrum_numba.signal.spectral.stepwise import product
 from ferrum_numba.signal.spectral.windows import Window, rounded
-from ferrum_numba.tensor.assignment import assign
-from ferrum_numba.tensor.views import moveaxis
+from ferrum_numba.signal.steps import in_precision
+from ferrum_numba.tensor.elementwise.fusion import fuse
+from ferrum_numba.tensor.views import moveaxis, narrow
+
+LEAST_NORM = 1e-10  # of the squares of the windows at a sample, for it to be divided by
 
 
 class Synthesis(NamedTuple):
@@ -103,28 +108,72 @@ registry.implement(
 )
 
 
+def _frames(
+    spectra: Placeholder, synthesis: Synthesis, axes: tuple[int, int], dtype: DType
+) -> Placeholder:
+    """`axes` are those of the bins and of the frames."""
+    bins, real = moveaxis(spectra, axes, (-1, -2)), real_dtype(dtype)
+    if synthesis.weights is not None:
+        wide = complex_dtype(real)
+        weights = bins.constant(rounded(synthesis.weights, wide), bins.shape[-1:], wide)
+        bins = product(bins, weights, out=bins.temporary(bins.shape, wide))
+    frames = bins.temporary((*bins.shape[:-1], synthesis.n), dtype)
+    return (irfft if synthesis.onesided else ifft)(
+        in_precision(bins, real), synthesis.n, out=frames
+    )
+
+
 def _check(
     spectra: Layout, synthesis: Synthesis, bin_axis: int, frame_axis: int, precision: DType | None
 ) -> Composite:
     natural = working_precision(spectra.dtype, "the spectrum")
     real = natural if precision is None else precision
-    wide = complex_dtype(real)
-    dtype = real if synthesis.onesided else wide
+    dtype = real if synthesis.onesided else complex_dtype(real)
     batch = [n for axis, n in enumerate(spectra.shape) if axis not in (bin_axis, frame_axis)]
 
     def steps(given: Placeholder, out: Placeholder) -> None:
-        bins = moveaxis(given, (frame_axis, bin_axis), (-2, -1))
-        if synthesis.weights is not None:
-            weights = out.constant(rounded(synthesis.weights, wide), bins.shape[-1:], wide)
-            bins = product(bins, weights, out=out.temporary(bins.shape, wide))
-        elif real != natural:
-            source, bins = bins, out.temporary(bins.shape, wide)
-            assign(bins, source)
-        frames = out.temporary((*bins.shape[:-1], synthesis.n), dtype)
-        (irfft if synthesis.onesided else ifft)(bins, synthesis.n, out=frames)
+        frames = _frames(given, synthesis, (bin_axis, frame_axis), dtype)
         call(_OVERLAP_ADD, (synthesis,), frames, out)
 
     return Composite((*batch, synthesis.length), dtype, steps)
 
 
+@fuse
+def _per_norm(x: Any, norm: Any) -> Any:
+    return x / (norm if norm > LEAST_NORM else 1.0)
+
+
+@fuse
+def _times_measure(w: Any, total: Any, is_energy: Any) -> Any:
+    return w * (math.sqrt(total) if is_energy else total)
+
+
+def _check_windowed(
+    spectra: Layout, window: Layout, synthesis: Synthesis, bin_axis: int, frame_axis: int,
+    scaling: str,
+) -> Composite:  # fmt: skip
+    """For a window that is given: the plain sum of windowed frames, over that of its squares."""
+
+    def steps(given: Placeholder, taper: Placeholder, out: Placeholder) -> None:
+        real, (wide, total) = real_dtype(out.dtype), measured(taper, scaling)
+        scaled = _times_measure(
+            wide, total, scaling == "density", out=out.temporary(wide.shape, real)
+        )
+        with out.scope():
+            frames = _frames(given, synthesis, (bin_axis, frame_axis), out.dtype)
+            kept = narrow(frames, frames.ndim - 1, 0, wide.size)
+            product(kept, scaled, out=kept)
+            call(_OVERLAP_ADD, (synthesis,), frames, out)
+        squares = out.temporary((given.shape[frame_axis], wide.size), real)
+        norms, plain = (
+            out.temporary(out.shape[-1:], real),
+            synthesis._replace(gain=1.0, n=wide.size),
+        )
+        call(_OVERLAP_ADD, (plain,), product(wide, wide, out=squares), norms)
+        _per_norm(out, norms, out=out)
+
+    return replace(_check(spectra, synthesis, bin_axis, frame_axis, None), steps=steps)
+
+
 SYNTHESIS = composite(_check, ("the spectrum",), in_place=False)
+WINDOWED_SYNTHESIS = composite(_check_windowed, ("the spectrum", "window"), in_place=False)

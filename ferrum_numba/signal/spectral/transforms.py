@@ -19,7 +19,12 @@ from ferrum_numba.fft.roots import Array
 from ferrum_numba.signal.spectral import calls
 from ferrum_numba.signal.spectral.analysis import Analysis
 from ferrum_numba.signal.spectral.calls import Request, described, length_of
-from ferrum_numba.signal.spectral.synthesis import SYNTHESIS, Synthesis
+from ferrum_numba.signal.spectral.synthesis import (
+    LEAST_NORM,
+    SYNTHESIS,
+    WINDOWED_SYNTHESIS,
+    Synthesis,
+)
 from ferrum_numba.signal.spectral.windows import Ticks, Window, hashable, sums_of, values_of
 from ferrum_numba.tensor.elementwise.fusion import fuse
 from ferrum_numba.tensor.scan.functions import cumulative_sum
@@ -29,7 +34,6 @@ from ferrum_numba.tensor.windows import strided
 _BOUNDARIES = {"even": "even", "odd": "odd", "constant": "edge", "zeros": "zeros", None: "zeros"}
 _POWERS = {"psd": 2, "complex": None, "magnitude": 1, "angle": None, "phase": None}
 _DENSITIES = {"spectrum": "spectrum", "psd": "density"}
-_LEAST_NORM = 1e-10
 
 
 @fuse
@@ -90,7 +94,9 @@ def _request(
         weights=calls.doubled(n) if onesided and mode == "psd" else None,
     )  # fmt: skip
     times = Ticks.times(frames, hop, size / 2, fs, 0 if boundary is None else size / 2)
-    return Request(analysis, precision, messages, (Ticks.frequencies(n, fs, onesided), times))
+    return Request(
+        analysis, precision, messages, (Ticks.frequencies(n, fs, onesided), times), scaling
+    )
 
 
 def _short_time(
@@ -100,12 +106,12 @@ def _short_time(
     if not array.size:
         return calls.blanks(x, array.shape, 3)
     signal = length_of(array.shape, axis), array.dtype, float(fs)
-    request = _request(*signal, hashable(window), *sizes, not custom and detrend, *options)
+    request = _request(*signal, hashable(window, x), *sizes, not custom and detrend, *options)
 
     def along_axis(frames: Any) -> Any:
         return moveaxis(detrend(moveaxis(frames, -1, axis)), axis, -1)
 
-    result = calls.analysed(request, (x,), axis, along_axis if custom else None)
+    result = calls.analysed(request, (x,), axis, along_axis if custom else None, window)
     return request.ticks[0].like(x), request.ticks[1].like(x), result
 
 
@@ -170,7 +176,7 @@ def _norms(window: Window, hop: int, rows: int) -> Array:
 
 def _normalised(window: Window, hop: int, rows: int) -> Array:
     norms = _norms(window, hop, rows)
-    divisors = np.where(norms > _LEAST_NORM, norms, 1.0)
+    divisors = np.where(norms > LEAST_NORM, norms, 1.0)
     frames = np.lib.stride_tricks.sliding_window_view(divisors, window.size)[::hop]
     return values_of(window.table) / frames
 
@@ -193,10 +199,13 @@ def _synthesis(
     rows = min(frames, 2 * -(-size // hop) + 1)  # those in the middle are all alike
     margin = size // 2 if boundary else 0
     length = size + (frames - 1) * hop - 2 * margin if margin or not boundary else 0
+    if taper.is_given:
+        factor = math.sqrt(fs) if scaling == "psd" else 1.0
+        return Synthesis(taper, 1, factor, n, hop, margin, length, onesided), True
     norms = _norms(taper, hop, rows)
     windows = Window(Table(_normalised, (taper, hop, rows)), size)
     synthesis = Synthesis(windows, rows, float(gain), n, hop, margin, length, onesided)
-    return synthesis, not length or bool((norms[margin : len(norms) - margin] > _LEAST_NORM).all())
+    return synthesis, not length or bool((norms[margin : len(norms) - margin] > LEAST_NORM).all())
 
 
 def istft(
@@ -216,13 +225,16 @@ def istft(
     if axes[0] == axes[1]:
         raise ValueError(f"Must specify differing time and frequency axes; both are {axes[0]}")
     synthesis, covered = _synthesis(
-        array.shape[axes[0]], array.shape[axes[1]], float(fs), hashable(window), nperseg, noverlap,
-        nfft, bool(input_onesided), bool(boundary), scaling,
+        array.shape[axes[0]], array.shape[axes[1]], float(fs), hashable(window, Zxx), nperseg,
+        noverlap, nfft, bool(input_onesided), bool(boundary), scaling,
     )  # fmt: skip
     if not covered:
         hint = "" if boundary else " Possibly due to missing boundary"
         warnings.warn(f"NOLA condition failed, STFT may not be invertible.{hint}", stacklevel=2)
-    x = call(SYNTHESIS, (synthesis, *axes, None), Zxx)
+    if synthesis.windows.is_given:
+        x = call(WINDOWED_SYNTHESIS, (synthesis, *axes, _density_named(scaling)), Zxx, None, window)
+    else:
+        x = call(SYNTHESIS, (synthesis, *axes, None), Zxx)
     if (place := axes[1] - (axes[0] < axes[1])) != array.ndim - 2:
         x = moveaxis(x, -1, place)
     return Ticks.times(int(x.shape[0]), 1, 0.0, float(fs)).like(Zxx), x

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +15,8 @@ from ferrum_numba.core.layout import Layout, numpy_view
 from ferrum_numba.core.plans import Table
 from ferrum_numba.core.room import check_table
 from ferrum_numba.fft.roots import Array, unit_roots
-from ferrum_numba.tensor.designs import Design
-from ferrum_numba.tensor.windows import as_tensor, native, new_like, strided
+from ferrum_numba.tensor.designs import Design, fetched, is_on_host
+from ferrum_numba.tensor.windows import native, new_like, strided
 
 
 def values_of(table: Table) -> Array:
@@ -32,16 +33,30 @@ def rounded(table: Table, dtype: DType, gain: float = 1.0, multiple: int = 1) ->
     return Table(_rounded, (table, dtype, gain, multiple))
 
 
+@dataclass(frozen=True)
+class Given:
+    """What the host knows of a window that is on the GPU."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+
+
 class Window(NamedTuple):
-    """A window is named by how to compute it, so that a long one is not kept on the host."""
+    """A window is named by how to compute it, so that a long one is not kept on the host.
+
+    One that `is_given` is an operand of the call, and ones stand for it here.
+    """
 
     table: Table
     size: int
     is_complex: bool = False
+    is_given: bool = False
 
     @staticmethod
-    def of(design: Design) -> Window:
+    def of(design: Design | Given) -> Window:
         is_complex = design.dtype.kind == "c"
+        if isinstance(design, Given):
+            return Window(Table(np.ones, design.shape), design.shape[0], is_complex, True)
         return Window(design.table(complex if is_complex else float), design.shape[0], is_complex)
 
     @staticmethod
@@ -53,7 +68,7 @@ class Window(NamedTuple):
 
     def turned(self, bins: int, n: int, conjugate: bool) -> Window:
         """The window, or its conjugate, times the wave that moves a spectrum up by `bins`."""
-        if not bins and not (conjugate and self.is_complex):
+        if not bins and not (conjugate and self.is_complex and not self.is_given):
             return self
         return Window(Table(_turned, (self.table, bins, n, conjugate)), self.size, True)
 
@@ -78,20 +93,16 @@ def sums_of(window: Window) -> tuple[Any, Any]:
     return values.sum(), (np.abs(values) ** 2).sum()
 
 
-def on_host(array: Any) -> Design:
-    """A design input. One that is on a GPU is fetched, which waits for it."""
-    if hasattr(array, "shape") and not isinstance(array, np.ndarray | np.generic):
-        array = as_tensor(strided(array)).numpy()
-    return Design(array)
-
-
-def hashable(window: Any) -> Any:
-    """A window argument as a key: a name, a name with its parameters, or a Design."""
+def hashable(window: Any, x: Any) -> Any:
+    """A window for the data `x` as a key: a name, one with its parameters, a Design, or Given."""
     if isinstance(window, str):
         return window
     if isinstance(window, tuple):
-        return tuple([Design(x) if isinstance(x, list | np.ndarray) else x for x in window])
-    return on_host(window)
+        return tuple([Design(p) if isinstance(p, list | np.ndarray) else p for p in window])
+    if hasattr(window, "shape") and not (is_on_host(window) or is_on_host(x)):
+        array = strided(window)
+        return Given(array.shape, array.dtype)
+    return fetched(window)
 
 
 def bin_weights(n: int, bins: int, inner: float, roll: int = 0, first: int = 0) -> Array:

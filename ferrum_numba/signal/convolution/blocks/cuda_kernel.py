@@ -133,7 +133,9 @@ class _Block:
 
     def _taps(self) -> Held:
         count = clamped(self.given.taps, self.size * self.spec.halves)
-        return Part(self._line(TAPS), None, count).load_block(self.slots, self.spec.halves, self.size)
+        return Part(self._line(TAPS), None, count).load_block(
+            self.slots, self.spec.halves, self.size
+        )
 
     def _scaled_spectrum(self, taps: Held) -> Held:
         spectrum = self.core.forward(taps, self.spec.across)

@@ -114,8 +114,9 @@ def _columns(line: Layout, matrices: Layout, axis: int, step: int) -> tuple[Dime
 def _plan(task: Task[Folding]) -> Plan:
     assert isinstance(task.device, Device)
     problem, axis = task.problem, task.problem.axis
-    order = slice(None, None, -1 if problem.unfolds else 1)
-    (line, matrices), buffers = (task.inputs[0], task.result)[order], (Buffer(0), Buffer(1))[order]
+    line, matrices, buffers = task.inputs[0], task.result, (Buffer(0), Buffer(1))
+    if problem.unfolds:
+        line, matrices, buffers = matrices, line, buffers[::-1]
     _, height, width = matrices.shape[axis : axis + 3]
     precision, number = real_dtype(matrices.dtype), matrices.dtype.itemsize
     edges = Edge(True, number, line.dtype.itemsize, 512), Edge(True, number, number, 512)
@@ -171,14 +172,9 @@ def by_folded_blocks(
     signal: Placeholder, taps: Placeholder, out: Placeholder, axis: int, start: int
 ) -> bool:
     """Take the steps, unless the taps are too long even for this."""
-    lines, dense = (
-        Lines.of(*layouts, axis, start)
-        for layouts in [
-            (signal._layout, taps._layout, out._layout),
-            [Layout.contiguous(out.shape, out.dtype)] * 3,
-        ]
-    )
-    largest = dense.largest_size(out.device)  # the matrices' axes lie in this order
+    lines = Lines.of(signal._layout, taps._layout, out._layout, axis, start)
+    dense = Layout.contiguous(out.shape, out.dtype)  # the matrices' axes lie in this order
+    largest = Lines.of(dense, dense, dense, axis, start).largest_size(out.device)
     if (cut := _cut(lines, largest)) is None:
         return False
     width, dtype = _width(cut.size, largest), complex_dtype(lines.precision)

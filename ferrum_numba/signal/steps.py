@@ -1,4 +1,4 @@
-"""What the composites here share: temporaries, conversions, and formulas as steps."""
+"""What the composites of every part share: temporaries, conversions, and formulas as steps."""
 
 from __future__ import annotations
 
@@ -27,13 +27,19 @@ def aligned_rows(like: Placeholder, shape: Shape, dtype: DType) -> Placeholder:
     )
 
 
+def converted(x: Placeholder, dtype: DType) -> Placeholder:
+    """`x`, or a temporary copy of it, in this dtype."""
+    if x.dtype == dtype:
+        return x
+    assign(copy := x.temporary(x.shape, dtype), x)
+    return copy
+
+
 def in_precision(x: Placeholder, precision: DType) -> Placeholder:
     """`x`, or a copy of it, that the FFT transforms in this precision."""
     if working_precision(x.dtype) == precision:
         return x
-    copy = x.temporary(x.shape, complex_dtype(precision) if x.dtype.kind == "c" else precision)
-    assign(copy, x)
-    return copy
+    return converted(x, complex_dtype(precision) if x.dtype.kind == "c" else precision)
 
 
 @functools.cache
@@ -41,7 +47,7 @@ def _operation(count: int) -> Operation:
     return mapping(lambda *arguments: arguments[-1], *["x"] * count, pointwise=False)
 
 
-def apply(formula: Any, out: Placeholder, first: Placeholder, *others: Any, **given: Any) -> None:
+def apply(formula: Any, out: Placeholder, first: Any, *others: Any, **given: Any) -> None:
     """`formula` at each element of `out`. `given` has any further fields of `Mapped`."""
     step = Mapped(out.shape, out.dtype, formula, **given)
     call(_operation(1 + len(others)), (step,), first, out, *others)
