@@ -159,7 +159,7 @@ def test_mistakes(gpu):
     [
         ("fft", "3x32", "complex64"),
         ("gemm", "40x32x64", "bfloat16"),
-        pytest.param("convolution", "2x900x40", "float32", marks=pytest.mark.exhaustive),
+        pytest.param("convolution", "2x4000x300", "float32", marks=pytest.mark.exhaustive),
         pytest.param("spectra", "2x400x32x16", "float32", marks=pytest.mark.exhaustive),
         pytest.param("polyphase", "2x400x3x2", "float32", marks=pytest.mark.exhaustive),
         pytest.param("recursive", "2x400x2", "float32", marks=pytest.mark.exhaustive),

@@ -158,5 +158,5 @@ RECORDS = [
         [_bad(ValueError, "three arrays", [Array((4, 4)), [Array((4, 4))]], "haar")],
         st.builds(Sample, _BANDS.map(lambda x: [Array(x), _planes(x)]), _WAVELETS),
     ),
-    *elsewhere("tests/signal/test_wavelets.py", "signal.dwt_max_level"),
+    *elsewhere("signal/test_wavelets.py", "signal.dwt_max_level"),
 ]
