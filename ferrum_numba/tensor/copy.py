@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,14 +12,17 @@ import numpy as np
 
 from ferrum_numba.backends.cpu.pool import run_parts, thread_count
 from ferrum_numba.core.dtypes import DType
-from ferrum_numba.core.layout import Dimension, alignment_of, numpy_view
+from ferrum_numba.core.layout import Dimension, alignment_of
 from ferrum_numba.core.plans import Plan, Runner, Task
 from ferrum_numba.tensor.elementwise import gpu
 from ferrum_numba.tensor.elementwise.formulas import Identity
 from ferrum_numba.tensor.elementwise.walk import Port, Walk
 
 _WORTH_TILING = 1 << 18  # elements
+_SHORT_ROW = 8  # words, which take less time than NumPy spends on starting a row
 _BYTES_PER_CPU_THREAD = 1 << 20  # a copy this long outlasts waking a thread
+# A buffer of any length, over which an array costs a fifth of what `numpy_view` does.
+_memory_from = (ctypes.c_char * (1 << 60)).from_address
 
 
 @dataclass(frozen=True)
@@ -82,39 +86,45 @@ def plan_on_gpu(task: Task[Any]) -> Plan:
     return gpu.plan_walk(_walk(task), task.device, "copy")
 
 
-def _stretches(axis: Axis, parts: int) -> list[tuple[slice, slice]]:
-    """Matching ranges of source and target that do not wrap, cut into at least `parts`."""
+def _stretches(axis: Axis, parts: int) -> list[tuple[int, int, int]]:
+    """Ranges that do not wrap, at least `parts` of them: the size, and where each side starts."""
     cuts = sorted({axis.shift, *(axis.size * part // parts for part in range(parts + 1))})
-    starts = [(cut - axis.shift) % axis.size for cut in cuts]
     return [
-        (slice(start, start + high - low), slice(low, high))
-        for start, (low, high) in zip(starts, itertools.pairwise(cuts), strict=False)
+        (high - low, (low - axis.shift) % axis.size * axis.source_stride, low * axis.target_stride)
+        for low, high in itertools.pairwise(cuts)
     ]
 
 
 def plan_on_cpu(task: Task[Any]) -> Plan:
-    """NumPy's loops need no compile, and only a large transpose is quicker through the engine."""
+    """NumPy's loops need no compile. The engine is quicker for large transposes and short rows."""
     walk = _walk(task)
-    if walk.size >= _WORTH_TILING and not any(walk.shifts) and walk.crossing(64, 16)[1]:
+    has_short_rows = walk.dimensions[0].size <= _SHORT_ROW
+    if walk.size >= _WORTH_TILING and (has_short_rows or walk.crossing(64, 16)[1]):
         from ferrum_numba.tensor.elementwise import cpu
 
         return cpu.plan_walk(walk, "copy")
-    axes = _axes(task)
-    threads = max(1, min(thread_count(), task.result.nbytes // _BYTES_PER_CPU_THREAD))
+    axes, (source,), target = _axes(task), task.inputs, task.result
+    threads = max(1, min(thread_count(), target.nbytes // _BYTES_PER_CPU_THREAD))
     shared = max(axes, key=lambda a: (a.size >= threads, abs(a.target_stride)), default=None)
     stretches = [_stretches(axis, threads if axis is shared else 1) for axis in axes]
-    blocks: list[Any] = [
-        ((*(pair[0] for pair in block), ...), (*(pair[1] for pair in block), ...))
+    (source_low, _), (target_low, _), dtype = source.extent, target.extent, target.dtype
+    blocks = [
+        (
+            tuple(size for size, _, _ in block),
+            sum(read for _, read, _ in block) - source_low,
+            sum(written for _, _, written in block) - target_low,
+        )
         for block in itertools.product(*stretches)
     ]
 
     def run(stream: int, source_pointer: int, target_pointer: int) -> None:
-        source = numpy_view(source_pointer, task.inputs[0])
-        target = numpy_view(target_pointer, task.result)
+        old = _memory_from(source_pointer + source_low)
+        new = _memory_from(target_pointer + target_low)
 
         def copy(part: int) -> None:
-            for read, written in blocks[part::threads]:
-                target[written] = source[read]
+            for shape, read, written in blocks[part::threads]:
+                values = np.ndarray(shape, dtype, old, read, source.strides)
+                np.ndarray(shape, dtype, new, written, target.strides)[...] = values
 
         run_parts(copy, threads)
 

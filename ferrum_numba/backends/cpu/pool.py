@@ -37,6 +37,8 @@ def start(work: Callable[[], None]) -> None:
 
 def run_parts(work: Callable[[int], None], parts: int) -> None:
     """Call `work(0)` to `work(parts - 1)` on several threads, this one among them."""
+    if parts == 1:
+        return work(0)
     queued: dict[int, Future[None]] = {}
     try:
         for part in range(1, parts):

@@ -5,16 +5,18 @@ from __future__ import annotations
 import math
 
 from ferrum_numba.blas import composite
-from ferrum_numba.core.dispatch import call
+from ferrum_numba.core.dispatch import COPY, call
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.core.promotion import is_half
 from ferrum_numba.dnn.taps.axes import Axis, Sliding
 from ferrum_numba.dnn.taps.problem import Resampling, operation
 from ferrum_numba.tensor.reductions.functions import reduce
+from ferrum_numba.tensor.views import moveaxis
 
 _REDUCTIONS = {"max": "max", "mean": "mean", "padded mean": "mean"}
 _STEP = operation(lambda x, method, axes: Resampling.of(x, method, list(axes)))
 _LEAST_TAPS = 256  # a reduction makes a pass for each axis, unless a window is a whole plane
+_LEAST_CHANNELS = 8  # to fill a vector
 _LEAST_PLANE = 33  # a smaller window is unrolled
 
 
@@ -32,6 +34,24 @@ def as_reduction(task: Task[Resampling]) -> Plan | None:
         between = (count * step for count, step in zip(taps, within, strict=True))
         windows = x._view((*out.shape, *taps), (*x.strides[:leading], *between, *within))
         reduce(name, windows, tuple(range(-len(taps), 0)), out=out)
+
+    return composite.plan_steps(task, steps)
+
+
+def with_channels_last(task: Task[Resampling]) -> Plan | None:
+    """For channels that lie together only in the input. The result is made so, and transposed."""
+    problem, (x,), out = task.problem, task.inputs, task.result
+    channel = out.ndim - len(problem.axes) - 1
+    if channel < 0 or problem.method in ("argmax", "sum") or out.shape[channel] < _LEAST_CHANNELS:
+        return None
+    if x.strides[channel] != x.dtype.itemsize or out.strides[channel] == x.dtype.itemsize:
+        return None
+
+    def steps(x: composite.Placeholder, out: composite.Placeholder) -> None:
+        stored = x.temporary(moveaxis(out, channel, -1).shape, x.dtype)
+        result = moveaxis(stored, -1, channel)
+        call(_STEP, (problem.method, problem.axes), x, result)
+        call(COPY, (), result, out)
 
     return composite.plan_steps(task, steps)
 

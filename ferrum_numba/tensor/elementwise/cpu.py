@@ -6,13 +6,18 @@ moved through a small buffer, a tile at a time, by a kernel that all formulas sh
 
 from __future__ import annotations
 
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
 from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.pool import thread_count
 from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Linear, Slot, Stage
 from ferrum_numba.core.layout import Dimension
 from ferrum_numba.core.plans import Plan, Task
-from ferrum_numba.tensor.elementwise.cpu_kernels import Compute, Move, Place, Span
+from ferrum_numba.tensor.elementwise.cpu_kernels import SQUARE, Compute, Move, Place, Span
 from ferrum_numba.tensor.elementwise.walk import Mapped, Walk
 
 _WORK_PER_THREAD = 2 << 20  # bytes moved or instructions; this much outlasts waking a thread
@@ -25,7 +30,8 @@ _SHORT_ROW = 24  # shorter rows would leave most lanes idle, and are joined in a
 class _Tiles:
     """The first two dimensions cut into tiles, and a counter for each dimension."""
 
-    def __init__(self, walk: Walk) -> None:
+    def __init__(self, walk: Walk, offsets: Sequence[int]) -> None:
+        self.offsets = offsets
         first, *others = walk.dimensions
         axis, crossing = walk.crossing(CACHE_LINE, 8)
         others = others or [Dimension(1, (0,) * len(walk.ports))]
@@ -70,7 +76,7 @@ class _Tiles:
             is_wide = port.dtype.itemsize > 8
             return Place(first, Linear.of(Slot(port.slot, high=True)) if is_wide else 0, 0)
         factors = zip(self.counters, strides, self.steps, strict=True)
-        offset = Linear(0, {counter: stride * step for counter, stride, step in factors})
+        offset = Linear(self.offsets[position], {c: stride * step for c, stride, step in factors})
         return Place(offset + first, *strides[:2])
 
     def span(self, axis: int, scale: int = 1) -> Span:
@@ -88,11 +94,29 @@ class _Tiles:
         if self.joined or (height >= 8 and 0 < abs(array.pitch) < abs(array.step)):
             spans.reverse()
             places = [place._replace(step=place.pitch, pitch=place.step) for place in places]
-        return buffer, Move(itemsize)(*spans[0], *spans[1], *places[0], *places[1])
+        is_dense = places[0].step == places[1].pitch == itemsize <= 8
+        turns = is_dense and min(width, height) >= SQUARE
+        return buffer, Move(itemsize, turns)(*spans[0], *spans[1], *places[0], *places[1])
 
 
-def _stage(walk: Walk) -> Stage:
-    tiles = _Tiles(walk)
+def _unwrapped(walk: Walk) -> Iterator[tuple[Walk, list[int]]]:
+    """The blocks of a walk in which nothing wraps around, and where each operand's part starts."""
+    stretches = [
+        [(d.size - shift, 0, shift), (shift, d.size - shift, 0)][: 2 if shift else 1]
+        for d, shift in zip(walk.dimensions, walk.shifts or itertools.repeat(0), strict=False)
+    ]
+    for block in itertools.product(*stretches):
+        sizes, read, written = zip(*block, strict=True)
+        offsets = [
+            sum(map(operator.mul, read if p < walk.inputs else written, walk.strides(p)))
+            for p in range(len(walk.ports))
+        ]
+        dimensions = (Dimension(n, d.strides) for n, d in zip(sizes, walk.dimensions, strict=True))
+        yield replace(walk, dimensions=tuple(dimensions), shifts=()), offsets
+
+
+def _stage(walk: Walk, offsets: Sequence[int]) -> Stage:
+    tiles = _Tiles(walk, offsets)
     moves = {p: tiles.move(p) for p, mode in enumerate(tiles.modes) if mode == "buffered"}
     places = [moves[p][0] if p in moves else tiles.place(p) for p in range(len(walk.ports))]
     modes = ["run" if mode == "buffered" else mode for mode in tiles.modes]
@@ -112,8 +136,9 @@ def _stage(walk: Walk) -> Stage:
 
 
 def plan_walk(walk: Walk, name: str) -> Plan:
-    stage, slots = _stage(walk), sum(port.role != "index" for port in walk.ports)
-    return cpu_plan(f"buffered {name}" if len(stage.body) > 1 else name, [[stage]], slots)
+    stages = list(itertools.starmap(_stage, _unwrapped(walk)))
+    slots = sum(port.role != "index" for port in walk.ports)
+    return cpu_plan(f"buffered {name}" if len(stages[0].body) > 1 else name, [stages], slots)
 
 
 def plan(task: Task[Mapped]) -> Plan:

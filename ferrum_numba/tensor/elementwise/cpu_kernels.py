@@ -16,12 +16,13 @@ from ferrum_numba.backends.cpu.program import Kernel
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.promotion import computed_as, real_dtype
 from ferrum_numba.jit import memory, simd
-from ferrum_numba.jit.control import loop, minimum
+from ferrum_numba.jit.control import loop, minimum, where
 from ferrum_numba.jit.native import branch
 from ferrum_numba.jit.values import Value
 from ferrum_numba.tensor.elementwise.numbers import spread, to_store
 from ferrum_numba.tensor.elementwise.walk import Formula
 
+SQUARE = 8  # the longest side of what `Move` transposes at a time
 _MOST_LANES = 64
 _STREAMING_BYTES = 32  # where memory is the limit; wider accesses split NumPy's cache lines
 _COSTLY = 100  # instructions an element, past which two vectors at a time would not fit registers
@@ -58,22 +59,35 @@ def _unpack(given: Sequence[Value]) -> tuple[Value, Value, list[Value], list[Pla
 
 @dataclass(frozen=True)
 class Move(Kernel):
-    """Copies a tile from one place to another, an element at a time."""
+    """Copies a tile from one place to another, an element at a time.
+
+    If it `turns`, the source is dense along rows and the target down columns, and whole squares
+    are transposed in registers.
+    """
 
     itemsize: int
+    turns: bool = False
 
     Arguments = _arguments(2)
 
     def emit(self, given: Any) -> None:
-        columns, rows, starts, places = _unpack(given)
+        columns, rows, _, (source, target) = _unpack(given)
         word = np.dtype(f"u{min(self.itemsize, 8)}")
+        side = min(SQUARE, _STREAMING_BYTES // self.itemsize)
+        whole_rows, whole_columns = (n & -side if self.turns else 0 for n in (rows, columns))
+
+        def at(place: Place, row: Value, column: Value) -> Value:
+            return place.start + row * place.pitch + column * place.step
+
+        for row in loop(0, whole_rows, side) if self.turns else ():
+            for column in loop(0, whole_columns, side):
+                square = [memory.load(at(source, row + i, column), word, side) for i in range(side)]
+                for i, vector in enumerate(simd.transposed(square)):
+                    memory.store(at(target, row, column + i), vector)
         for row in loop(0, rows):
-            for column in loop(0, columns):
-                source, target = (
-                    start + row * place.pitch + column * place.step
-                    for start, place in zip(starts, places, strict=True)
-                )
-                memory.store(target, memory.load(source, word, self.itemsize // word.itemsize))
+            for column in loop(where(row < whole_rows, whole_columns, 0) if self.turns else 0, columns):
+                element = memory.load(at(source, row, column), word, self.itemsize // word.itemsize)
+                memory.store(at(target, row, column), element)
 
 
 def _load_alternate(address: Value, dtype: DType, lanes: int, left: Value) -> Value:

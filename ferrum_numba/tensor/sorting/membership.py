@@ -11,6 +11,7 @@ from ferrum_numba.core.dtypes import DType, is_numeric
 from ferrum_numba.core.promotion import promote_types
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign, is_number
+from ferrum_numba.tensor.elementwise.fusion import fuse
 from ferrum_numba.tensor.indexing.arrays import Picked
 from ferrum_numba.tensor.indexing.functions import take_unchecked
 from ferrum_numba.tensor.sorting.functions import argsort, sort
@@ -20,6 +21,8 @@ from ferrum_numba.tensor.views import narrow, reshape
 from ferrum_numba.tensor.windows import native, new_like, strided
 
 __all__ = ["isin", "searchsorted"]
+
+_FEW_ON_CPU = 16  # entries, for which a pass each is quicker than a search
 
 
 def scattered(values: Any, order: Any) -> Strided:
@@ -121,6 +124,24 @@ def _arranged(table: Strided, sorter: Strided) -> Strided:
         raise ValueError(f"sorter: {error}") from None
 
 
+@fuse
+def _or_equal(found: Any, value: Any, entry: Any) -> Any:
+    return found | (value == entry)
+
+
+def _compare_with_each(values: Strided, entries: Strided, found: Strided) -> None:
+    xp.equal(values, narrow(entries, 0, 0, 1), out=found)
+    for at in range(1, entries.size):
+        _or_equal(found, values, narrow(entries, 0, at, 1), out=found)
+
+
+def _compare_with_nearest(values: Strided, entries: Strided, found: Strided) -> None:
+    table = _sorted(entries)
+    places = _places(narrow(table, 0, 0, table.size - 1), values, right=False)
+    nearest = take_unchecked(table, places, 0, new_like(values, values.shape, table.dtype))
+    xp.equal(nearest, values, out=found)
+
+
 def isin(x1: Any, x2: Any, /, assume_unique: bool = False, invert: bool = False) -> Any:
     """For each element of `x1`, whether one of `x2` equals it. No NaN equals another.
 
@@ -137,10 +158,8 @@ def isin(x1: Any, x2: Any, /, assume_unique: bool = False, invert: bool = False)
     # A float holds neither all of uint64 nor all of int64, so they meet as int64.
     mixed_signs = dtype.kind == "f" and {elements.dtype.kind, tests.dtype.kind} == {"i", "u"}
     values, entries = (_flat(x, INDEX if mixed_signs else dtype) for x in (elements, tests))
-    table, flat = _sorted(entries), reshape(found, -1)
-    places = _places(narrow(table, 0, 0, table.size - 1), values, right=False)
-    nearest = take_unchecked(table, places, 0, new_like(values, values.shape, table.dtype))
-    xp.equal(nearest, values, out=flat)
+    flat, is_few = reshape(found, -1), tests.size <= _FEW_ON_CPU and tests.device.type == "cpu"
+    (_compare_with_each if is_few else _compare_with_nearest)(values, entries, flat)
     if mixed_signs:
         xp.logical_and(flat, xp.greater_equal(values, 0), out=flat)
     if invert:

@@ -58,12 +58,13 @@ def merge_registers(items: Sequence[Item], in_order: Comparator) -> list[Item]:
     )
 
 
-def bisect(length: Value, tests: Sequence[Callable[[Value], Value]]) -> tuple[Value, ...]:
+def bisect(length: Value, tests: Sequence[Callable[[Value], Value]], lanes: int = 1) -> tuple[Value, ...]:
     """For each test, at how many leading positions of range(length) it holds.
 
-    The searches take the same number of steps and go together, so their loads overlap.
+    The searches take the same number of steps and go together, so their loads overlap. Each
+    of a test's `lanes` is a search of its own.
     """
-    state = Carried((length, (constant(0, length.dtype),) * len(tests)))
+    state = Carried((length, (constant(0, length.dtype, lanes),) * len(tests)))
     with repeating() as stop_if:
         left, counts = state.get()
         stop_if(left <= 0)

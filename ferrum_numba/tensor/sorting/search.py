@@ -18,15 +18,17 @@ from ferrum_numba.backends.cuda.elements import load_parts
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
 from ferrum_numba.core.layout import alignment_of
 from ferrum_numba.core.plans import Plan, Task
+from ferrum_numba.jit import simd
 from ferrum_numba.jit.control import loop, minimum
-from ferrum_numba.jit.memory import load, store
-from ferrum_numba.jit.values import Value
+from ferrum_numba.jit.memory import load
+from ferrum_numba.jit.values import Value, vector
 from ferrum_numba.tensor.sorting.keys import Keys, Order
 from ferrum_numba.tensor.sorting.networks import bisect
 from ferrum_numba.tensor.sorting.problems import Search
 
 _THREADS, _PER_THREAD = 256, 4
-_TOGETHER_ON_CPU = 8  # cache misses that one core can wait for at once
+_LANES = 8  # of the CPU's vectors of keys
+_TOGETHER_ON_CPU = 32  # searches, so that a step of one need not wait for its last
 _PART_ON_CPU = 4096  # searches that outlast waking a thread
 
 
@@ -67,7 +69,8 @@ def _search(
 
     clamped = [minimum(position, constants.count - 1) for position in positions]
     wanted = [keys.encode(read(x2 + at * constants.value_stride), order) for at in clamped]
-    places = bisect(constants.length.astype(counter), [partial(is_before, key) for key in wanted])
+    tests = [partial(is_before, key) for key in wanted]
+    places = bisect(constants.length.astype(counter), tests, positions[0].lanes)
     for position, at, place in zip(positions, clamped, places, strict=True):
         write(result + 8 * at, place.astype(np.int64), position == at)
 
@@ -120,19 +123,17 @@ class CpuSearch(Kernel):
         infinity: Any
 
     def emit(self, given: Any) -> None:
-        read = partial(load, dtype=self.keys.stored)
+        def read(addresses: Value) -> Value:
+            return vector(load(addresses.lane(i), self.keys.stored) for i in range(_LANES))
+
+        def write(addresses: Value, places: Value, inside: Value) -> None:
+            simd.store_lanes(addresses.lane(0), places, inside)
+
         stop = minimum(given.start + _PART_ON_CPU, given.count)
         for first in loop(given.start, stop, _TOGETHER_ON_CPU):
-            positions = [first + step for step in range(_TOGETHER_ON_CPU)]
-            _search(
-                self.keys,
-                np.int64,
-                given[:3],
-                given,
-                positions,
-                read,
-                lambda at, i, _: store(at, i),
-            )
+            steps = range(0, _TOGETHER_ON_CPU, _LANES)
+            positions = [first + step + simd.lane_numbers(_LANES) for step in steps]
+            _search(self.keys, np.int64, given[:3], given, positions, read, write)
 
 
 def plan_on_gpu(task: Task[Search]) -> Plan:
