@@ -131,7 +131,7 @@ class Blocks:
         target = Panels(image, steps[1], 0, steps[0], self.depth)
         return call(kernel, rows.span, whole(problem.axes[0].size), self.inputs, source, target)
 
-    def _write(self, sums: Place) -> Body:
+    def write(self, sums: Place) -> Body:
         """The sums of a result whose pixels lie together are first transposed."""
         problem, (columns, rows, _), size = self.problem, self.pixels, self.itemsize
         matrices, dtype = (problem.out, *problem.terms.values()), problem.accumulator
@@ -160,16 +160,19 @@ class Blocks:
         kernel = Write(problem.finish, dtype, out, named, vector_bytes() // size)
         return *turn, call(kernel, *spans, WHOLE_ROWS, Parts(1, 0), sums, *places)
 
+    def sums(self) -> Place:
+        """A thread's room for those of one block."""
+        (columns, rows, _), pixel = self.pixels, self.width * self.itemsize
+        row = columns.block * pixel
+        return Place(Buffer().holding(rows.block * row), row, pixel, self.itemsize)
+
     def _block(self, image: Linear) -> Body:
-        axes, steps, (columns, rows, _) = self.problem.axes[:3], self._image_steps(), self.pixels
+        axes, steps, sums = self.problem.axes[:3], self._image_steps(), self.sums()
         strides = [axis.stride * step for axis, step in zip(axes, steps, strict=False)]
         offsets = [axis.dilation * step for axis, step in zip(axes, steps, strict=False)]
         image = sum((cut.start * x for cut, x in zip(self.pixels, strides, strict=True)), image)
-        pixel = self.width * self.itemsize
-        row = columns.block * pixel
-        sums = Place(Buffer().holding(rows.block * row), row, pixel, self.itemsize)
         source = Place(image, strides[1], strides[0], self.itemsize)
-        return *self.multiply(source, offsets, sums), *self._write(sums)
+        return *self.multiply(source, offsets, sums), *self.write(sums)
 
     def stages(self) -> list[Stage]:
         """With many images, each stays in the cache of the thread that copies it."""

@@ -12,9 +12,9 @@ from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.program import Kernel
 from ferrum_numba.blas.cpu.blocks import BlockKernel, Place, Span
 from ferrum_numba.core.dtypes import DType
-from ferrum_numba.jit.control import loop
+from ferrum_numba.jit.control import loop, where
 from ferrum_numba.jit.memory import load, store
-from ferrum_numba.jit.native import Variable
+from ferrum_numba.jit.native import Variable, stack_memory
 from ferrum_numba.jit.values import constant
 
 
@@ -80,3 +80,54 @@ class TableTiles(BlockKernel):
                 target = sums.address + row * sums.item + column * sums.down
                 for (i, j), total in totals.items():
                     store(target + (i * vectors.stop + j), total.get())
+
+
+class Slide(NamedTuple):
+    """Tap t of result i is at `first + i * stride + t * dilation`, and zero outside `size`."""
+
+    first: Any
+    stride: Any
+    dilation: Any
+    size: Any
+
+    def places(self, result: Any, taps: int) -> list[tuple[Any, Any]]:
+        """Where each tap is, and whether that is inside."""
+        places = (self.first + result * self.stride + tap * self.dilation for tap in range(taps))
+        return [(at, at.view(np.uint64) < self.size.view(np.uint64)) for at in places]
+
+
+@dataclass(frozen=True)
+class PixelSums(BlockKernel):
+    """Sums for `lanes * vectors` channels of one pixel at a time, each with a filter of its own.
+
+    The image is read where it lies, and `taps` are those of a row and of a column.
+    """
+
+    dtype: DType
+    lanes: int
+    vectors: int
+    taps: tuple[int, ...]
+
+    @property
+    def records(self) -> tuple[Any, ...]:
+        return Span, Span, Slide, Slide, Place, Place, Place
+
+    def run(self, *records: Any) -> None:
+        rows, columns, down, across, image, weights, sums = records
+        size = self.lanes * self.dtype.itemsize
+        vectors, zero = range(0, self.vectors * size, size), constant(0, self.dtype, self.lanes)
+        padding = stack_memory(vectors.stop)
+        for j in vectors:
+            store(padding + j, zero)
+        for row in loop(0, rows.size):
+            for column in loop(0, columns.size):
+                taps = down.places(row, self.taps[1]), across.places(column, self.taps[0])
+                totals = dict.fromkeys(vectors, zero)
+                for tap, ((y, has_row), (x, has_column)) in enumerate(itertools.product(*taps)):
+                    at = image.address + y * image.item + x * image.down
+                    at, own = where(has_row & has_column, at, padding), tap * vectors.stop
+                    for j in vectors:
+                        weight = load(weights.address + (own + j), self.dtype, self.lanes)
+                        totals[j] += load(at + j, self.dtype, self.lanes) * weight
+                for j, total in totals.items():
+                    store(sums.address + row * sums.item + column * sums.down + j, total)

@@ -31,12 +31,14 @@ from ferrum_numba.dnn.convolution.cpu.blocks import (
     repeated,
     whole,
 )
-from ferrum_numba.dnn.convolution.cpu.kernels import Clear, TableTiles, Taps
+from ferrum_numba.dnn.convolution.cpu.kernels import Clear, PixelSums, Slide, TableTiles, Taps
 from ferrum_numba.dnn.convolution.problem import Convolution
 
 _LEAST_PRODUCT_ROWS = 32
 _DEPTH_BYTES = 2048  # of one call, as in a matrix product
 _FEW = 4  # filters or channels in a group, which leave most of a vector's lanes idle
+_FEW_TAPS = 9  # for which copying the image takes as long as the sums
+_SUMS_BYTES = 8 << 10  # of a block, which leave most of a first-level cache to the image
 _SHORT_RUN = 32  # of products, after which storing the sums would cost too much
 
 
@@ -171,12 +173,62 @@ class _Depthwise(_Packing):
         return self.by_table(self.kernel, image, (self.row, *offsets), sums)
 
 
+class _InPlace(_Packing):
+    """Small depthwise filters over channels that lie together, with no copy of the image."""
+
+    name = "vectors of groups, in place"
+
+    @staticmethod
+    def kernel_for(problem: Correlation) -> PixelSums | None:
+        """The groups must fill a whole number of strips, of enough vectors to overlap."""
+        dtype, (x, y, z, _) = problem.accumulator, problem.axes
+        lanes = lanes_for(problem.groups, dtype)
+        is_small = problem.channels == problem.filters == 1 and problem.taps <= _FEW_TAPS
+        is_dense = problem.x.dtype == dtype and problem.x.batch[0] == dtype.itemsize
+        fitting = [n for n in range(8, 1, -1) if problem.groups % (n * lanes) == 0]
+        if is_small and is_dense and z.is_plain and dtype.kind == "f" and fitting:
+            return PixelSums(dtype, lanes, fitting[0], (x.taps, y.taps))
+        return None
+
+    def __init__(self, problem: Correlation, kernel: PixelSums) -> None:
+        self.kernel, self.width = kernel, kernel.lanes * kernel.vectors
+        self.groups, self.filters = Cut(problem.groups, self.width), Cut(1)
+        self.outputs = self.groups.span
+        super().__init__(problem, 1)
+        (x, y, *_), most = problem.axes, _SUMS_BYTES // self.row
+        columns = Cut(x.results, even_block(x.results, most))
+        rows = Cut(y.results, even_block(y.results, most // columns.block))
+        self.pixels = columns, rows, self.pixels[2]
+
+    def channel_step(self, x: Matrix) -> int:
+        return x.batch[0]
+
+    def stages(self) -> list[Stage]:
+        x, (columns, rows, planes), sums = self.problem.x, self.pixels, self.sums()
+        starts = planes.start, self.images.start, self.groups.start
+        image = Place(address_of(x, starts, (*x.folded[1:], *x.batch)), x.folded[0], x.down, 0)
+        across, down = (
+            Slide(cut.start * axis.stride + axis.start, axis.stride, axis.dilation, axis.size)
+            for cut, axis in zip((columns, rows), self.problem.axes, strict=False)
+        )
+        places = image, Place(self.panel, 0, 0, 0), sums
+        multiply = call(self.kernel, rows.span, columns.span, down, across, *places)
+        return [
+            self.stage([self.groups], *self.pack_weights()),
+            self.stage([self.groups, *self.pixels, self.images], multiply, *self.write(sums)),
+        ]
+
+
 def _schedule(problem: Correlation) -> tuple[str, list[Stage]]:
     is_narrow = problem.channels > 0 and max(problem.channels, problem.filters) <= _FEW
     is_depthwise = is_narrow and problem.groups > problem.filters
     if not is_depthwise and (product := problem.as_product(_LEAST_PRODUCT_ROWS)):
         return schedule(product)
-    blocks = (_Depthwise if is_depthwise else _Dense)(problem.in_four_axes())
+    problem = problem.in_four_axes()
+    if is_depthwise and (kernel := _InPlace.kernel_for(problem)):
+        blocks: Blocks = _InPlace(problem, kernel)
+    else:
+        blocks = (_Depthwise if is_depthwise else _Dense)(problem)
     return blocks.name, blocks.stages()
 
 
