@@ -393,6 +393,8 @@ def call(operation: Operation, options: Options, x: Any, out: Any = None, *other
             if prepared and target is out and prepared.try_into(array, out, pointer, address):
                 prepared.recently_used = True
                 return out
+        else:  # a number into an array, for one
+            return _call_on_several(operation, options, (x,), out)
         return execute(operation, options, (x,), out)
     except LazyArrayError as error:
         lazy = error  # so that a mistake in the call is not shown as following from this

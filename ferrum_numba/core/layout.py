@@ -20,7 +20,11 @@ def alignment_of(*byte_offsets: int) -> int:
 
 
 def contiguous_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
-    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    strides = []
+    for size in reversed(shape):
+        strides.append(itemsize)
+        itemsize *= size
+    return tuple(reversed(strides))
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,8 @@ class Layout:
     @property
     def is_contiguous(self) -> bool:
         dense = contiguous_strides(self.shape, self.dtype.itemsize)
+        if dense == self.strides:
+            return True
         axes = zip(self.shape, self.strides, dense, strict=True)
         return self.size == 0 or all(n == 1 or stride == wanted for n, stride, wanted in axes)
 

@@ -13,13 +13,17 @@ _DEFAULTS = {"b": "bool", "i": "int64", "f": "float64", "c": "complex128"}
 _FLOAT16, _FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
 
 
+def _is_bfloat16(dtype: DType) -> bool:
+    return dtype.type.__name__ == "bfloat16"  # NumPy takes microseconds to spell `dtype.name`
+
+
 def kind_of_dtype(dtype: DType) -> str:
     """ "b", "i" (signed or not), "f" (bfloat16 too) or "c"."""
-    return "i" if dtype.kind == "u" else "f" if dtype.name == "bfloat16" else dtype.kind
+    return "i" if dtype.kind == "u" else "f" if _is_bfloat16(dtype) else dtype.kind
 
 
 def is_half(dtype: DType) -> bool:
-    return dtype.name in ("float16", "bfloat16")
+    return dtype.type is np.float16 or _is_bfloat16(dtype)
 
 
 def computed_as(dtype: DType) -> DType:
@@ -33,7 +37,7 @@ def real_dtype(dtype: DType) -> DType:
 
 def promote_types(*dtypes: DType) -> DType:
     """bfloat16 promotes as float16 does, and the two together give float32."""
-    brain = [dtype for dtype in dtypes if dtype.name == "bfloat16"]
+    brain = list(filter(_is_bfloat16, dtypes))
     result = np.result_type(*(_FLOAT16 if dtype in brain else dtype for dtype in dtypes))
     if brain and result == _FLOAT16:
         return _FLOAT32 if _FLOAT16 in dtypes else brain[0]

@@ -22,7 +22,7 @@ _WORTH_TILING = 1 << 18  # elements
 _SHORT_ROW = 8  # words, which take less time than NumPy spends on starting a row
 _BYTES_PER_CPU_THREAD = 1 << 20  # a copy this long outlasts waking a thread
 # A buffer of any length, over which an array costs a fifth of what `numpy_view` does.
-_memory_from = (ctypes.c_char * (1 << 60)).from_address
+_memory_from: Any = (ctypes.c_char * (1 << 60)).from_address
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from ferrum_numba.core.layout import Layout, contiguous_strides
 from ferrum_numba.core.room import check_countable, check_list
 from ferrum_numba.tensor.shapes import as_shape, broadcast_strides, integers, replaced, reshaped
-from ferrum_numba.tensor.strided import Strided
+from ferrum_numba.tensor.strided import Shape, Strided
 from ferrum_numba.tensor.windows import any_kind, copied, strided
 
 __all__ = [
@@ -127,13 +128,18 @@ def moveaxis(x: Any, /, source: Axes, destination: Axes) -> Any:
     return _permuted(x, order)
 
 
+@functools.lru_cache(maxsize=256)
+def _with_ones(shape: Shape, added: Shape) -> Shape:
+    sizes = list(shape)
+    for place in sorted(normalize_axis_tuple(added, len(shape) + len(added))):
+        sizes.insert(place, 1)
+    return tuple(sizes)
+
+
 @any_kind
 def expand_dims(x: Any, /, axis: Axes = 0) -> Any:
     """A view with new axes of size one at `axis`."""
-    added, shape = integers(axis, "axis"), list(x.shape)
-    for place in sorted(normalize_axis_tuple(added, x.ndim + len(added))):
-        shape.insert(place, 1)
-    return reshape(x, shape)
+    return reshape(x, _with_ones(x.shape, integers(axis, "axis")))
 
 
 @any_kind

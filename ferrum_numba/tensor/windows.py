@@ -22,7 +22,7 @@ from ferrum_numba.core.kinds import KINDS, Allocator, Kind, kind_of
 from ferrum_numba.core.layout import WIDEST_ACCESS, Layout, numpy_view
 from ferrum_numba.tensor.interchange import ExporterKind, is_immutable
 from ferrum_numba.tensor.strided import Shape, Strided
-from ferrum_numba.tensor.tensor import TENSOR, Tensor, allocate
+from ferrum_numba.tensor.tensor import TENSOR, Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -52,10 +52,12 @@ class Window(Strided):
             self._writable = not isinstance(base.array, Tensor) or base.array._writable
 
 
-class _COrderWindow(Window):
-    """On an array whose kind allocates only in C order, which its plans must know."""
-
-    __slots__ = ()
+@functools.cache
+def _window_on(kind: Kind) -> type[Window]:
+    """A type for each kind, since plans must know how that allocates and which streams it has."""
+    window = type("Window", (Window,), {"__slots__": ()})
+    KINDS[window] = _WindowKind(kind)
+    return window
 
 
 @functools.lru_cache(maxsize=256)
@@ -69,19 +71,26 @@ def strided(x: Any) -> Strided:
     kind = kind_of(x)
     array, pointer, key = kind.describe(x)
     layout, device = _interpret(kind, key)
-    window = Window if kind.allocates_any_order else _COrderWindow
-    return window(_Base(kind, x, array, pointer, layout, False), device)
+    return _window_on(kind)(_Base(kind, x, array, pointer, layout, False), device)
+
+
+@functools.lru_cache(maxsize=256)
+def _dense(kind: Kind, shape: Shape, dtype: DType, device: Device) -> tuple[Layout, Allocator]:
+    layout = Layout.contiguous(tuple(map(int, shape)), dtype)
+    return layout, kind.allocator(layout, device)
 
 
 def new_like(x: Strided, shape: Shape, dtype: DType) -> Strided:
     """An uninitialised contiguous array of the kind of `x`, on its device."""
-    layout = Layout.contiguous(shape, dtype)
+    base = x._storage if isinstance(x, Window) else None
+    layout, new = _dense(base.kind if base else TENSOR, tuple(shape), dtype, x.device)
     dispatch.check_fits(layout, x.device)
-    if not isinstance(x, Window):
-        return allocate(layout, x.device)
-    base = x._storage
-    array, pointer = base.kind.allocator(layout, x.device)(base.array)
-    return type(x)(_Base(base.kind, base.original, array, pointer, layout, True), x.device)
+    if base is None:
+        return new(x)[0]
+    array, pointer = new(base.array)
+    return _window_on(base.kind)(
+        _Base(base.kind, base.original, array, pointer, layout, True), x.device
+    )
 
 
 def copied(x: Strided) -> Strided:
@@ -165,10 +174,9 @@ def _(kind: ExporterKind, x: Window, array: Any, offset: int) -> Any:
 
 
 class _WindowKind(Kind):
-    has_current_stream = False
-
-    def __init__(self, allocates_any_order: bool) -> None:
-        self.allocates_any_order = allocates_any_order
+    def __init__(self, behind: Kind) -> None:
+        self.allocates_any_order = behind.allocates_any_order
+        self.has_current_stream, self._behind = behind.has_current_stream, behind
 
     def describe(self, array: Any) -> tuple[Any, int, Hashable]:
         pointer = array._pointer
@@ -179,8 +187,8 @@ class _WindowKind(Kind):
         return TENSOR.interpret(key)
 
     def allocator(self, layout: Layout, device: Device) -> Allocator:
-        allocator_of = functools.cache(lambda kind: kind.allocator(layout, device))
-        return lambda like: allocator_of(like._storage.kind)(like._storage.array)
+        new = self._behind.allocator(layout, device)
+        return lambda like: new(like._storage.array)
 
     def convert(self, result: Any, original: Window) -> Any:
         base = original._storage
@@ -228,6 +236,3 @@ def as_tensor(x: Strided) -> Tensor:
         device.order(base.kind.stream(base.array, device), device.stream_handle())
         storage = device.borrow(x._pointer, base.array)
     return Tensor(storage, x._layout, device, x._pointer - storage.pointer, x._writable)
-
-
-KINDS[Window], KINDS[_COrderWindow] = _WindowKind(True), _WindowKind(False)

@@ -176,3 +176,22 @@ def test_the_number_of_threads_changes_no_bit(weight_shape):
         with mock.patch.object(blocks, "thread_count", return_value=threads):
             results.append(fn.dnn.conv2d(x, weight, padding=1, groups=40 // weight_shape[1]))
     np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.parametrize(
+    ("shape", "taps", "dtype", "options"),
+    [
+        ((2, 96, 5, 45), (3, 3), "float32", {"padding": 1}),
+        ((2, 96, 9, 7), (3, 3), "float32", {"padding": (4, 0), "stride": 2, "dilation": (2, 1)}),
+        pytest.param(
+            (2, 96, 5, 6), (3, 4), "float32", {"stride": 2, "output_padding": 1}, marks=exhaustive
+        ),
+        pytest.param((3, 160, 300), (4,), "float32", {"padding": 3}, marks=exhaustive),
+        pytest.param(
+            (1, 48, 4, 6, 5), (1, 2, 3), "float64", {"padding": (0, 1, 1)}, marks=exhaustive
+        ),
+    ],
+)
+def test_cpu_depthwise_in_place(shape, taps, dtype, options):
+    cpu, weight = fn.devices()[-1], (shape[1], 1, *taps)
+    assert "in place" in check(cpu, shape, weight, dtype, channels_last, groups=shape[1], **options)

@@ -143,6 +143,12 @@ def test_the_stem_of_a_resnet_on_each_architecture(dtype, any_gpu):
     compare(any_gpu, "max_pool2d", x, True, 3, 2, 1)
 
 
+def test_a_sequence_with_its_channels_last_is_pooled_across_them():
+    cpu, x = fn.devices()[-1], noise((2, 11, 37), "float32")
+    assert "along channels" in fn.explain(fn.dnn.avg_pool1d, placed(cpu, x, True), 3).algorithm
+    compare(cpu, "avg_pool1d", x, True, 3, 2, 1)
+
+
 def test_a_window_that_straddles_the_whole_input_is_minus_infinity(device):
     x = on(device, np.ones((1, 1, 1), np.float32))
     assert on_host(fn.dnn.max_pool1d(x, 2, 1, 1, 2)).tolist() == [[[-np.inf]]]

@@ -79,6 +79,14 @@ def test_isin(dtype, device):
         assert_equal(fn.isin(on(device, x), on(device, tests), invert=invert), expected)
 
 
+@dtypes("float32")
+def test_isin_of_many_values_among_few(dtype):
+    x = awkward((3, 1031), dtype)
+    tests = np.concatenate([x[1, :5], awkward((7,), dtype, seed=1)])
+    assert "bisection" not in fn.explain(fn.isin, x, tests).algorithm
+    assert_equal(fn.isin(x, tests), np.isin(comparable(x), comparable(tests)))
+
+
 @pytest.mark.parametrize("tests", [[], 2.0, [0.5, 2], [1e300, 1]])
 def test_isin_a_list(tests, device):
     x = np.array([0.5, 1, 2, np.nan], np.float32)

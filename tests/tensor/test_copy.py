@@ -76,6 +76,24 @@ def test_the_cpu_turns_a_large_transpose_by_tiles():
     np.testing.assert_array_equal(fn.asarray(x, device="cpu", copy=True).numpy(), x)
 
 
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        "float32",
+        *(pytest.param(x, marks=pytest.mark.exhaustive) for x in ("u1", "f2", "f8", "c16")),
+    ],
+)
+def test_the_cpu_s_engine_rolls_transposes_and_short_rows(dtype, monkeypatch):
+    monkeypatch.setattr(copy, "_WORTH_TILING", 0)
+    base = numbered((3, 83, 75), dtype)
+    for x in (base.transpose(0, 2, 1), base[::-1, ::-1].T, base[..., 1:3]):
+        for shifts in ([0, 0, 0], [1, 70, 1], [0, -1, 9]):
+            assert "buffered" in fn.explain(fn.roll, x, shifts, (0, 1, 2)).algorithm
+            result = fn.roll(x, shifts, (0, 1, 2))
+            np.testing.assert_array_equal(result, np.roll(x, shifts, (0, 1, 2)), strict=True)
+    np.testing.assert_array_equal(fn.repeat(base, 3, -1), base.repeat(3, -1), strict=True)
+
+
 @pytest.mark.parametrize("size", [1, 2, 3, 7, 641, 2**16 + 1, 2**30, 2**31 - 1])
 def test_division_by_multiplication(size):
     _, magic, shift = map(int, Divisor.of(size))

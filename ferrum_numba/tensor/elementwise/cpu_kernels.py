@@ -85,7 +85,9 @@ class Move(Kernel):
                 for i, vector in enumerate(simd.transposed(square)):
                     memory.store(at(target, row, column + i), vector)
         for row in loop(0, rows):
-            for column in loop(where(row < whole_rows, whole_columns, 0) if self.turns else 0, columns):
+            for column in loop(
+                where(row < whole_rows, whole_columns, 0) if self.turns else 0, columns
+            ):
                 element = memory.load(at(source, row, column), word, self.itemsize // word.itemsize)
                 memory.store(at(target, row, column), element)
 

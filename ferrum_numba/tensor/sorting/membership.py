@@ -22,7 +22,7 @@ from ferrum_numba.tensor.windows import native, new_like, strided
 
 __all__ = ["isin", "searchsorted"]
 
-_FEW_ON_CPU = 16  # entries, for which a pass each is quicker than a search
+_FEW_ON_CPU = 16  # entries, for which a pass each over many values is quicker than a search
 
 
 def scattered(values: Any, order: Any) -> Strided:
@@ -158,7 +158,8 @@ def isin(x1: Any, x2: Any, /, assume_unique: bool = False, invert: bool = False)
     # A float holds neither all of uint64 nor all of int64, so they meet as int64.
     mixed_signs = dtype.kind == "f" and {elements.dtype.kind, tests.dtype.kind} == {"i", "u"}
     values, entries = (_flat(x, INDEX if mixed_signs else dtype) for x in (elements, tests))
-    flat, is_few = reshape(found, -1), tests.size <= _FEW_ON_CPU and tests.device.type == "cpu"
+    flat = reshape(found, -1)
+    is_few = tests.device.type == "cpu" and tests.size <= min(_FEW_ON_CPU, 1 + values.size // 256)
     (_compare_with_each if is_few else _compare_with_nearest)(values, entries, flat)
     if mixed_signs:
         xp.logical_and(flat, xp.greater_equal(values, 0), out=flat)

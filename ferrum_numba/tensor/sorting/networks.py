@@ -58,7 +58,9 @@ def merge_registers(items: Sequence[Item], in_order: Comparator) -> list[Item]:
     )
 
 
-def bisect(length: Value, tests: Sequence[Callable[[Value], Value]], lanes: int = 1) -> tuple[Value, ...]:
+def bisect(
+    length: Value, tests: Sequence[Callable[[Value], Value]], lanes: int = 1
+) -> tuple[Value, ...]:
     """For each test, at how many leading positions of range(length) it holds.
 
     The searches take the same number of steps and go together, so their loads overlap. Each
