@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrum_numba.blas.sums import add
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.jit.bundles import Carried, choose
@@ -61,9 +60,7 @@ def _scale_and_squares(
         def term(i: Any) -> Value:
             return where(team.number(i) > rows[0], squared_modulus(column(i) * scale), 0.0)
 
-        result.set(
-            (scale, where(unsafe, team.fold(*rows, term, add, like(size, 0)), found.squares))
-        )
+        result.set((scale, where(unsafe, team.sum(rows, term, like(size, 0)), found.squares)))
 
     when(team.any(unsafe, agreed=True), again)
     return result.get()
@@ -87,7 +84,7 @@ class Reflector(NamedTuple):
             rest = none._replace(squares=squared_modulus(x), largest=size_bits(x))
             return choose(team.number(i) == rows[0], none._replace(first=x), rest)
 
-        found = team.fold(*rows, term, _together, none)
+        found = team.sum(rows, term, none, _together)
         scale, squares = _scale_and_squares(team, rows, column, found)
         alpha, is_done = found.first * scale, found.largest == 0
         if isinstance(alpha, Complex):

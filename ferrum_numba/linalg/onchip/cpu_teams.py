@@ -14,11 +14,13 @@ from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.jit import simd
 from ferrum_numba.jit.bundles import Carried, Combine, choose, each, leaves
 from ferrum_numba.jit.complex import Complex
-from ferrum_numba.jit.control import Condition
+from ferrum_numba.jit.control import Condition, loop, minimum
 from ferrum_numba.jit.memory import load, store
 from ferrum_numba.jit.values import Value, constant, shuffle, vector
 from ferrum_numba.linalg.onchip.team import Row, Span, Team, Tile
 from ferrum_numba.tensor.reductions.cuda import log2
+
+_STRETCH, _MOST_STRETCHES = 32, 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +57,27 @@ class LaneTile(Tile):
                 store(at, whole)
 
 
-class Batched(Team):
+class _OneThread(Team):
+    """Rounding errors grow with the length of a chain of additions, so it cuts a long one up."""
+
+    _width = 1  # the rows that it takes at once
+
+    def in_stretches(
+        self, span: Span, part: Callable[[Span], Any], zero: Any, combine: Combine = add
+    ) -> Any:
+        start, stop = map(self.index, span)
+        least = _STRETCH * self._width
+        length = least + (stop - start >> log2(_MOST_STRETCHES) & -least)
+        total = Carried(self._spread(zero))
+        for low in loop(start, stop, length, rolled=True):
+            total.set(combine(total.get(), part((low, minimum(low + length, stop)))))
+        return total.get()
+
+    def _spread(self, bundle: Any) -> Any:
+        return each(lambda x: x.broadcast(self.lanes * self._width), bundle)
+
+
+class Batched(_OneThread):
     def __init__(self, lanes: int, dtype: np.dtype[Any]) -> None:
         self.lanes, self._beside = lanes, np.dtype(f"i{real_dtype(dtype).itemsize}")
 
@@ -93,7 +115,7 @@ class TallTile(LaneTile):
         return Tile.at(self, group, j)
 
 
-class Tall(Team):
+class Tall(_OneThread):
     """What belongs to the matrix is a scalar, and what belongs to a `Row` is a vector."""
 
     def __init__(self, lanes: int, dtype: np.dtype[Any]) -> None:
@@ -112,27 +134,28 @@ class Tall(Team):
     def any(self, condition: Value, agreed: bool = False) -> Value:
         return condition
 
-    def fold(
-        self, start: Any, stop: Any, term: Callable[[Any], Any], combine: Combine, identity: Any
+    def _own_total(
+        self, span: Span, term: Callable[[Any], Any], combine: Combine, identity: Any
     ) -> Any:
-        carried = Carried(each(lambda x: x.broadcast(self._width), identity))
-        for row in self.rows(start, stop):
-            carried.set(combine(carried.get(), choose(row.present, term(row), identity)))
-        total = carried.get()
-        while (half := leaves(total)[0].lanes // 2) > 0:
+        def if_present(row: Row) -> Any:
+            return choose(row.present, term(row), identity)
+
+        return super()._own_total(span, if_present, combine, self._spread(identity))
+
+    def reduce(self, bundle: Any, combine: Combine) -> Any:
+        while (half := leaves(bundle)[0].lanes // 2) > 0:
             halves = range(half), range(half, 2 * half)
-            total = combine(*(each(lambda x, h=h: shuffle(h, x), total) for h in halves))
-        return total
+            bundle = combine(*(each(lambda x, h=h: shuffle(h, x), bundle) for h in halves))
+        return bundle
 
     def column_sums(
         self, sums: Tile, rows: Span, columns: Span, term: Callable[[Any, Value], Any]
     ) -> None:
         for first, count in self.bunches(*columns):
             wanted = [first + j for j in range(count)]
-            totals = self.fold(
-                *rows,
+            totals = self.sum(
+                rows,
                 lambda i, wanted=wanted: tuple(term(i, j) for j in wanted),  # type: ignore[misc]
-                add,
                 (self.constant(0, sums.dtype),) * count,
             )
             for j, total in zip(wanted, totals, strict=True):

@@ -180,10 +180,26 @@ class Team:
         self, start: Any, stop: Any, term: Callable[[Any], Any], combine: Combine, identity: Any
     ) -> Any:
         """`term(i)` of these `rows` combined, in any order, as by `reduce`. It also syncs."""
+        return self.reduce(self._own_total((start, stop), term, combine, identity), combine)
+
+    def _own_total(
+        self, span: Span, term: Callable[[Any], Any], combine: Combine, identity: Any
+    ) -> Any:
         total = Carried(identity)
-        for i in self.rows(start, stop):
+        for i in self.rows(*span):
             total.set(combine(total.get(), term(i)))
-        return self.reduce(total.get(), combine)
+        return total.get()
+
+    def sum(self, span: Span, term: Callable[[Any], Any], zero: Any, combine: Combine = add) -> Any:
+        """A `fold` that rounds."""
+        own = partial(self._own_total, term=term, combine=combine, identity=zero)
+        return self.reduce(self.in_stretches(span, own, zero, combine), combine)
+
+    def in_stretches(
+        self, span: Span, part: Callable[[Span], Any], zero: Any, combine: Combine = add
+    ) -> Any:
+        """`part(span)`, added up from pieces by a team whose sums would otherwise be too long."""
+        return part(span)
 
     def swap_rows(self, a: Tile, k: Value, p: Value, copy: Tile | None = None) -> None:
         """`p` may differ among matrices. The new row `k` also goes to `copy`.
@@ -219,13 +235,18 @@ class Team:
         self, sums: Tile, rows: Span, columns: Span, term: Callable[[Any, Value], Any]
     ) -> None:
         """`sums[0, j]` becomes the sum of `term(i, j)`. The team syncs before and after."""
-        self.sync()
-        for j in self.share(*columns):
-            totals = [Carried(self.constant(0, sums.dtype)) for _ in range(AT_ONCE)]
-            for first, count in self.bunches(*rows):
+        zero = self.constant(0, sums.dtype)
+
+        def of_column(j: Value, span: Span) -> Any:
+            totals = [Carried(zero) for _ in range(AT_ONCE)]
+            for first, count in self.bunches(*span):
                 for extra, total in zip(range(count), totals, strict=False):
                     total.set(total.get() + term(first + extra, j))
-            sums[0, j] = pairwise(add, [total.get() for total in totals])
+            return pairwise(add, [total.get() for total in totals])
+
+        self.sync()
+        for j in self.share(*columns):
+            sums[0, j] = self.in_stretches(rows, partial(of_column, j), zero)
         self.sync()
 
     def bunches(self, start: Any, stop: Any) -> Iterator[tuple[Value, int]]:

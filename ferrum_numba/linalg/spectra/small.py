@@ -36,6 +36,7 @@ from ferrum_numba.tensor.views import matrix_transpose
 
 _LARGEST = 64  # beyond which divide and conquer does far less work
 _LARGEST_IN_IDLE_LANES = 32
+_TALLEST_ON_GPU = 128  # one thread sums a column, which QR shares out
 _WARPS_TO_FILL_AN_SM = 8
 _FEWEST_THREADS = 4
 
@@ -57,7 +58,7 @@ def _make_reflector(team: Team, line: Tile, pivot: Value, beta: Tile, tau: Tile)
     """The row `line` becomes its vector from the pivot on. Returns its tau."""
     alpha = line[0, pivot]
     zero = like(real_part(alpha), 0)
-    tail = team.fold(pivot + 1, line.columns, lambda j: squared_modulus(line[0, j]), add, zero)
+    tail = team.sum((pivot + 1, line.columns), lambda j: squared_modulus(line[0, j]), zero)
     reflector = Reflector.of(alpha, tail)
     team.sync()
     for j in team.share(pivot, line.columns):
@@ -71,7 +72,11 @@ def _make_reflector(team: Team, line: Tile, pivot: Value, beta: Tile, tau: Tile)
 def _dot(team: Team, span: Any, x: Tile, y: Tile) -> Any:
     """One member's sum of a row's products with the conjugate of another."""
     zero = team.constant(0, x.dtype)
-    return -team.less_products(zero, span, lambda j: (x[0, j], conjugate(y[0, j])))
+
+    def negated(stretch: Any) -> Any:
+        return team.less_products(zero, stretch, lambda j: (x[0, j], conjugate(y[0, j])))
+
+    return -team.in_stretches(span, negated, zero)
 
 
 def _reflect(team: Team, a: Tile, first: Value, vector: Tile, pivot: Value, tau: Any) -> None:
@@ -231,7 +236,8 @@ def _if_small(
         Held(shape=(1, n + 1), dtype=values.dtype), Held(shape=(2, n), dtype=dtype), *more,
     ]  # fmt: skip
     tile = Held(shape=(m, n), dtype=dtype)
-    if n > _LARGEST or not is_small(a, tile, *held, alone=_LARGEST_IN_IDLE_LANES):
+    too_tall = isinstance(a.device, Gpu) and m > _TALLEST_ON_GPU
+    if n > _LARGEST or too_tall or not is_small(a, tile, *held, alone=_LARGEST_IN_IDLE_LANES):
         return False
     if not fits(a.device, tile, *held, members=(members := _members(repr(algorithm), a))):
         return False
