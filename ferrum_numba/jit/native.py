@@ -103,6 +103,12 @@ def fetch_add(address: Value, amount: Value) -> Value:
     return Value(before, INT64)
 
 
+def compare_exchange(address: Value, expected: Value, new: Value) -> Value:
+    """Replace an int64 atomically if it is as expected, and give what it held before."""
+    pair = builder().cmpxchg(pointer_to(_I64, address), expected.ir, new.ir, "seq_cst")
+    return Value(builder().extract_value(pair, 0), INT64)
+
+
 def fence() -> None:
     """Make every store so far visible to other threads."""
     builder().fence("seq_cst")

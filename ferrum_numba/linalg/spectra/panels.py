@@ -234,4 +234,6 @@ class Panel(Body):
             branch(number & 2 == 0, *(partial(reflect, s, number >> 2) for s in (RIGHT, LEFT)))
 
         each_step = constant(2 if self.hermitian else 4, np.int32)
-        wave.phases(given.counters[place[0]], each_step * given.steps, given.crew, phase)
+        rows, columns = ((x - given.first).astype(np.int64) for x in (given.rows, given.columns))
+        nbytes = rows * columns * given.matrix.dtype.itemsize
+        wave.phases(given.counters[place[0]], each_step * given.steps, given.crew, nbytes, phase)

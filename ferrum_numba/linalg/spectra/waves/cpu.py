@@ -17,13 +17,14 @@ from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.jit import simd
 from ferrum_numba.jit.bundles import Carried, each, repeating
-from ferrum_numba.jit.control import Condition, loop, minimum, when, while_loop
-from ferrum_numba.jit.native import fetch_add
+from ferrum_numba.jit.control import Condition, loop, minimum, when
+from ferrum_numba.jit.native import compare_exchange, fetch_add
 from ferrum_numba.jit.values import Value, constant, shuffle, vector
 from ferrum_numba.linalg.spectra.waves.staged import Array, Term, Wave
 from ferrum_numba.linalg.spectra.waves.steps import Signature, Step
 
 _CALLS_PER_THREAD = 16
+_POLLS, _BYTES_PER_POLL = 2000, 256  # a poll takes some 20 nanoseconds
 
 
 def _across(value: Value) -> Value:
@@ -48,23 +49,32 @@ class _Vector(Wave):
     def any(self, condition: Value) -> Value:
         return simd.any_lane(condition)
 
-    def phases(self, counters: Array, count: Value, crew: Value, body: Callable[..., None]) -> None:
-        def counted(counter: int, amount: int) -> Value:
-            return fetch_add(counters.address_of(counter), constant(amount, "i8")).astype(np.int32)
+    def phases(
+        self, counters: Array, count: Value, crew: Value, nbytes: Value, body: Callable[..., None]
+    ) -> None:
+        """A thread draws a ticket only when its part can start, and so is free to leave.
 
-        def wait_for(ticket: Callable[[], Value]) -> None:
-            for _ in while_loop(lambda: minimum(ticket() // crew, count) * crew > counted(1, 0)):
-                pass
-
+        It does once it has waited longer than a part should take: the thread that it waits for has
+        then lost its core, perhaps to this one, and will go on alone.
+        """
+        drawn, done = counters.address_of(0), counters.address_of(1)
+        nothing, parts = constant(0, np.int64), crew.astype(np.int64)
+        patience, polls = _POLLS + nbytes // (parts * _BYTES_PER_POLL), Carried(nothing)
         with repeating() as stop_if:
-            # A thread that loses its core while it waits must not hold a ticket that others need.
-            when(crew > 1, lambda: wait_for(lambda: counted(0, 0)))
-            ticket = counted(0, 1)
-            stop_if(ticket >= count * crew)
-            wait_for(lambda: ticket)
-            phase = ticket // crew
-            body(phase, ticket - phase * crew, crew)
-            counted(1, 1)
+            ticket = fetch_add(drawn, nothing)
+            stop_if((ticket >= count * parts) | (polls.get() > patience))
+            phase = ticket // parts
+            polls.set(polls.get() + 1)
+
+            def take() -> None:
+                body(phase.astype(np.int32), (ticket - phase * parts).astype(np.int32), crew)
+                fetch_add(done, nothing + 1)
+                polls.set(nothing)
+
+            when(
+                fetch_add(done, nothing) >= phase * parts,
+                lambda: when(compare_exchange(drawn, ticket, ticket + 1) == ticket, take),
+            )
 
     def load(self, address: Value, dtype: DType) -> Any:
         found = [simd.load_elements(address.lane(i), dtype) for i in range(address.lanes)]

@@ -52,7 +52,9 @@ class _Warp(Wave):
     def sync(self) -> None:
         ptx.warp_barrier()
 
-    def phases(self, counters: Array, count: Value, crew: Value, body: Callable[..., None]) -> None:
+    def phases(
+        self, counters: Array, count: Value, crew: Value, nbytes: Value, body: Callable[..., None]
+    ) -> None:
         thread, one = ptx.thread_index(), constant(1, np.int32)
         drawn, done = counters.address_of(0), counters.address_of(1)
         board, turn, leads = SharedBundles(one, 1), Carried(one - 1), (thread == 0) & (crew > 1)

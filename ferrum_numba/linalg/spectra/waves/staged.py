@@ -59,11 +59,14 @@ class Wave:
     def sync(self) -> None:
         """Let each lane read what the others have written."""
 
-    def phases(self, counters: Array, count: Value, crew: Value, body: Callable[..., None]) -> None:
+    def phases(
+        self, counters: Array, count: Value, crew: Value, nbytes: Value, body: Callable[..., None]
+    ) -> None:
         """`body(phase, worker, workers)` for each phase in turn, shared by `crew` places.
 
         The two `counters` start at zero. Places draw tickets for the parts of the phases, so they
-        wait only for work that has been started, however few of them run at once.
+        wait only for work that has been started, however few of them run at once. A phase reads
+        about `nbytes` at most.
         """
         raise NotImplementedError
 
