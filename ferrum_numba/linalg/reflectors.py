@@ -36,13 +36,18 @@ from ferrum_numba.tensor.elementwise.functions import copyto
 from ferrum_numba.tensor.elementwise.table import conj
 from ferrum_numba.tensor.views import matrix_transpose
 
+_FEWEST_AT_ONCE = 32
+
 
 class _Blocks:
     """With work space for `width` reflectors and a matrix as wide as `c`."""
 
     def __init__(self, packed: Any, tau: Any, c: Any) -> None:
         self.packed, self.tau, self.count = packed, as_column(tau), tau.shape[-1]
-        self.width = width = max(1, min(self.count, reflectors_at_once(packed)))
+        most = reflectors_at_once(packed)
+        while most > _FEWEST_AT_ONCE and 2 * most > packed.shape[-2]:
+            most //= 2  # or the work space would be several times the matrix
+        self.width = width = max(1, min(self.count, most))
         self._y = packed.temporary((*c.shape[:-2], width, c.shape[-1]), c.dtype)
 
     @cached_property

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
 from numpy.linalg import LinAlgError
 
 import ferrum_numba as fn
-from ferrum_numba.linalg.spectra import reduction, small
+from ferrum_numba.linalg.spectra import dividing, reduction, small
 from tests.comparing import noise, on, on_host
 from tests.linalg.spectra_checks import adjoint, eigh_errors, errors, hard_matrices, lapack_errors
 
@@ -127,6 +128,48 @@ def test_threads_share_a_matrix(shape, monkeypatch):
     fn.plan_cache.clear()
     check_either(CPU, shape, "float32", False, only=["noise"])
     fn.plan_cache.clear()
+
+
+@pytest.mark.parametrize("shape", [(200_000, 3), (20_000, 3), (9, 1500, 3)], ids=str)
+@pytest.mark.parametrize("constant", [False, True])
+def test_the_long_sums_of_a_tall_matrix_round_no_worse_than_lapacks(shape, constant):
+    a = np.ones(shape, "f4") if constant else np.random.default_rng(0).random(shape, "f4")
+    ours, theirs = (
+        errors(a, *svd(a, full_matrices=False)).max() for svd in (fn.linalg.svd, scipy.linalg.svd)
+    )
+    assert ours <= 2 * max(theirs, 3)
+
+
+@exhaustive
+@pytest.mark.parametrize("shape", [(100, 3), (1500, 3)], ids=str)
+def test_tall_matrices_on_a_gpu(shape, gpu):
+    a = np.stack([np.ones(shape, "f4"), np.random.default_rng(0).random(shape, "f4")])
+    ours = errors(a, *map(on_host, fn.linalg.svd(on(gpu, a), full_matrices=False)))
+    theirs = errors(a, *scipy.linalg.svd(a, full_matrices=False))
+    assert (ours <= 3 * np.maximum(theirs, 2 + np.sqrt(shape[0]))).all()
+
+
+@pytest.mark.parametrize("shape", [(75,), (80, 70)], ids=str)
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=exhaustive)])
+def test_vectors_are_merged_in_pieces_and_in_place(shape, place, monkeypatch):
+    device = next(each for each in fn.devices() if each.type == place)
+    monkeypatch.setattr(dividing, "_WORTH_PIECES", 0)
+    fn.plan_cache.clear()
+    check_either(
+        device, shape, "float32", False, only=["noise", "repeated"][: 1 + (place == "cpu")]
+    )
+    fn.plan_cache.clear()
+
+
+@pytest.mark.parametrize(("name", "operands"), [("eigh", 2), ("svd", 3)])
+@pytest.mark.parametrize(
+    "shape",
+    [(14, 200, 200), *(pytest.param((n, n), marks=exhaustive) for n in (1001, 2048))],
+    ids=str,
+)
+def test_scratch_is_at_most_twice_the_operands(name, operands, shape, device):
+    a = fn.empty(shape, dtype="f4", device=device)
+    assert fn.explain(getattr(fn.linalg, name), a).scratch_bytes <= 2 * operands * a.nbytes
 
 
 @pytest.mark.parametrize(("n", "dtype"), [(5, "f8"), (70, "f4")])

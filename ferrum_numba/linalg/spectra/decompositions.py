@@ -59,10 +59,11 @@ def eigenvalues(a: Any, lower: bool, dtype: DType, values: Any, status: Any, v: 
         _finish(reduced, False, values, status, *[v] * (v is not None))
 
 
-def triangle_of(a: Any, dtype: DType) -> tuple[Any, Any, Any]:
+def triangle_of(a: Any, dtype: DType, r: Any = None) -> tuple[Any, Any, Any]:
     """R of a tall matrix, and the reflectors and taus of its Q."""
     *batch, _, n = a.shape
-    r, packed, tau = (a.temporary(shape, dtype) for shape in ((*batch, n, n), a.shape, (*batch, n)))
+    r = a.temporary((*batch, n, n), dtype) if r is None else r
+    packed, tau = (a.temporary(shape, dtype) for shape in (a.shape, (*batch, n)))
     with a.scope():
         factor_qr(a, packed, tau)
     xp.triu(block(packed, (0, n)), out=r)
@@ -70,9 +71,13 @@ def triangle_of(a: Any, dtype: DType) -> tuple[Any, Any, Any]:
 
 
 def _through_triangle(a: Any, dtype: DType, values: Any, status: Any, u: Any, vh: Any) -> None:
-    (r, packed, tau), square = triangle_of(a, dtype), (0, a.shape[-1])
+    *batch, _, n = a.shape
     if u is None:
+        r = a.temporary((*batch, n, n), dtype)
+        with a.scope():
+            triangle_of(a, dtype, r)
         return singular_values(r, dtype, values, status)
+    (r, packed, tau), square = triangle_of(a, dtype), (0, n)
     set_identity(u)
     with a.scope():
         singular_values(r, dtype, values, status, block(u, square, square), vh)

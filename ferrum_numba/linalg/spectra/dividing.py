@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle, islice, product
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,9 @@ from ferrum_numba.tensor.views import broadcast_to
 _INT32 = np.dtype(np.int32)
 _SMALLEST_GEMM = 17  # halves of fewer rows are multiplied by the kernel that merges them
 _ROW_MULTIPLE = 4  # elements, so that a GEMM finds its rows aligned
+_ALIGNED = 64  # elements
+_WORTH_PIECES = 1 << 17  # elements of all the matrices, from which room matters more than launches
+_STRIPS = 4
 _WORK_PER_PAIR = 16  # of a value and a pole, in the units of `threads_for`
 
 
@@ -112,18 +116,61 @@ def _merge_level(singular: bool, blocks: int, first: int, last: int, **given: An
         )  # fmt: skip
 
 
+def _pieces(x: Any, most: int) -> list[tuple[slice, ...]]:
+    """Keys that cut the axes after the first, but for the rows, to at most so many elements."""
+    cuts, size = [], x.size
+    for length in x.shape[1:-2]:
+        parts = min(length, -(-size // most))
+        step = -(-length // parts)
+        cuts.append([slice(at, at + step) for at in range(0, length, step)])
+        size = size // length * step
+    return [(ALL, *key) for key in product(*cuts)]
+
+
+def _multiply(pairs: Any, mixtures: Any, merged: Any | None, most: int) -> None:
+    """In pieces, since a GEMM may pack its operands. Without `merged`, over the mixtures."""
+    for key in _pieces(mixtures, most):
+        left, right = part(pairs, *key), part(mixtures, *key)
+        if merged is not None:
+            add_product(left, right, None, 1, 0, part(merged, *key))
+            continue
+        columns = right.shape[-1]
+        step = padded(-(-columns // _STRIPS), _ROW_MULTIPLE)
+        with pairs.scope():
+            spare = pairs.temporary((*right.shape[:-1], step), right.dtype)
+            for at in range(0, columns, step):
+                strip = part(right, ..., slice(at, at + step))
+                add_product(
+                    left, strip, None, 1, 0, out := part(spare, ..., slice(strip.shape[-1]))
+                )
+                xp.copyto(strip, out)
+
+
+def _buffers(like: Any, needs: list[int], in_place: bool) -> tuple[Any, list[Any]]:
+    """For the mixtures, and for each level's vectors. `needs` are from the top down, and halve.
+
+    Levels take turns. Below the top one, the mixtures leave room for the vectors of even levels.
+    """
+    top, below = max([1, *needs]), max([0, *needs[1:]])
+    mixing = like.temporary((max(top, below + max([0, *needs[2::2]])),), like.dtype)
+    odd = like.temporary((max([1, *needs[1::2]]),), like.dtype)
+    whole = mixing if in_place else like.temporary((top,), like.dtype)
+    turns = odd, part(mixing, slice(below, None))
+    return mixing, [whole, *islice(cycle(turns), len(needs))]
+
+
 def _conquer(reduced: Reduced, singular: bool, numbers: Any, keeps: bool) -> Any:
     """The right vectors and any left ones, as columns. The values are left in `numbers`."""
     (items, _, size), real, sides = numbers.shape, numbers.dtype, 1 + singular
     rooms = _rooms(size)
     levels = [(1 << depth, rooms[depth], rooms[depth + 1]) for depth in range(len(rooms) - 1)]
     needs = [
-        keeps * blocks * 2 * half * padded(room, _ROW_MULTIPLE) for blocks, room, half in levels
+        padded(keeps * items * sides * blocks * 2 * half * padded(room, _ROW_MULTIPLE), _ALIGNED)
+        for blocks, room, half in levels
     ]
-    *turns, mixing = (
-        numbers.temporary((items * sides * max([1, *each]),), real)
-        for each in (needs[::2], needs[1::2], needs)
-    )
+    elements = items * size * size
+    is_large = keeps and elements >= _WORTH_PIECES and size >= 2 * _SMALLEST_GEMM
+    mixing, vectors = _buffers(numbers, needs, is_large)
     leaves = 1 << len(levels)
     bounds = numbers.constant(Table(_bounds, (size,)), (leaves + 1,), _INT32)
     indices, one = (
@@ -134,7 +181,7 @@ def _conquer(reduced: Reduced, singular: bool, numbers: Any, keeps: bool) -> Any
     halves = broadcast_to(one, (items, sides, leaves, 1, 1))
     for depth, (blocks, room, half) in reversed([*enumerate(levels)]):
         merged, mixtures = (
-            _shaped(x, items, sides, blocks, 2 * half, room) for x in (turns[depth % 2], mixing)
+            _shaped(x, items, sides, blocks, 2 * half, room) for x in (vectors[depth], mixing)
         )
         by_gemm = keeps and half >= _SMALLEST_GEMM
         _merge_level(
@@ -145,9 +192,9 @@ def _conquer(reduced: Reduced, singular: bool, numbers: Any, keeps: bool) -> Any
         )  # fmt: skip
         if by_gemm:
             pairs = xp.reshape(halves, (items, sides, blocks, 2, half, half), copy=False)
-            add_product(
-                pairs, _split(mixtures, blocks, half), None, 1, 0, _split(merged, blocks, half)
-            )
+            out = None if is_large and not depth else _split(merged, blocks, half)
+            most = elements // _STRIPS + 8 * items * size if is_large else mixtures.size
+            _multiply(pairs, _split(mixtures, blocks, half), out, most)
         halves = part(merged, ALL, ALL, ALL, slice(room))
     return part(halves, ALL, ALL, 0)
 
