@@ -9,10 +9,12 @@ import numpy as np
 
 from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.core.dispatch import check_fits
+from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.sparse.compressed import Compressed
 from ferrum_numba.sparse.kernels.routines import Request
 from ferrum_numba.sparse.kernels.row_sums import ROW_SUMS
+from ferrum_numba.sparse.kernels.serial import ADD_ROWS
 from ferrum_numba.sparse.operands import mismatch, result_dtype
 from ferrum_numba.sparse.patterns import Coordinates, Pattern
 from ferrum_numba.sparse.structure import (
@@ -50,9 +52,8 @@ def _cuts(before: Tensor, terms: int, most: int) -> list[int]:
     )
 
 
-def _by_row_sums(a: Compressed, b: Compressed, cuts: Tensor) -> Compressed:
-    index = np.promote_types(a.pattern.index, b.pattern.index)
-    arrays = [
+def _parts(a: Compressed, b: Compressed, index: DType) -> list[Tensor]:
+    return [
         part
         for m in (a, b)
         for part in (
@@ -60,6 +61,10 @@ def _by_row_sums(a: Compressed, b: Compressed, cuts: Tensor) -> Compressed:
             *(x.astype(index, copy=False) for x in (m.pattern.indices, m.pattern.indptr)),
         )
     ]
+
+
+def _by_row_sums(a: Compressed, b: Compressed, cuts: Tensor) -> Compressed:
+    arrays = _parts(a, b, np.promote_types(a.pattern.index, b.pattern.index))
     options = a.device, b.shape[1], a.pattern.longest_row()
     places = starts_of(Request(ROW_SUMS, (*options, None), (*arrays, cuts, cuts))(), _WIDE)
     values, columns = Request(ROW_SUMS, (*options, last_of(places)), (*arrays, places, cuts))()
@@ -144,12 +149,23 @@ def multiplied(a: Compressed, b: Compressed) -> Compressed:
     return _product(*_alike(a, b)).without_zeros()
 
 
+def _merged(a: Compressed, b: Compressed) -> Compressed:
+    room = a.pattern.entries + b.pattern.entries
+    *parts, indptr = Request(ADD_ROWS, (), _parts(a, b, index_dtype(a.shape, room)))()
+    entries = last_of(indptr)
+    values, columns = (x[:entries].copy() if entries < room // 2 else x[:entries] for x in parts)
+    return Compressed(Pattern(a.shape, indptr, columns, canonical=True), values)
+
+
 @directly
 def added(a: Compressed, b: Compressed) -> Compressed:
-    """As the product of [I I] and the two, one above the other."""
+    """By merging rows on the CPU, or as the product of [I I] and the two, one above the other."""
     if a.shape != b.shape:
         raise ValueError(f"inconsistent shapes: {a.shape} and {b.shape}")
-    both, height = _stacked([*_alike(a, b)], canonical=None), a.shape[0]
+    a, b = _alike(a, b)
+    if a.device.type == "cpu" and a.pattern.entries and b.pattern.entries:
+        return _merged(a.canonical(), b.canonical())
+    both, height = _stacked([a, b], canonical=None), a.shape[0]
     rows: Any = xp.arange(height + 1, device=a.device)
     pairs = xp.stack([rows[:-1], rows[:-1] + height], axis=1).reshape(2 * height)
     ones = Compressed(

@@ -6,14 +6,19 @@ from collections.abc import Callable
 from typing import Any
 
 from ferrum_numba.core.device import Device
+from ferrum_numba.core.dispatch import interceptor
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.sparse.kernels.dense import SPMM, span_for
 from ferrum_numba.sparse.kernels.routines import Request, Shortcut
+from ferrum_numba.sparse.kernels.serial import BY_ROWS
+from ferrum_numba.sparse.kernels.stream import Tiling
 from ferrum_numba.sparse.patterns import Assembly, Pattern
 from ferrum_numba.sparse.structure import analysis, gathered, places_of, scatter, zeros
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.elementwise.fusion import fuse
 from ferrum_numba.tensor.tensor import Tensor
+
+UNARRANGED_PRODUCTS = 4  # on the CPU, before a matrix is taken to be worth arranging
 
 
 @fuse
@@ -30,6 +35,7 @@ class Compressed:
         self.shape, self.dtype, self.device = pattern.shape, values.dtype, values.device
         self.analyses: dict[Any, Any] = {}
         self.shortcuts: dict[Any, Shortcut] = {}  # by the key of the dense operand
+        self.unarranged_left = UNARRANGED_PRODUCTS if self.device.type == "cpu" else 0
 
     @staticmethod
     def assembled(assembly: Assembly, values: Tensor) -> Compressed:
@@ -87,8 +93,17 @@ class Compressed:
         values = scatter(zeros(size, self.values), places, _present(self.values))
         return operation, (self.device, self.shape[0]), values, *tables
 
+    def _times_as_it_is(self, x: Any) -> Request:
+        pattern = self.pattern
+        self.unarranged_left -= interceptor.get() is None
+        is_stream = pattern.few_diagonals(self.dtype) is None
+        span = Tiling.of(1, self.dtype, self.device).span if is_stream else 2**62
+        return Request(BY_ROWS, (span,), (x, self.values, pattern.indices, pattern.indptr))
+
     def times(self, x: Any) -> Request:
         """With a contiguous vector or matrix of this dtype. There must be entries."""
+        if len(x.shape) == 1 and self.unarranged_left > 0:
+            return self._times_as_it_is(x)
         if len(x.shape) == 1:
             operation, options, *arrays = self._arranged()
             return Request(operation, options, (x, *arrays))
@@ -103,4 +118,6 @@ class Compressed:
         """A function that sets `y` to the product with the vector `x`, as quickly as can be."""
         if not self.pattern.entries:
             return lambda: y.fill(0)
-        return self.converted(x.dtype, x.device).times(x).bound(y)
+        matrix = self.converted(x.dtype, x.device)
+        matrix.unarranged_left = 0
+        return matrix.times(x).bound(y)

@@ -9,6 +9,8 @@ import numpy as np
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.sparse.kernels.diagonals import BY_DIAGONALS, SLICE
+from ferrum_numba.sparse.kernels.routines import Request
+from ferrum_numba.sparse.kernels.serial import DESCENTS, DIAGONALS, GROUP
 from ferrum_numba.sparse.kernels.stream import BY_STREAM, TILE, Tiling
 from ferrum_numba.sparse.structure import (
     add_at,
@@ -33,6 +35,7 @@ Shape = tuple[int, int]
 
 LARGEST_OFFSET = 2**15 - 1
 _MOST_DIAGONALS = 128  # a thread walks them all
+_COLUMNS_PER_ENTRY = 8  # up to which counting each column's entries is quicker than sorting
 
 
 class Arrangement(NamedTuple):
@@ -120,6 +123,8 @@ class Pattern:
     def is_canonical(self) -> bool:
         if self._canonical is not None or self.entries < 2:
             return self._canonical is not False
+        if self.device.type == "cpu":
+            return not Request(DESCENTS, (), (self.indices, self.indptr))().item()
         rows, columns = self.find_rows(), self.indices
         return bool(xp.all(_follows(rows[1:], columns[1:], rows[:-1], columns[:-1])))
 
@@ -130,8 +135,13 @@ class Pattern:
     @analysis
     def transposed(self) -> tuple[Pattern, Tensor]:
         """With the place here of each of its entries."""
-        order = xp.argsort(self.indices).astype(self.index)
-        indptr, indices = starts_in(self.indices, self.shape[1]), gathered(self.find_rows(), order)
+        if self.device.type == "cpu" and self.entries:
+            arrays = self.indices, self.indptr, self.indices
+            order, indices, indptr = Request(GROUP, (self.shape[1], True, False), arrays)()
+        else:
+            order = xp.argsort(self.indices).astype(self.index)
+            indptr = starts_in(self.indices, self.shape[1])
+            indices = gathered(self.find_rows(), order)
         return Pattern(
             (self.shape[1], self.shape[0]), indptr, indices, self._canonical or None
         ), order
@@ -166,21 +176,31 @@ class Pattern:
     @analysis
     def arrangement(self, dtype: DType) -> Arrangement:
         """The one that takes the fewest bytes. There must be entries."""
-        rows = self.find_rows()
-        return self._by_diagonals(rows, dtype) or self._as_stream(rows, dtype)
+        rows, offsets = self.find_rows(), self.few_diagonals(dtype)
+        if offsets is None:
+            return self._as_stream(rows, dtype)
+        return self._by_diagonals(rows, offsets)
 
-    def _by_diagonals(self, rows: Tensor, dtype: DType) -> Arrangement | None:
+    @analysis
+    def few_diagonals(self, dtype: DType) -> Tensor | None:
+        """Each `column - row + height`, if the diagonals take fewer bytes than a stream."""
         height = self.shape[0] + -self.shape[0] % SLICE
         stream_bytes = self.entries * (dtype.itemsize + self.index.itemsize)
         most = min(_MOST_DIAGONALS, stream_bytes // (height * dtype.itemsize))
         if self.longest_row() > most or self.shape[1] > self.entries + height:
             return None
-        shifted = self.indices - rows + self.shape[0]
-        counts = add_at(zeros(sum(self.shape), rows), shifted, 1)
-        offsets = places_of(counts, self.index)
-        if offsets.size > most or not self.is_canonical():
-            return None
-        numbers = gathered(scatter(counts, offsets, counting(offsets.size, rows)), shifted)
+        if self.device.type == "cpu":
+            marks = Request(DIAGONALS, (self.shape, most), (self.indices, self.indptr))()
+        else:
+            shifted = self.indices - self.find_rows() + self.shape[0]
+            marks = add_at(zeros(sum(self.shape), shifted), shifted, 1)
+        offsets = places_of(marks, self.index)
+        return offsets if offsets.size <= most and self.is_canonical() else None
+
+    def _by_diagonals(self, rows: Tensor, offsets: Tensor) -> Arrangement:
+        height = self.shape[0] + -self.shape[0] % SLICE
+        numbered = scatter(zeros(sum(self.shape), rows), offsets, counting(offsets.size, rows))
+        numbers = gathered(numbered, self.indices - rows + self.shape[0])
         wide = rows.astype(index_dtype((0, 0), height * offsets.size), copy=False)
         places = _among_diagonals(wide, numbers, offsets.size)
         return Arrangement(BY_DIAGONALS, places, height * offsets.size, (offsets - self.shape[0],))
@@ -219,21 +239,27 @@ class Coordinates:
         self.rows, self.columns = _narrowest(shape, rows.size, rows, columns)
         self.analyses: dict[Any, Any] = {}
 
-    def _sorted(self) -> tuple[Tensor, Tensor, Tensor]:
-        rows, columns = self.rows, self.columns
+    def _sorted(self) -> tuple[Pattern, Tensor]:
+        """With the duplicates side by side, and the place here of each entry."""
+        rows, columns, (height, width) = self.rows, self.columns, self.shape
         if rows.size < 2 or not xp.any(_follows(rows[:-1], columns[:-1], rows[1:], columns[1:])):
-            return rows, columns, counting(rows.size, rows)
+            return Pattern(self.shape, starts_in(rows, height), columns), counting(rows.size, rows)
+        if self.device.type == "cpu" and width <= _COLUMNS_PER_ENTRY * rows.size:
+            order, rows, starts = Request(GROUP, (width, False, False), (columns, rows, rows))()
+            order, columns, starts = Request(GROUP, (height, True, True), (rows, starts, order))()
+            return Pattern(self.shape, starts, columns), order
         order = order_by([(rows, False), (columns, False)], 0).astype(rows.dtype, copy=False)
-        return gathered(rows, order), gathered(columns, order), order
+        return Pattern(self.shape, starts_in(rows, height), gathered(columns, order)), order
 
     @analysis
     def assembly(self) -> Assembly:
-        (rows, columns, order), index, given = self._sorted(), self.rows.dtype, self.rows.size
+        (pattern, order), index, given = self._sorted(), self.rows.dtype, self.rows.size
+        if pattern.is_canonical():
+            return Assembly(pattern, Pattern((given, given), counting(given + 1, order), order))
+        rows, columns = pattern.find_rows(), pattern.indices
         is_new = xp.ones(given + 1, bool, device=self.device)  # the last ends the last run
-        if given > 1:
-            _follows(rows[1:], columns[1:], rows[:-1], columns[:-1], out=is_new[1:-1])
+        _follows(rows[1:], columns[1:], rows[:-1], columns[:-1], out=is_new[1:-1])
         starts = places_of(is_new, index)
-        if starts.size <= given:
-            rows, columns = gathered(rows, starts[:-1]), gathered(columns, starts[:-1])
-        pattern = Pattern(self.shape, starts_in(rows, self.shape[0]), columns, canonical=True)
+        indptr, columns = pattern._indptr_of(is_new[:-1]), gathered(columns, starts[:-1])
+        pattern = Pattern(self.shape, indptr, columns, canonical=True)
         return Assembly(pattern, Pattern((pattern.entries, given), starts, order))

@@ -48,8 +48,9 @@ def with_dense(matrix: Compressed, x: Any, out: Any = None) -> Any:
         array, pointer, key = kind.describe(x)
         if (shortcut := matrix.shortcuts.get(key)) and shortcut.applies(kind, array):
             return shortcut(x, array, pointer)
+        is_settled = matrix.unarranged_left <= 0 or len(getattr(x, "shape", ())) != 1
         result = _checked(matrix, x, None)
-        if len(matrix.shortcuts) < _MOST_SHORTCUTS and _goes_as_it_is(matrix, x):
+        if is_settled and len(matrix.shortcuts) < _MOST_SHORTCUTS and _goes_as_it_is(matrix, x):
             matrix.shortcuts[key] = Shortcut(matrix.times(x))
         return result
     return _checked(matrix, x, out)

@@ -88,6 +88,26 @@ def test_stored_entries_are_scipys():
             assert getattr(ours, part).tolist() == getattr(model, part).tolist()
 
 
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("width", [42, 10**6])
+@pytest.mark.parametrize("repeats", [False, True])
+def test_coordinates_in_any_order(repeats, width, place):
+    random = np.random.default_rng(0)
+    rows, columns = np.divmod(random.choice(60 * 42, 300, replace=repeats), 42)
+    given = (whole_numbers(300), (rows, columns)), (60, width)
+    ours, model = csr_array(*given, device=place), sp.csr_array(*given)
+    for part in ("data", "indices", "indptr"):
+        assert getattr(ours, part).tolist() == getattr(model, part).tolist()
+
+
+@pytest.mark.parametrize(
+    ("indices", "expected"), [([1, 2, 0, 1], True), ([1, 1, 0, 1], False), ([0, 1, 2, 1], False)]
+)
+def test_only_a_new_row_may_go_back(indices, expected):
+    given = np.ones(4), indices, [0, 0, 2, 2, 2, 4, 4]
+    assert csr_array(given, device="cpu").has_canonical_format == expected
+
+
 def test_from_parts():
     dense = np.array([[0.0, 3, 0], [0, 0, 0], [4, 0, 5]])
     data, wide = [1.0, 2, 5, 4], np.array([1, 1, 2, 0], np.uint64)

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import ferrum_numba as fn
-from ferrum_numba.sparse import combining, structure
+from ferrum_numba.sparse import combining, compressed, structure
 from tests.comparing import assert_close, noise, on, on_host
 from tests.sparse.matrices import assert_same, poisson, ragged, whole_numbers, with_lengths
 
@@ -18,12 +18,18 @@ def banded(shape, offsets, dtype="f4"):
     return sp.csr_array(sp.dia_array((data, offsets), shape))
 
 
+def products_to_settle(device):
+    """The last but one arranges the matrix, and the last takes a shorter way."""
+    return 2 + compressed.UNARRANGED_PRODUCTS * (device.type == "cpu")
+
+
 VECTOR_CASES = {
     "stencil": ("diagonals", lambda: poisson(23)),
     "tall band": ("diagonals", lambda: banded((301, 270), [-31, -2, 0, 1, 9])),
     "wide band": ("diagonals", lambda: banded((130, 170), [-1, 0, 2, 3, 5, 8, 13, 21, 40])),
     "ragged": ("segmented stream", lambda: ragged(2500, 300)),
     "mostly empty": ("segmented stream", lambda: with_lengths([0] * 4200 + [3] + [0] * 99, 50)),
+    "gaps": ("segmented stream", lambda: with_lengths([0, 9, *[0] * 255, 300, 0, 7] * 9, 50)),
     "dense row": ("segmented stream", lambda: with_lengths([2, 0, 9000, 1, 2047, 2048, 5], 999)),
     "whole tiles": ("segmented stream", lambda: with_lengths([2048, 4096, 1024, 1024], 99)),
     "far columns": ("segmented stream", lambda: ragged(900, 70_000)),
@@ -38,9 +44,19 @@ def test_times_a_vector(case, dtype, device):
     algorithm, make = VECTOR_CASES[case]
     model = make().astype(dtype, copy=False)
     matrix, x = fn.sparse.csr_array(model, device=device), whole_numbers(model.shape[1], dtype)
-    assert fn.explain(matrix.dot, on(device, x)).algorithm == algorithm
-    for scale in (1, 2):  # the second call takes a shorter way
+    for scale in range(1, products_to_settle(device) + 1):
         assert_same(matrix @ on(device, scale * x), model @ (scale * x))
+    assert fn.explain(matrix.dot, on(device, x)).algorithm == algorithm
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("case", VECTOR_CASES)
+def test_the_first_products_on_the_cpu_arrange_nothing_and_give_the_same_bits(case, dtype):
+    model = VECTOR_CASES[case][1]().astype(dtype, copy=False)
+    model.data, x = noise(model.nnz, dtype), noise(model.shape[1], dtype, 1)
+    matrix = fn.sparse.csr_array(model, device="cpu")
+    assert fn.explain(matrix.dot, x).algorithm == "rows in turn"
+    assert len({(matrix @ x).tobytes() for _ in range(products_to_settle(matrix.device))}) == 1
 
 
 @exhaustive
@@ -56,7 +72,9 @@ def test_what_is_not_finite_spoils_the_rows_that_store_its_column(case, device):
     model.data[::7] = 0
     x = whole_numbers(model.shape[1])
     x[[0, 22, 100]] = np.nan, np.inf, -np.inf
-    assert_same(fn.sparse.csr_array(model, device=device) @ on(device, x), model @ x)
+    matrix = fn.sparse.csr_array(model, device=device)
+    for _ in range(products_to_settle(device) - 1):
+        assert_same(matrix @ on(device, x), model @ x)
 
 
 def test_a_long_row_is_accurate_and_gives_the_same_bits(device):
@@ -151,7 +169,9 @@ def test_wide_indices_in_every_kernel(device, monkeypatch):
     for model in (poisson(9, "f4"), with_lengths([2, 0, 4500, 1], 81)):
         matrix, x = fn.sparse.csr_array(model, device=device), whole_numbers((81, 4))
         assert matrix.indices.dtype == np.int64
-        assert_same(matrix @ on(device, x[:, 0]), model @ x[:, 0])
+        for _ in range(products_to_settle(device) - 1):
+            assert_same(matrix @ on(device, x[:, 0]), model @ x[:, 0])
+        assert_same(matrix + matrix, model + model)
         assert_same(matrix @ on(device, x), model @ x)
         assert_same(matrix @ matrix.T, model @ model.T)
 
@@ -185,6 +205,18 @@ def test_times_a_sparse_matrix(place, width):
     check_product(ragged(), ragged(42, width, seed=1), place)
 
 
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=exhaustive)])
+def test_a_sum_stores_what_scipys_does(place):
+    a = ragged()
+    a.data[:3] = np.nan, np.inf, 0
+    for b in (ragged(seed=1), -a, with_lengths([0] * 59 + [1], 42)):
+        total = fn.sparse.csr_array(a, device=place) + fn.sparse.csr_array(b, device=place)
+        expected = a + b
+        expected.sort_indices()
+        for part in ("indptr", "indices", "data"):
+            np.testing.assert_array_equal(on_host(getattr(total, part)), getattr(expected, part))
+
+
 @exhaustive
 @pytest.mark.parametrize("longest", [3, 32, 33, 1100])
 def test_long_rows_times_a_sparse_matrix(longest, device):
@@ -206,8 +238,10 @@ def test_sparse_products_by_sorting(device, monkeypatch):
 def test_large_products_on_the_cpus_threads():
     a = with_lengths(np.arange(300_000) % 7, 300_000)
     check_product(a, a, "cpu")
+    matrix = fn.sparse.csr_array(a, device="cpu")
     for x in (whole_numbers(300_000), whole_numbers((300_000, 3))):
-        assert_same(fn.sparse.csr_array(a, device="cpu") @ x, a @ x)
+        for _ in range(products_to_settle(matrix.device)):
+            assert_same(matrix @ x, a @ x)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
