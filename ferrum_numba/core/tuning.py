@@ -43,6 +43,7 @@ PROBLEM_SETS = {
     "spectra": "ferrum_numba.signal.tuning_sets:SPECTRA",
     "polyphase": "ferrum_numba.signal.tuning_sets:POLYPHASE",
     "recursive": "ferrum_numba.signal.tuning_sets:RECURSIVE",
+    "separable": "ferrum_numba.ndimage.tuning_set:STANDARD",
 }
 
 Asked = dict[Question, list[str]]
