@@ -81,7 +81,10 @@ def _step(x: Layout, name: str, footprint: Footprint, structure: Any, *options: 
     shape, origins = arguments.placed(x, size, origin, axes, "footprint")
     window = arguments.window_over(x, method, shape, origins, mode, cval)
     if is_whole(x.dtype) and not holds(as_number(x.dtype), cval):
-        window = window._replace(fill=_cast(cval, x.dtype).item())
+        fill = _cast(cval, x.dtype)
+        if structure and x.dtype == np.uint64:  # near 2**64, float64 would lose its low bits
+            fill = fill.astype(np.int64)
+        window = window._replace(fill=fill.item())
     window = within(window, footprint or Design(np.ones(shape, bool)), flips)
     return Filter([_raised(window, structure, flips, x.dtype) if structure else window])
 

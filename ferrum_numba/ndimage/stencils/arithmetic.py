@@ -143,6 +143,8 @@ def tapped(
         x = x + partner() * sign
     if rule.method == "sum":
         return where(weight.counts, _with_product(rule, total, x, weight.value), total)
+    if rule.wraps is not None and rule.wraps == np.uint64:
+        x = _wrapped(x, rule.wraps, sign != 0)  # a negative fill, before a sum that does not wrap
     if weight.value is not None:
         x = x + weight.value
     if rule.wraps is not None:
