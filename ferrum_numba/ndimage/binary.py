@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ferrum_numba.core.dispatch import interceptor
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.explain import refuse_while_explaining
 from ferrum_numba.core.layout import Layout
@@ -16,7 +17,8 @@ from ferrum_numba.core.room import check_room
 from ferrum_numba.ndimage import arguments
 from ferrum_numba.ndimage.grey import Footprint, check_real, within
 from ferrum_numba.ndimage.passes import Filter, filtered, is_array
-from ferrum_numba.ndimage.stencils.problem import Method
+from ferrum_numba.ndimage.spreading import spread
+from ferrum_numba.ndimage.stencils.problem import Method, Window
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.designs import Design
 from ferrum_numba.tensor.windows import strided
@@ -38,7 +40,7 @@ def generate_binary_structure(rank: int, connectivity: int) -> np.ndarray[Any, A
     return np.asarray(steps <= max(1, connectivity))
 
 
-def _step(x: Layout, _: DType, structure: Footprint, method: Method, *options: Any) -> Filter:
+def _window(x: Layout, structure: Footprint, method: Method, *options: Any) -> Window:
     border_value, origin, axes = options
     count, flips = len(arguments.some_axes(axes, x.ndim)), method == "max"
     structure = structure or Design(generate_binary_structure(count, 1))
@@ -48,9 +50,24 @@ def _step(x: Layout, _: DType, structure: Footprint, method: Method, *options: A
     shape, origins = arguments.placed(x, structure.shape, origin, axes, "structure")
     fill = int(operator.index(border_value) != 0)
     window = arguments.window_over(x, method, shape, origins, "constant", fill)
-    if isinstance(structure, Design) and structure.values.all():
-        return Filter(arguments.lines_over(x, method, shape, origins, "constant", fill, None))
-    return Filter([within(window, structure, flips)])
+    return within(window, structure, flips)
+
+
+def _step(x: Layout, _: DType, *design: Any) -> Filter:
+    window = _window(x, *design)
+    if window.footprint is None or not window.footprint.values.all():
+        return Filter([window])
+    origins = tuple(at - taps // 2 for at, taps in zip(window.before, window.shape, strict=True))
+    box = window.shape, origins, "constant", window.fill
+    return Filter(arguments.lines_over(x, window.method, *box, None))
+
+
+def _spreading_window(x: Any, *design: Any) -> Window | None:
+    """The window, if the CPU does the work and nothing that has changed can change back."""
+    if strided(x).device.type != "cpu" or interceptor.get() is not None:
+        return None
+    window = _window(strided(x)._layout, *design)
+    return window if window.footprint and window.footprint.values[window.before] else None
 
 
 def _as_bools(x: Any) -> Any:
@@ -67,7 +84,11 @@ def _repeated(x: Any, iterations: int, mask: Any, out: Any, *design: Any) -> Any
             result = xp.where(mask, result, x, out=out if is_last else None)
         if is_open_ended and not is_last and done % _CHECK_EVERY == 1:
             refuse_while_explaining("the number of iterations")
-            is_last = not xp.any(xp.not_equal(result, x))
+            changed = xp.not_equal(result, x)
+            is_last = not xp.any(changed)
+            if not is_last and done > 1 and (window := _spreading_window(result, *design)):
+                left = iterations - done if 0 < iterations < 2**63 else -1
+                return spread(result, changed, mask, window, left)
         if is_last:
             break
         x = result

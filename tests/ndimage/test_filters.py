@@ -173,6 +173,33 @@ def test_dilation_until_nothing_changes(device, iterations):
     check(device, "binary_dilation", seed, iterations=iterations, mask=mask, moved=["mask"])
 
 
+@pytest.mark.parametrize("iterations", [0, 300])
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((900,), {}),
+        ((9, 500), {"border_value": 1}),
+        ((40, 700), {"structure": np.ones((3, 2)), "origin": (1, 0)}),
+        ((30, 400), {"structure": [[0, 1, 1], [1, 1, 0]]}),
+        ((5, 400, 3), {"structure": np.ones((3, 3)), "axes": (0, 1)}),
+    ],
+)
+def test_spreading_far(shape, options, iterations):
+    random = np.random.default_rng(0)
+    seeds, mask = np.zeros(shape, bool), random.random(shape) < (0.9 if shape[1:] else 1)
+    seeds.flat[[0, 17, -1]] = True
+    for given in ({"mask": mask}, {}):
+        check(CPU, "binary_dilation", seeds, iterations=iterations, **given, **options)
+        check(CPU, "binary_erosion", ~seeds, iterations=iterations, **given, **options)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("heights", [[-4.0, 1, -4], [4.0, 0, 1], [-4.0, -4, 0]])
+def test_a_negative_fill_wraps_around_in_uint64(device, heights):
+    x, options = np.array([5, 9, 6, 7, 100], "u8"), {"mode": "constant", "cval": -2.5}
+    check(device, "grey_erosion", x, structure=np.array(heights), **options)
+
+
 @pytest.mark.parametrize("name", ["binary_erosion", "binary_dilation"])
 def test_an_empty_structure(device, name):
     check(device, name, noise((9, 12), "bool"), np.zeros((3, 3), bool))
