@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ferrum_numba.jit.complex import Complex
 
 _LARGEST_RADIX = 16
 _LONGEST_EXTENDED = 1 << 14
+_STRIP = 1 << 16  # elements
 
 
 def _precision(length: int) -> Any:
@@ -23,20 +25,45 @@ def _precision(length: int) -> Any:
     return np.longdouble if length <= _LONGEST_EXTENDED else np.float64
 
 
-def _table_fft(x: Array) -> Array:
+def _column_fft(n: int, real: Any) -> Callable[[Array], Array]:
     """Our butterflies run on NumPy arrays: a table is ready before a kernel could be compiled."""
-    n = len(x)
-    done = x.reshape(1, n)  # rows are frequencies so far, columns the subsequences left
-    while (left := done.shape[1]) > 1:
-        choices = divisors(left)[1:]
+    stages, span = [], 1
+    while span < n:
+        choices = divisors(n // span)[1:]
         radix = max([r for r in choices if r <= _LARGEST_RADIX] or choices[:1])
-        span = len(done)
-        powers = np.outer(np.arange(span), np.arange(radix))
-        twiddles = unit_roots(powers, span * radix, _precision(n))
-        parts = (done.reshape(span, radix, -1) * twiddles[:, :, None]).transpose(1, 0, 2)
-        outputs = dft([Complex(part.real.copy(), part.imag.copy()) for part in parts])
-        done = np.concatenate([z.real + 1j * z.imag for z in outputs])
-    return done.ravel()
+        stages.append(unit_roots(np.outer(np.arange(span), np.arange(radix)), span * radix, real))
+        span *= radix
+
+    def transform(x: Array) -> Array:
+        done = x  # rows are frequencies so far, columns the subsequences left
+        for twiddles in stages:
+            parts = (done.reshape(*twiddles.shape, -1) * twiddles[:, :, None]).transpose(1, 0, 2)
+            outputs = dft([Complex(part.real.copy(), part.imag.copy()) for part in parts])
+            done = np.concatenate([z.real + 1j * z.imag for z in outputs])
+        return done.reshape(x.shape)
+
+    return transform
+
+
+def _table_fft(x: Array) -> Array:
+    """A long one takes four steps, on strips that stay in the cache."""
+    n = len(x)
+    if n <= 2 * _STRIP:
+        return _column_fft(n, _precision(n))(x)
+    rows = min(divisors(n), key=lambda d: abs(d * d - n))
+    for last in (False, True):
+        x = x.reshape(rows, -1)
+        transform, step = _column_fft(rows, np.float64), max(1, _STRIP // rows)
+        done = np.empty(x.shape if last else x.shape[::-1], complex)
+        for start in range(0, n // rows, step):
+            strip = transform(x[:, start : start + step])
+            if last:
+                done[:, start : start + step] = strip
+            else:
+                powers = np.outer(np.arange(rows), start + np.arange(strip.shape[1]))
+                done[start : start + step] = (strip * unit_roots(powers, n)).T
+        x, rows = done, n // rows
+    return x.ravel()
 
 
 def chirp(n: int, real: Any = np.float64) -> Array:

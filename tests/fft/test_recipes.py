@@ -103,7 +103,7 @@ def test_trigonometric_recipes(name, kind, orthogonalize):
         np.testing.assert_allclose(result, exact, atol=1e-13)
 
 
-@pytest.mark.parametrize(("n", "m"), [(17, 32), (17, 33), (101, 240)])
+@pytest.mark.parametrize(("n", "m"), [(17, 32), (17, 33), (101, 240), (70001, 143360)])
 def test_bluestein_tables(n, m):
     x, chirp = noise(n), convolutions.chirp(n)
     product = scipy.fft.fft(x * chirp, m) * convolutions.chirp_response(n, m)
