@@ -92,7 +92,8 @@ def mfcc(*, y, n_mfcc=20, **options):
 
 def _spectrum(y, sr, n_fft, hop_length):
     spectra = magnitudes(y, n_fft, hop_length)
-    return spectra / spectra.sum(-2, keepdims=True), np.fft.rfftfreq(n_fft, 1 / sr)[:, None]
+    totals = spectra.sum(-2, keepdims=True)
+    return spectra / np.where(totals == 0, 1, totals), np.fft.rfftfreq(n_fft, 1 / sr)[:, None]
 
 
 def spectral_centroid(*, y, sr=22050, n_fft=2048, hop_length=512):

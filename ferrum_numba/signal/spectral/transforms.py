@@ -194,11 +194,11 @@ def _synthesis(
     taper, _ = _real_window(window, size, max(size, *getattr(window, "shape", ()), 0))
     (n, hop), (total, energy) = calls.sizes_for(size, noverlap, nfft), sums_of(taper)
     gain = np.sqrt(fs * energy) if _density_named(scaling) == "density" else total
-    if not frames:
-        raise ValueError("Zxx has no frames; it needs at least one")
     rows = min(frames, 2 * -(-size // hop) + 1)  # those in the middle are all alike
     margin = size // 2 if boundary else 0
-    length = size + (frames - 1) * hop - 2 * margin if margin or not boundary else 0
+    length = max(0, size + (frames - 1) * hop - 2 * margin) if margin or not boundary else 0
+    if not frames and length:
+        raise ValueError("Zxx has no frames; with this overlap it needs at least one")
     if taper.is_given:
         factor = math.sqrt(fs) if scaling == "psd" else 1.0
         return Synthesis(taper, 1, factor, n, hop, margin, length, onesided), True
