@@ -1,4 +1,4 @@
-"""Every record gives the same bits from many threads, on two streams, in a graph and after a fork."""
+"""Every record gives the same bits from threads, on two streams, in a graph and after a fork."""
 
 import os
 import signal
