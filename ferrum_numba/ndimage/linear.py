@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
+from ferrum_numba.core.dispatch import interceptor
 from ferrum_numba.core.dtypes import DType, as_dtype
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.ndimage import arguments
@@ -21,6 +23,8 @@ Weights = Design | Layout
 
 _HIGHEST_ORDER = 2**12  # its weights take order**2 steps, and overflow long before
 _NO_BLUR = 1e-15  # SciPy leaves an axis alone if its sigma is no more
+_QUICKER_THAN_PLANNING = 1 << 24  # products
+_MOST_KEPT_TAPS = 1 << 10
 
 
 def _weighted(window: Window, weights: Any, convolves: bool = False) -> Window:
@@ -36,13 +40,14 @@ def _line(x: Layout, weights: Any, axis: Any, mode: Any, cval: Any) -> Window:
     return _weighted(arguments.line_over(x, "sum", axis, len(weights), 0, mode, cval), weights)
 
 
+def _sizable(values: Any) -> Design:
+    return Design((abs(values.real) > NEGLIGIBLE) | (abs(values.imag) > NEGLIGIBLE))
+
+
 def _without_zeros(window: Window) -> Window:
     if not isinstance(window.weights, Design):
         return window._replace(skips=True)
-    values = window.weights.values
-    return window._replace(
-        footprint=Design((abs(values.real) > NEGLIGIBLE) | (abs(values.imag) > NEGLIGIBLE))
-    )
+    return window._replace(footprint=_sizable(window.weights.values))
 
 
 def _correlation(x: Layout, _: DType, weights: Weights, convolves: bool, *options: Any) -> Filter:
@@ -51,6 +56,37 @@ def _correlation(x: Layout, _: DType, weights: Weights, convolves: bool, *option
     origins = tuple(map(arguments.turned, origins, shape)) if convolves else origins
     window = arguments.window_over(x, "sum", shape, origins, mode, cval)
     return Filter([_without_zeros(_weighted(window, weights, convolves))])
+
+
+def _correlation_under(x: Layout, dtype: DType, weights: Layout, *options: Any) -> Filter:
+    footprint, convolves, *others = options
+    (window,) = _correlation(x, dtype, weights, convolves, *others).windows
+    present = footprint.values.reshape(window.shape)
+    footprint = Design(np.flip(present) if convolves else present)
+    return Filter([window._replace(footprint=footprint, skips=False)])
+
+
+def _is_quick(input: Any, weights: Any, output: Any) -> bool:
+    """Whether planning for new values would outweigh a sum of floats, which does not need them."""
+    if type(input) is not np.ndarray or type(weights) is not Design or interceptor.get():
+        return False
+    result, taps = input if output is None else output, math.prod(weights.shape)
+    is_small = 1 < taps <= _MOST_KEPT_TAPS and input.size * taps <= _QUICKER_THAN_PLANNING
+    is_float = type(result) is np.ndarray and result.dtype.kind == "f"
+    return is_small and is_float and weights.dtype.kind != "c"
+
+
+@functools.lru_cache(maxsize=64)
+def _as_operand(weights: Design) -> tuple[Any, Design]:
+    values = weights.values.astype(np.float64)
+    return values, _sizable(values)
+
+
+def _correlate(input: Any, weights: Any, output: Any, convolves: bool, *settings: Any) -> Any:
+    weights, options = left_in_place(weights), (convolves, *frozen(*settings))
+    if _is_quick(input, weights, output):
+        return filtered(_correlation_under, input, output, *_as_operand(weights), *options)
+    return filtered(_correlation, input, output, weights, *options)
 
 
 def _along_axis(x: Layout, _: DType, weights: Weights, convolves: bool, *options: Any) -> Filter:
@@ -66,6 +102,9 @@ def _along_axis(x: Layout, _: DType, weights: Weights, convolves: bool, *options
 def _line_weights(weights: Any, input: Any, output: Any) -> Any:
     """The rounding of an integer result depends on their symmetry, which the plan must know."""
     found = left_in_place(weights)
+    if _is_quick(input, found, output):
+        values, _ = _as_operand(found)
+        return found if values.item(0) == -values.item(-1) else values  # odd ones go in pairs
     if type(found) is Design or strided(found).dtype.kind == "c":
         return found
     like = input if output is None else output
@@ -85,8 +124,7 @@ def correlate(
     array([[21, 32, 33],
            [54, 65, 66]])
     """
-    options = frozen(mode, cval, origin, axes)
-    return filtered(_correlation, input, output, left_in_place(weights), False, *options)
+    return _correlate(input, weights, output, False, mode, cval, origin, axes)
 
 
 def convolve(
@@ -94,8 +132,7 @@ def convolve(
     origin: Any = 0, *, axes: Any = None,
 ) -> Any:  # fmt: skip
     """`correlate` with the weights reversed along every axis, and not conjugated."""
-    options = frozen(mode, cval, origin, axes)
-    return filtered(_correlation, input, output, left_in_place(weights), True, *options)
+    return _correlate(input, weights, output, True, mode, cval, origin, axes)
 
 
 def correlate1d(

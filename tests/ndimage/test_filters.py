@@ -7,7 +7,7 @@ import pytest
 import scipy.ndimage
 
 import ferrum_numba as fn
-from ferrum_numba.core import tuning
+from ferrum_numba.core import dispatch, tuning
 from ferrum_numba.jit.boundaries import MODES
 from ferrum_numba.ndimage.stencils import cpu, cuda
 from tests.comparing import assert_close, in_double, noise, on, on_host
@@ -157,6 +157,17 @@ def test_a_real_dtype_is_promoted_for_complex_weights():
         result = fn.ndimage.correlate1d(x, weights, output=np.float32)
     assert result.dtype == np.complex64
     assert_close(result, scipy.ndimage.correlate1d(in_double(x), weights))
+
+
+@pytest.mark.parametrize(("name", "shape"), [("convolve", (3, 4)), ("correlate1d", (5,))])
+def test_new_weights_for_a_small_image_need_no_new_plan(name, shape, monkeypatch):
+    x, function = noise((9, 12), "f4"), getattr(fn.ndimage, name)
+    first, second = (noise(shape, "f8", seed) for seed in (1, 2))
+    x[4, 4], first.flat[1], second.flat[1] = np.nan, 0, 0
+    planned = function(fn.asarray(x, device=CPU), second).numpy()
+    function(x, first)
+    monkeypatch.setattr(dispatch, "make_plan", None)
+    assert function(x, second).tobytes() == planned.tobytes()
 
 
 def test_a_footprint_overrules_a_size():
