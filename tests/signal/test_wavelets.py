@@ -165,3 +165,24 @@ def test_denoising_in_a_graph(gpu):
     x = noise(37, "float32")
     graph = fn.capture(smoothed, on(gpu, np.zeros_like(x)))
     assert_close(graph(on(gpu, x)), smoothed(in_double(x), pywt), terms=20)
+
+
+@pytest.mark.parametrize(
+    ("wavelet", "dtype"),
+    [
+        ("db2", "float32"),
+        *(
+            pytest.param(*case, marks=exhaustive)
+            for case in [("haar", "float32"), ("db3", "float64"), ("db12", "float32")]
+        ),
+    ],
+)
+@pytest.mark.parametrize("mode", ["symmetric", "zero", "periodization", "reflect", "constant"])
+def test_a_level_of_a_plane_is_one_launch_on_a_gpu(gpu, wavelet, dtype, mode):
+    for shape in (2, 37, 261), (1, 3, 2):
+        x = noise(shape, dtype)
+        bands = check(gpu, "dwt2", [x], wavelet, mode, scale=2 * np.abs(x).max())
+        check(gpu, "idwt2", [bands], wavelet, mode, scale=2 * np.abs(x).max())
+    placed = mapped(lambda band: on(gpu, band), bands)
+    assert fn.explain(signal.dwt2, on(gpu, x), wavelet, mode).launches == 1
+    assert fn.explain(signal.idwt2, placed, wavelet, mode).launches == 1

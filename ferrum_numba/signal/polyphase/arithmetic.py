@@ -45,11 +45,14 @@ class Line(NamedTuple):
     constant: Any = 0
 
 
+def line_of(extension: str, size: int) -> Line:
+    is_even = extension == problem.WRAP_EVEN
+    fold, rule = problem.EXTENSIONS["wrap" if is_even else extension]
+    return Line(size, max(1, size + size % 2 * is_even), MODES.index(fold), rule)
+
+
 def lines_of(job: Job) -> tuple[Line, ...]:
-    name, size = job.problem.extension, job.size
-    is_even = name == problem.WRAP_EVEN
-    fold, rule = problem.EXTENSIONS["wrap" if is_even else name]
-    line = Line(size, max(1, size + size % 2 * is_even), MODES.index(fold), rule)
+    line = line_of(job.problem.extension, job.size)
     return tuple(line._replace(constant=problem.bits_of(x, job.dtype)) for x in job.constants)
 
 

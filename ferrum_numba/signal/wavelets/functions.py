@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import warnings
 from collections.abc import Iterable, Sequence
 from numbers import Real
@@ -10,13 +11,19 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.room import check_list
 from ferrum_numba.signal.wavelets.filters import filters_of
-from ferrum_numba.signal.wavelets.levels import decompose, extension_of, reconstruct
-from ferrum_numba.tensor.designs import Design
+from ferrum_numba.signal.wavelets.levels import (
+    DECOMPOSE_LEVELS,
+    Step,
+    decompose,
+    extension_of,
+    reconstruct,
+)
+from ferrum_numba.signal.wavelets.planes import DECOMPOSE_PLANE, RECONSTRUCT_PLANE
 from ferrum_numba.tensor.windows import native, strided
 
-Step = tuple[Design, str, int]  # the filters, the extension and the axis
 Planes = tuple[Any, tuple[Any, Any, Any]]
 
 
@@ -29,7 +36,7 @@ def dwt_max_level(data_len: int, filter_len: Any) -> int:
     6
     """
     length: Any = filter_len
-    if not isinstance(filter_len, Real):
+    if type(filter_len) is not int and not isinstance(filter_len, Real):
         length = filters_of(filter_len).shape[1]
     if length < 2 or length % 1:
         raise ValueError(f"filter_len must be a whole number of at least 2, got {filter_len}")
@@ -88,11 +95,10 @@ def wavedec(
     >>> [band.shape for band in wavedec(np.arange(8.0), "haar", level=2)]
     [(2,), (2,), (4,)]
     """
-    step, details = (filters_of(wavelet), extension_of(mode), axis), []
-    for _ in range(_levels(_shape_of(data), [step], level)):
-        data, detail = decompose(data, *step)
-        details.append(detail)
-    return [data if hasattr(data, "shape") else native(strided(data)), *details[::-1]]
+    step = filters_of(wavelet), extension_of(mode), operator.index(axis)
+    if count := operator.index(_levels(_shape_of(data), [step], level)):
+        return list(call(DECOMPOSE_LEVELS, (step, count), data))
+    return [data if hasattr(data, "shape") else native(strided(data))]
 
 
 def _check_coefficients(coeffs: Any) -> None:
@@ -145,7 +151,7 @@ def _for_both_axes(option: Any, name: str) -> Sequence[Any]:
 
 
 def _steps(wavelet: Any, mode: Any, axes: Iterable[int], unique: bool = False) -> list[Step]:
-    axes = tuple(axes)
+    axes = tuple(map(operator.index, axes))
     if len(axes) != 2 or (unique and axes[0] == axes[1]):
         raise ValueError(f"axes must be 2 {'different ' * unique}axes, got {axes}")
     filters = map(filters_of, _for_both_axes(wavelet, "wavelet"))
@@ -158,10 +164,7 @@ def _check_plane(ndim: int, steps: Sequence[Step]) -> None:
 
 
 def _decompose_plane(data: Any, steps: Sequence[Step]) -> Planes:
-    low, high = decompose(data, *steps[0])
-    approximation, vertical = decompose(low, *steps[1])
-    del low  # its memory serves the next results
-    horizontal, diagonal = decompose(high, *steps[1])
+    approximation, vertical, horizontal, diagonal = call(DECOMPOSE_PLANE, tuple(steps), data)
     return approximation, (horizontal, vertical, diagonal)
 
 
@@ -170,6 +173,10 @@ def _reconstruct_plane(approximation: Any, details: Sequence[Any], steps: Sequen
     shapes = {_shape_of(band) for band in (approximation, *details) if band is not None}
     if len(shapes) > 1:
         raise ValueError(f"the coefficients must have one shape, got {sorted(shapes)}")
+    bands = approximation, vertical, horizontal, diagonal
+    dtypes = [getattr(band, "dtype", None) for band in bands]
+    if dtypes[0] is not None and all(dtype is dtypes[0] for dtype in dtypes):
+        return call(RECONSTRUCT_PLANE, tuple(steps), approximation, None, *bands[1:])
     low, high = (
         None if a is None and d is None else reconstruct(a, d, *steps[1])
         for a, d in ((approximation, vertical), (horizontal, diagonal))

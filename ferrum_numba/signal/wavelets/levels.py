@@ -8,15 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ferrum_numba.blas.composite import Composite, Placeholder
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
+from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import computed_as, kind_of_dtype
 from ferrum_numba.signal.polyphase.problem import WRAP_EVEN, Filtering, Rate, operation
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.designs import Design
 from ferrum_numba.tensor.shapes import replaced
 from ferrum_numba.tensor.windows import strided
+
+Step = tuple[Design, str, int]  # the filters, the extension and the axis
 
 # The engine's name for each of PyWavelets' modes, in the order of their numbers in `pywt.Modes`.
 _MODES = {
@@ -44,7 +48,11 @@ def _result_dtype(dtype: DType) -> DType:
     return np.dtype(np.float64) if kind_of_dtype(dtype) in "bi" else computed_as(dtype)
 
 
-def _decomposition(data: Layout, filters: Design, extension: str, axis: int) -> Filtering:
+def result_of(problem: Filtering) -> Layout:
+    return Layout.contiguous(problem.shape, problem.dtype)
+
+
+def decomposition(data: Layout, filters: Design, extension: str, axis: int) -> Filtering:
     axis = normalize_axis_index(axis, data.ndim, "axis")
     size, length = data.shape[axis], filters.shape[1]
     least = 2 if extension in ("reflect", "antireflect") else 1
@@ -58,8 +66,8 @@ def _decomposition(data: Layout, filters: Design, extension: str, axis: int) -> 
     return Filtering(band.shape, band.dtype, axis, bank, rate, extension, other_results=(band,))
 
 
-def _from_bands(
-    band: Layout, filters: Design, extension: str, axis: int, rows: tuple[int, ...]
+def reconstruction(
+    band: Layout, filters: Design, extension: str, axis: int, rows: tuple[int, ...] = (_LOW, _HIGH)
 ) -> Filtering:
     axis = normalize_axis_index(axis, band.ndim, "axis")
     size, length = band.shape[axis], filters.shape[1]
@@ -81,15 +89,34 @@ def _from_bands(
 def _from_both(low: Layout, high: Layout, filters: Design, extension: str, axis: int) -> Filtering:
     if low.shape != high.shape:
         raise ValueError(f"the coefficients must have one shape, got {low.shape} and {high.shape}")
-    return _from_bands(low, filters, extension, axis, (_LOW, _HIGH))
+    return reconstruction(low, filters, extension, axis)
 
 
-_DECOMPOSE = operation(_decomposition, "data")
-_FROM_ONE, _FROM_BOTH = operation(_from_bands, "coefficients"), operation(_from_both, "cA", "cD")
+_DECOMPOSE = operation(decomposition, "data")
+_FROM_ONE, _FROM_BOTH = operation(reconstruction, "coefficients"), operation(_from_both, "cA", "cD")
 
 
-def decompose(data: Any, filters: Design, extension: str, axis: int) -> tuple[Any, Any]:
-    return call(_DECOMPOSE, (filters, extension, operator.index(axis)), data)
+def decompose(
+    data: Any, filters: Design, extension: str, axis: int, out: Any = None
+) -> tuple[Any, Any]:
+    return call(_DECOMPOSE, (filters, extension, operator.index(axis)), data, out)
+
+
+def _check_levels(data: Layout, step: Step, count: int) -> Composite:
+    bands = [data]
+    for _ in range(count):
+        bands.append(result_of(decomposition(bands[-1], *step)))
+
+    def steps(x: Placeholder, last: Placeholder, *details: Placeholder) -> None:
+        for detail in details[::-1]:
+            low = last if detail is details[0] else x.temporary(detail.shape, detail.dtype)
+            x, _ = decompose(x, *step, out=(low, detail))
+
+    return Composite(bands[-1].shape, bands[-1].dtype, steps, other_results=tuple(bands[:0:-1]))
+
+
+# One or more levels, with the results of `wavedec`.
+DECOMPOSE_LEVELS = Operation("composite", _check_levels, ("data",))
 
 
 def _alike(low: Any, high: Any) -> tuple[Any, Any]:
@@ -103,14 +130,16 @@ def _alike(low: Any, high: Any) -> tuple[Any, Any]:
     return xp.astype(low, dtype, copy=False), xp.astype(high, dtype, copy=False)
 
 
-def reconstruct(low: Any, high: Any, filters: Design, extension: str, axis: int) -> Any:
+def reconstruct(
+    low: Any, high: Any, filters: Design, extension: str, axis: int, out: Any = None
+) -> Any:
     """A band that is None stands for zeros, and costs nothing."""
     options = filters, extension, operator.index(axis)
     if low is None and high is None:
         raise ValueError("every band is None; at least one array of coefficients is needed")
     if low is None or high is None:
         band, row = (high, _HIGH) if low is None else (low, _LOW)
-        return call(_FROM_ONE, (*options, (row,)), band)
+        return call(_FROM_ONE, (*options, (row,)), band, out)
     if getattr(low, "dtype", 0) is not getattr(high, "dtype", 1):
         low, high = _alike(low, high)
-    return call(_FROM_BOTH, options, low, None, high)
+    return call(_FROM_BOTH, options, low, out, high)
