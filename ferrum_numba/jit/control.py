@@ -52,6 +52,11 @@ def where(condition: Condition, if_true: Any, if_false: Any) -> Any:
     return select(condition, constant(a, np.int32), b)
 
 
+def clamped(x: Value, low: Any, high: Any) -> Value:
+    x = select(x > low, x, low)
+    return select(x < high, x, high)
+
+
 def minimum(a: Any, b: Any) -> Any:
     return where(a < b, a, b)
 

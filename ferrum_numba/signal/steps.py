@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ferrum_numba.blas.composite import Placeholder
@@ -11,6 +13,7 @@ from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.fft.problem import complex_dtype, working_precision
 from ferrum_numba.tensor.assignment import assign
+from ferrum_numba.tensor.elementwise.numbers import cast
 from ferrum_numba.tensor.elementwise.walk import Mapped, mapping
 from ferrum_numba.tensor.strided import Shape
 from ferrum_numba.tensor.views import narrow
@@ -51,3 +54,19 @@ def apply(formula: Any, out: Placeholder, first: Any, *others: Any, **given: Any
     """`formula` at each element of `out`. `given` has any further fields of `Mapped`."""
     step = Mapped(out.shape, out.dtype, formula, **given)
     call(_operation(1 + len(others)), (step,), first, out, *others)
+
+
+@dataclass(frozen=True)
+class _Reflected:
+    dtype: DType
+    cost = 2
+
+    def __call__(self, x: Any, end: Any) -> Sequence[Any]:
+        return [cast(end, self.dtype) * 2.0 - cast(x, self.dtype)]
+
+
+def continue_past(end: Any, inside: Any, kind: str | None, out: Any) -> None:
+    """The samples beyond an `end`, from those `inside` it: "odd", "even", or else all the same."""
+    if kind == "odd":
+        return apply(_Reflected(out.dtype), out, inside, end)
+    assign(out, inside if kind == "even" else end)

@@ -25,13 +25,6 @@ def check(name, device, shapes, dtype, *arguments, algorithm="", **options):
     assert_close(result, exact, np.sqrt(min(x.size for x in inputs)))
 
 
-@pytest.fixture
-def fresh_plans():
-    fn.plan_cache.clear()
-    yield
-    fn.plan_cache.clear()
-
-
 @pytest.mark.parametrize(
     ("shapes", "dtype", "mode", "axes", "algorithm"),
     [

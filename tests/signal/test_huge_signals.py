@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import pywt
 import scipy.signal
 
 import ferrum_numba as fn
@@ -35,7 +36,7 @@ def _convolved(library, x, taps):
 )
 def repeated(request, gpu, whole_card):
     """The pattern in every row."""
-    if gpu.memory_bytes < 4 * request.param * PATTERN.nbytes:
+    if gpu.memory_bytes < 4.5 * request.param * PATTERN.nbytes:
         pytest.skip("needs a GPU with room for four such arrays")
     x = fn.empty((request.param, PERIOD), dtype="f4", device=gpu)
     x[...] = fn.asarray(PATTERN, device=gpu)
@@ -67,10 +68,19 @@ def test_a_filter_too_long_for_a_block(repeated):
     assert_same_end(fn.signal.fftconvolve(x, taps), exact)
 
 
+def test_a_level_of_wavelets_along_two_axes(repeated):
+    """The rows are all alike, so a Haar level has no detail down the columns."""
+    low, high = (np.sqrt(2) * band for band in pywt.dwt(in_double(PATTERN), "haar"))
+    bands = fn.signal.dwt2(repeated, "haar")
+    assert_near(bands[0][-1], low, np.float32)
+    assert_near(bands[1][1][-1], high, np.float32)
+    assert_near(fn.signal.idwt2(bands, "haar")[-1], PATTERN, np.float32)
+
+
 def test_an_average_and_an_inverse(repeated):
     x, options = repeated.reshape(-1), {"window": "boxcar", "nperseg": 64, "noverlap": 0}
     exact = scipy.signal.welch(in_double(PATTERN), **options)[1]
     assert_near(fn.signal.welch(x, **options)[1], exact, np.float32, slack=4)
-    spectra = fn.signal.stft(x, boundary=None, **options)[2]
+    spectra = fn.signal.stft(x[None], boundary=None, **options)[2]
     ours = fn.signal.istft(spectra, boundary=False, **options)[1]
-    assert_near(ours[-PERIOD:], PATTERN, np.float32)
+    assert_near(ours[0, -PERIOD:], PATTERN, np.float32)

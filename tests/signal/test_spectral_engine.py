@@ -18,13 +18,6 @@ from tests.signal.test_spectral import compare
 pytestmark = pytest.mark.exhaustive
 
 
-@pytest.fixture
-def fresh_plans():
-    fn.plan_cache.clear()
-    yield
-    fn.plan_cache.clear()
-
-
 def check_log_mel(device, y, **options):
     ours = fn.signal.melspectrogram(y=on(device, y), log="db", dtype=y.dtype, **options)
     assert_near(ours, models.melspectrogram(y=in_double(y), log="db", **options), y.dtype, slack=8)

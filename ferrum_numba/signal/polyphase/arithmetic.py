@@ -56,10 +56,6 @@ def lines_of(job: Job) -> tuple[Line, ...]:
     return tuple(line._replace(constant=problem.bits_of(x, job.dtype)) for x in job.constants)
 
 
-def clamped(number: Value, low: Any, high: Any) -> Value:
-    return where(number < low, low, minimum(number, high))
-
-
 def _continued(line: Line, index: Value, read: Read, element: Value) -> Value:
     """For the rules that do arithmetic. Only the elements that a rule names can spoil it."""
     last, is_before, dtype = line.size - 1, index < 0, element.dtype

@@ -14,10 +14,10 @@ from ferrum_numba.backends.cpu.program import Call, Kernel
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.jit import simd
 from ferrum_numba.jit.bundles import Carried, leaves, shaped_like
-from ferrum_numba.jit.control import loop, minimum, when, where
+from ferrum_numba.jit.control import clamped, loop, minimum, when, where
 from ferrum_numba.jit.memory import load, store
 from ferrum_numba.jit.values import Value, constant, shuffle, vector
-from ferrum_numba.signal.polyphase.arithmetic import Form, Line, beyond, clamped, sums_at
+from ferrum_numba.signal.polyphase.arithmetic import Form, Line, beyond, sums_at
 from ferrum_numba.signal.polyphase.problem import Rate
 
 SUMS = 8  # vectors, which keep two multipliers with a latency of four busy

@@ -17,11 +17,11 @@ from ferrum_numba.backends.cuda.elements import load_elements, load_parts, store
 from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.jit.bundles import Carried, each
-from ferrum_numba.jit.control import Condition, loop, minimum, when, where
+from ferrum_numba.jit.control import Condition, clamped, loop, minimum, when, where
 from ferrum_numba.jit.gpu import cuda, cuda_jit, unrolled
 from ferrum_numba.jit.native import Variable, branch
 from ferrum_numba.jit.values import BOOL, Value, constant
-from ferrum_numba.signal.polyphase.arithmetic import beyond, clamped, sums_at
+from ferrum_numba.signal.polyphase.arithmetic import beyond, sums_at
 from ferrum_numba.signal.polyphase.cuda import (
     THREADS,
     Access,

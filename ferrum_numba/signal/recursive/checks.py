@@ -40,6 +40,11 @@ def _result_dtype(*operands: Any) -> DType:
     return dtype
 
 
+def filtered_as(dtype: DType) -> DType:
+    """SciPy's rule where the data alone decides: integers and half precision give float64."""
+    return dtype if dtype.char in "fdFD" else np.dtype(np.float64)
+
+
 def _inexact(*designs: Design) -> Layout:
     """What stands for a steady state in `result_dtype`: whole coefficients give float64."""
     dtype = promote_types(*(design.dtype for design in designs))

@@ -12,7 +12,7 @@ from ferrum_numba.core.dispatch import COPY, call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.room import check_table
 from ferrum_numba.signal import polyphase
-from ferrum_numba.signal.recursive.checks import checked_axis
+from ferrum_numba.signal.recursive.checks import checked_axis, filtered_as
 from ferrum_numba.signal.recursive.filters import filtfilt, lfilter, sosfilt, sosfiltfilt
 from ferrum_numba.tensor.designs import Array
 from ferrum_numba.tensor.shapes import replaced
@@ -63,7 +63,7 @@ def decimate(
     """
     x, q, order = strided(x), operator.index(q), None if n is None else operator.index(n)
     axis = checked_axis(x, operator.index(axis))
-    design = _design(ftype, q, order, x.dtype if x.dtype.char in "fdFD" else np.dtype(np.float64))
+    design = _design(ftype, q, order, filtered_as(x.dtype))
     if q < 1:
         raise ValueError(f"q must be at least 1, got {q}")
     kept = -(-x.shape[axis] // q)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,10 +12,9 @@ from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.signal.recursive.cascade import Cascade
 from ferrum_numba.signal.recursive.problem import FEEDBACK, RECURSION, Recursion, Start
-from ferrum_numba.signal.steps import apply
+from ferrum_numba.signal.steps import continue_past
 from ferrum_numba.tensor.designs import Array
 from ferrum_numba.tensor.elementwise.functions import copyto
-from ferrum_numba.tensor.elementwise.numbers import cast
 from ferrum_numba.tensor.shapes import replaced
 from ferrum_numba.tensor.views import flip, narrow
 
@@ -30,24 +28,11 @@ class Padding(NamedTuple):
     length: int
 
 
-@dataclass(frozen=True)
-class _Reflected:
-    dtype: DType
-    cost = 2
-
-    def __call__(self, x: Any, end: Any) -> Sequence[Any]:
-        return [cast(end, self.dtype) * 2.0 - cast(x, self.dtype)]
-
-
 def extend(x: Placeholder, axis: int, kind: str | None, head: Any, tail: Any) -> None:
     """Write the samples that would come before `x`, and those after it."""
     length = head.shape[axis]
     for signal, added in (x, flip(head, axis)), (flip(x, axis), tail):
-        end, mirrored = narrow(signal, axis, 0, 1), narrow(signal, axis, 1, length)
-        if kind == "odd":
-            apply(_Reflected(added.dtype), added, mirrored, end)
-        else:
-            copyto(added, mirrored if kind == "even" else end)
+        continue_past(narrow(signal, axis, 0, 1), narrow(signal, axis, 1, length), kind, added)
 
 
 @dataclass(frozen=True, eq=False)

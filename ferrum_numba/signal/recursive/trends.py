@@ -21,7 +21,7 @@ from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.jit.control import where
-from ferrum_numba.signal.recursive.checks import over_lines
+from ferrum_numba.signal.recursive.checks import filtered_as, over_lines
 from ferrum_numba.signal.steps import apply
 from ferrum_numba.tensor.designs import fetched
 from ferrum_numba.tensor.elementwise.formulas import check_dtype
@@ -68,7 +68,7 @@ def _without_line(x: Placeholder, y: Placeholder, basis: Placeholder, sums: Plac
 def _check_linear(data: Layout, axis: int, breakpoints: Any) -> Composite:
     check_dtype("data", data.dtype)
     axis, points = normalize_axis_index(axis, data.ndim, "axis"), breakpoints.values.ravel()
-    length, dtype = data.shape[axis], data.dtype if data.dtype.char in "fdFD" else np.dtype(float)
+    length, dtype = data.shape[axis], filtered_as(data.dtype)
     if points.size and points.dtype.kind not in "iu":
         raise TypeError(f"bp must hold integers, got {points.dtype}")
     if not length or ((points < 0) | (points > length)).any():

@@ -14,7 +14,7 @@ from ferrum_numba.fft.cuda.slots import Held, Slot
 from ferrum_numba.fft.cuda.workspace import Workspace
 from ferrum_numba.jit.bundles import pairwise
 from ferrum_numba.jit.complex import Complex
-from ferrum_numba.jit.control import Condition, both, minimum, where
+from ferrum_numba.jit.control import Condition, both, clamped, where
 from ferrum_numba.jit.indices import Index, staged
 from ferrum_numba.jit.native import Variable, branch
 from ferrum_numba.jit.trace import remember
@@ -72,9 +72,7 @@ class Framer:
 
     def _at_an_end(self, line: GlobalLine, position: Value, wanted: list[Slot]) -> Samples:
         def relative(index: Value) -> Value:
-            return minimum(where(index - position < -_FAR, -_FAR, index - position), _FAR).astype(
-                np.int32
-            )
+            return clamped(index - position, -_FAR, _FAR).astype(np.int32)
 
         length, boundary = self.walk.length, self.source.boundary
         if boundary is None:

@@ -17,25 +17,20 @@ from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.backends.cuda.division import Divisor, coordinates_of, quotient
 from ferrum_numba.backends.cuda.elements import load_elements, store_elements
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
+from ferrum_numba.blas.sums import zero
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.jit import simd
 from ferrum_numba.jit.boundaries import is_inside
 from ferrum_numba.jit.bundles import Carried
-from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import loop, minimum, where
-from ferrum_numba.jit.memory import stored_as
-from ferrum_numba.jit.values import Value, constant
+from ferrum_numba.jit.values import Value
 from ferrum_numba.signal.spectral.synthesis import OverlapAdd, Overlaps
+from ferrum_numba.tensor.elementwise.numbers import spread
 
 _THREADS, _SAMPLES_PER_THREAD = 256, 4
 _PIECE = 2048  # samples that a CPU sums at a time, in the first-level cache
 _TERMS_PER_THREAD = 1 << 19
-
-
-def _zero(dtype: DType, lanes: int = 1) -> Any:
-    zero = constant(0, stored_as(dtype), lanes)
-    return Complex(zero, zero) if dtype.kind == "c" else zero
 
 
 def _at_least_zero(number: Value) -> Value:
@@ -71,7 +66,7 @@ class GpuOverlapAdd:
         first = piece.view(signed) * (_THREADS * _SAMPLES_PER_THREAD) + ptx.thread_index()
         indices = [first + i * _THREADS for i in range(_SAMPLES_PER_THREAD)]
         lasts = [hops(index + given.offset) for index in indices]
-        sums = [Carried(_zero(self.dtype)) for _ in indices]
+        sums = [Carried(zero(self.dtype)) for _ in indices]
         for back in loop(-hops(given.size - 1), 1, rolled=True):
             for index, last, total in zip(indices, lasts, sums, strict=True):
                 frame = last + back
@@ -131,7 +126,7 @@ class CpuOverlapAdd(Kernel):
         given, dtype, lanes, size = Overlaps(*numbers), self.dtype, self.lanes, self.dtype.itemsize
         count, start = minimum(given.length - first, _PIECE), first + given.offset
         for i in loop(0, count + lanes, lanes):
-            simd.store_elements(sums + i * size, dtype, _zero(dtype, lanes))
+            simd.store_elements(sums + i * size, dtype, spread(zero(dtype), lanes))
         earliest = _at_least_zero((start - given.size) // given.hop + 1)
         for frame in loop(earliest, minimum(given.frames, (start + count - 1) // given.hop + 1)):
             shift = start - frame * given.hop  # from a place among the sums to one in the frame

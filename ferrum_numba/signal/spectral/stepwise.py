@@ -19,7 +19,7 @@ from ferrum_numba.signal.spectral.analysis import Analysis, Bands, Spectra, spec
 from ferrum_numba.signal.spectral.arithmetic import slope_factor
 from ferrum_numba.signal.spectral.summaries import FromMemory
 from ferrum_numba.signal.spectral.windows import rounded
-from ferrum_numba.signal.steps import apply, converted
+from ferrum_numba.signal.steps import apply, continue_past, converted
 from ferrum_numba.tensor.assignment import assign
 from ferrum_numba.tensor.elementwise.fusion import fuse
 from ferrum_numba.tensor.reductions.functions import reduce
@@ -31,11 +31,6 @@ _LEAST_PIECE_BYTES = 1 << 26
 @fuse
 def product(a: Any, b: Any) -> Any:
     return a * b
-
-
-@fuse
-def _turned_about(edge: Any, x: Any) -> Any:
-    return 2 * edge - x
 
 
 @fuse
@@ -85,10 +80,7 @@ def _extend(line: Any, start: int, size: int, boundary: str) -> None:
         if boundary in ("zeros", "edge") or size == 1:
             return assign(_along(line, end, room - end), 0 if boundary == "zeros" else edge)
         image, target = flip(_along(line, end - 1 - count, count), -1), _along(line, end, count)
-        if boundary == "even":
-            assign(target, image)
-        else:
-            _turned_about(edge, image, out=target)
+        continue_past(edge, image, boundary, target)
         end += count
 
 

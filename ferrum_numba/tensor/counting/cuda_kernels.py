@@ -15,7 +15,7 @@ from ferrum_numba.backends.cuda.division import coordinates_of
 from ferrum_numba.backends.cuda.elements import load_elements, store_elements
 from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.jit.bundles import Carried
-from ferrum_numba.jit.control import Condition, loop, minimum, when, where
+from ferrum_numba.jit.control import Condition, clamped, loop, minimum, when, where
 from ferrum_numba.jit.functions import convert
 from ferrum_numba.jit.gpu import cuda_jit, unrolled
 from ferrum_numba.jit.memory import static_shared
@@ -32,7 +32,7 @@ from ferrum_numba.tensor.counting.histograms_cuda import (
     summed_as,
 )
 from ferrum_numba.tensor.counting.nonzero import TILE
-from ferrum_numba.tensor.reductions.exponents import bias_of, clamped, exponent_field, ldexp
+from ferrum_numba.tensor.reductions.exponents import bias_of, exponent_field, ldexp
 from ferrum_numba.tensor.reductions.reducers import is_nonzero
 
 

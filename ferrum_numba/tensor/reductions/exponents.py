@@ -11,6 +11,7 @@ import numpy as np
 
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.jit.bundles import each, leaves
+from ferrum_numba.jit.control import clamped
 from ferrum_numba.jit.values import Value, select
 
 _FARTHEST = 1 << 29  # the sum of two exponents fits an int32
@@ -21,11 +22,6 @@ class Scaled(NamedTuple):
 
     fraction: Any
     exponent: Any
-
-
-def clamped(x: Value, low: Any, high: Any) -> Value:
-    x = select(x > low, x, low)
-    return select(x < high, x, high)
 
 
 def exponent_field(x: Value) -> Value:

@@ -19,7 +19,7 @@ from ferrum_numba.fft.cuda.twiddles import coarse_step
 from ferrum_numba.fft.problem import complex_dtype
 from ferrum_numba.fft.recipes import swapped
 from ferrum_numba.jit.complex import Complex
-from ferrum_numba.jit.control import Condition, both, loop, minimum, when, where
+from ferrum_numba.jit.control import Condition, both, clamped, loop, minimum, when, where
 from ferrum_numba.jit.gpu import cuda, cuda_jit, step, unrolled
 from ferrum_numba.jit.indices import Index
 from ferrum_numba.jit.trace import remember
@@ -62,8 +62,8 @@ class Shifted(Stockham):
         return [plain[j - j % coarse] * weight * plain[j % coarse] for j in range(radix)]
 
 
-def clamped(position: Value, period: int) -> Value:
-    return where(position < 0, 0, minimum(position, period)).astype(np.int32)
+def within(position: Value, period: int) -> Value:
+    return clamped(position, 0, period).astype(np.int32)
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ class _Block:
         )
 
     def _taps(self) -> Held:
-        count = clamped(self.given.taps, self.size * self.spec.halves)
+        count = within(self.given.taps, self.size * self.spec.halves)
         return Part(self._line(TAPS), None, count).load_block(
             self.slots, self.spec.halves, self.size
         )
@@ -149,7 +149,7 @@ class _Block:
     def load(self) -> None:
         spec, given, period = self.spec, self.given, self.size * self.spec.halves
         origin = self.first + given.origin
-        low, high = clamped(-origin, period), clamped(given.length - origin, period)
+        low, high = within(-origin, period), within(given.length - origin, period)
         part = Part(self._line(SIGNAL, origin), None if spec.halved else low, high - low)
         self.held = part.load_block(self.slots, 1 if spec.halved else spec.halves, self.size)
 

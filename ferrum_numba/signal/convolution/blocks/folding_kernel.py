@@ -18,7 +18,7 @@ from ferrum_numba.jit.control import minimum
 from ferrum_numba.jit.gpu import cuda, cuda_jit, unrolled
 from ferrum_numba.jit.indices import staged
 from ferrum_numba.jit.values import Value
-from ferrum_numba.signal.convolution.blocks.cuda_kernel import Part, Shifted, clamped
+from ferrum_numba.signal.convolution.blocks.cuda_kernel import Part, Shifted, within
 from ferrum_numba.signal.convolution.blocks.folding import ColumnKernel, Constants
 
 
@@ -41,7 +41,7 @@ class _Column:
         self.column, position = column.astype(np.int32), block + given.origin + column
 
         def rows_before(sample: Any) -> Value:
-            return clamped(-(position - sample >> given.width_bits), self.height * spec.halves)
+            return within(-(position - sample >> given.width_bits), self.height * spec.halves)
 
         stop = minimum(block + given.step, given.length) if spec.unfolds else given.length
         low, high = rows_before(block if spec.unfolds else 0), rows_before(stop)
