@@ -78,9 +78,10 @@ def recognize(recognizer: Recognizer) -> None:
 
 
 class Transfer:
-    """Puts a host array where another array is. The tensor layer fills this in."""
+    """Puts a host array where another is, or any array in NumPy. The tensor layer fills this in."""
 
     to_device: Callable[[Any, Any], Any]
+    to_host: Callable[[Any], Any]
 
 
 def kind_of(array: Any) -> Kind:

@@ -3,7 +3,7 @@
 from ferrum_numba import backends  # noqa: F401  (registers the devices)
 from ferrum_numba.core import adapters, kinds, registry
 from ferrum_numba.core.dispatch import COPY
-from ferrum_numba.tensor import dask_arrays, designs, interchange
+from ferrum_numba.tensor import creation, dask_arrays, designs, interchange
 from ferrum_numba.tensor.tensor import TENSOR, Tensor
 
 kinds.recognize(lambda cls: TENSOR if issubclass(cls, Tensor) else None)
@@ -12,6 +12,7 @@ kinds.recognize(dask_arrays.dask_kind)
 kinds.recognize(interchange.exporter_kind)
 kinds.recognize(lambda cls: adapters.NUMPY)
 kinds.Transfer.to_device = designs.resident
+kinds.Transfer.to_host = creation.asnumpy
 
 registry.implement(
     COPY, cpu="ferrum_numba.tensor.copy:plan_on_cpu", cuda="ferrum_numba.tensor.copy:plan_on_gpu"

@@ -39,7 +39,7 @@ def drawn(seed):
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize(
-    "seed", [pytest.param(i, marks=[pytest.mark.exhaustive] * (i >= 12)) for i in range(200)]
+    "seed", [pytest.param(i, marks=[pytest.mark.exhaustive] * (i >= 8)) for i in range(200)]
 )
 def test_matches_pytorch(device, seed):
     name, arrays, options = drawn(seed)

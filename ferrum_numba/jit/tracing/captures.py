@@ -22,7 +22,6 @@ import numpy as np
 
 from ferrum_numba.core.adapters import NUMPY
 from ferrum_numba.core.kinds import Transfer, kind_of
-from ferrum_numba.core.registry import find_device
 from ferrum_numba.jit.tracing.looks import Looks
 from ferrum_numba.jit.tracing.numbers import Traced, lookup
 from ferrum_numba.jit.tracing.standard_library import REPLACEMENTS
@@ -134,9 +133,7 @@ def _holds_traced(value: Any) -> bool:
 
 
 def _on_host(container: Any) -> np.ndarray[Any, Any]:
-    if kind_of(container) is not NUMPY:
-        container = Transfer.to_device(container, find_device("cpu"))
-    return np.asarray(container)
+    return np.asarray(container) if kind_of(container) is NUMPY else Transfer.to_host(container)
 
 
 def original(value: Any) -> Any:
