@@ -17,6 +17,7 @@ from ferrum_numba.linalg.factors.scipy_functions import (
     lu_solve,
     solve_triangular,
 )
+from ferrum_numba.linalg.factors.tensors import tensorinv, tensorsolve
 
 __all__ = [
     "LinAlgError",
@@ -31,4 +32,6 @@ __all__ = [
     "slogdet",
     "solve",
     "solve_triangular",
+    "tensorinv",
+    "tensorsolve",
 ]

@@ -1,5 +1,7 @@
 """LU, Cholesky and QR. Their backward errors have tests of their own."""
 
+import math
+
 import numpy as np
 import scipy.linalg
 from hypothesis import strategies as st
@@ -13,6 +15,7 @@ DTYPES = ("float32", "complex128", "float64", "complex64")
 SQUARES, COLUMNS = (3, 6, 6), (3, 6, 2)
 
 _SIZES = st.sampled_from([1, 2, 6, 13])
+_SIXES = st.sampled_from([(6,), (2, 3), (3, 1, 2)])
 _BATCHES = st.sampled_from([(), (1,), (9,), (2, 3)])
 
 
@@ -33,6 +36,14 @@ def _oblong(shape):
         return values / 8 + 2 * np.eye(*values.shape[-2:])
 
     return _matrix(shape, dominant)
+
+
+def _tensor(rows, columns):
+    def invertible(values):
+        n = math.isqrt(values.size)
+        return needs_pivots(values.reshape(n, n)).reshape(values.shape) if n else values
+
+    return _matrix((*rows, *columns), invertible)
 
 
 def _factors(shape):
@@ -123,6 +134,26 @@ RECORDS = [
         routine=True,
     ),
     _of_one_matrix("inv"),
+    _record(
+        "tensorsolve",
+        [
+            Sample(_tensor((2, 3), (3, 2)), (2, 3)),
+            Sample(_tensor((6,), (2, 3)), (2, 3), axes=(0,)),
+        ],
+        [Mistake(Sample((2, 3, 4), (2, 3)), LinAlgError, "must be square")],
+        st.builds(lambda rows, columns: Sample(_tensor(rows, columns), rows), _SIXES, _SIXES),
+        terms=lambda *_, **__: 24,
+    ),
+    _record(
+        "tensorinv",
+        [Sample(_tensor((2, 3), (3, 2))), Sample(_tensor((6,), (2, 3)), 1)],
+        [
+            Mistake(Sample((2, 3, 4)), LinAlgError, "must be square"),
+            Mistake(Sample((3, 3), 0), ValueError, "Invalid ind argument"),
+        ],
+        st.builds(lambda rows, columns: Sample(_tensor(rows, columns), len(rows)), _SIXES, _SIXES),
+        terms=lambda *_, **__: 24,
+    ),
     _of_one_matrix("det"),
     _of_one_matrix("slogdet"),
     _of_one_matrix(
