@@ -13,8 +13,8 @@ from tests.operations.table import TABLES
 
 VARIANTS = ("tiny", "large", "odd", "drawn", "short", "axis", "strided", "permuted", "float64")
 KINDS = {"cpu": ("numpy", "torch", "tensor"), "cuda": ("torch", "cupy", "tensor")}
-# No peer takes the arguments of these records.
-_OUR_OWN = ("as_strided", "finfo", "iinfo", "dnn.rms_norm:residual")
+# No peer takes the arguments of these records, or they have no result to compare.
+_LEFT_OUT = ("as_strided", "empty", "empty_like", "finfo", "iinfo", "dnn.rms_norm:residual")
 _DOUBLE = {"float32": "float64", "complex64": "complex128"}
 
 
@@ -43,7 +43,7 @@ def _samples(size: Size) -> dict[str, tuple[Operation, Sample]]:
         record.name: (record, grown(record.samples[0], "" if size is TINY else module, size))
         for module, table in TABLES.items()
         for record in table
-        if isinstance(record, Operation) and record.name not in _OUR_OWN
+        if isinstance(record, Operation) and record.name not in _LEFT_OUT
     }
     for label, sample in written_out(size).items():
         records[label] = records.get(label, records[label.partition(":")[0]])[0], sample
@@ -65,14 +65,14 @@ def _on_another_axis(case: Case) -> Sample | None:
 
 
 def _variants(device: str, seed: int) -> Iterator[Case]:
-    """A variant that would only repeat another is left out."""
+    """A variant that would only repeat another is left out, as are signals too short to filter."""
     large = LARGE[device]
     sizes = {"tiny": TINY, "large": large, "odd": large.odd(), "drawn": large.drawn(seed)}
     seen = set()
     for variant, size in (sizes | {"short": large.with_short_lines()}).items():
         for label, (operation, sample) in _samples(size).items():
             shown = label, repr(sample)
-            if shown in seen:
+            if shown in seen or (variant == "short" and label.startswith("signal.")):
                 continue
             seen.add(shown)
             case = Case(operation, label, variant, sample, operation.dtypes[0], device)

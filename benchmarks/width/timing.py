@@ -80,7 +80,7 @@ def _glimpse(result: Any) -> Any:
     if not isinstance(first, np.ndarray | np.generic) and hasattr(first, "__dlpack__"):
         first = fn.asnumpy(first)
     first = np.asarray(first)
-    if first.dtype.kind == "O":  # a dtype, or its limits
+    if first.dtype.kind in "OU":  # a dtype, or a name
         return np.zeros(0)
     return abs(in_double(first.flat[:: first.size // _COMPARED_ELEMENTS | 1]))
 
