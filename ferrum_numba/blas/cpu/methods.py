@@ -163,7 +163,9 @@ def _tile(product: Product) -> Tiles:
     """As wide as pays, and as tall as the registers allow, with its rows spread evenly."""
     m, accumulator, reals = product.m, product.accumulator, reals_in(product.accumulator)
     lanes = lanes_for(product.n, accumulator)
-    vectors = min(registers() // 8, ceil_div(product.n, lanes))
+    # A row or two leave registers free, and need four sums each to hide an addition's latency.
+    most = 4 if m * reals <= 2 else registers() // 8
+    vectors = min(most, ceil_div(product.n, lanes))
     tallest = min(8, (registers() - 2) // vectors - 1) // reals
     rows = even_block(m, tallest)
     return Tiles(accumulator, _signs(product), False, lanes, rows, vectors, has_mask_registers())
