@@ -151,10 +151,13 @@ def test_the_plain_formulas_are_librosas(name, librosa):
     assert_near(getattr(models, name)(y=y), getattr(librosa.feature, name)(y=y), np.float32)
 
 
-@pytest.mark.parametrize("name", SHAPES)
 @pytest.mark.parametrize(
-    "n_fft",
-    [64, *(pytest.param(n, marks=pytest.mark.exhaustive) for n in (6, 63, 400, 2048, 4096))],
+    ("name", "n_fft"),
+    [
+        pytest.param(name, n, marks=[pytest.mark.exhaustive] * ((name, n) != (SHAPES[2], 64)))
+        for name in SHAPES
+        for n in (6, 63, 64, 400, 2048, 4096)
+    ],
 )
 def test_shapes_of_audio_need_no_spectrogram(name, n_fft, device):
     """A rolloff of noise is nowhere near a tie."""
