@@ -16,7 +16,7 @@ from ferrum_numba.core.disk import installed_version
 
 _DISTRIBUTIONS = (
     "numpy", "scipy", "numba", "numba-cuda", "torch", "cupy-cuda12x", "cupy-cuda13x", "jax",
-    "pyfftw", "nvidia-cufft",
+    "pyfftw", "librosa", "nvidia-cufft",
 )  # fmt: skip
 
 

@@ -13,7 +13,7 @@ from benchmarks.rows import Form, Group, Input, Row, jitted, plain
 
 TARGETS = Group("gpu/signal-convolution", "Convolution by FFT on the GPU")
 NEIGHBOURS = Group("gpu/signal-convolution-neighbours", "Other convolutions, with no target")
-ON_CPU = Group("cpu/one-thread/signal-convolution", "Convolution against SciPy, one thread", 1.3)
+ON_CPU = Group("cpu/signal-convolution", "Convolution against SciPy, one thread", 1.3)
 
 
 class Case(NamedTuple):

@@ -19,9 +19,9 @@ import ferrum_numba as fn
 from benchmarks.rows import Call, Form, Group, Input, Row
 
 TARGETS = Group("gpu/sparse", "Sparse products and conjugate gradients on the GPU")
-NEIGHBOURS = Group("gpu/sparse-others", "Other sparse products on the GPU, with no target")
+NEIGHBOURS = Group("gpu/sparse-neighbours", "Other sparse products on the GPU, with no target")
 ON_CPU = Group("cpu/sparse", "Sparse matrix times vector on the CPU", mean_must=1.3)
-OTHERS_ON_CPU = Group("cpu/sparse-others", "Other sparse work on the CPU, with no target")
+OTHERS_ON_CPU = Group("cpu/sparse-neighbours", "Other sparse work on the CPU, with no target")
 
 
 def _stencil(side: int, axes: int, dtype: str) -> Any:

@@ -14,10 +14,10 @@ import ferrum_numba as fn
 from benchmarks.rows import Call, Form, Group, Input, Row, jitted, plain
 from ferrum_numba.backends.cpu.pool import thread_count
 
-TARGETS = Group("gpu/linalg/spectra", "Eigenvalues and singular values")
-NEIGHBOURS = Group("gpu/linalg/spectra-neighbours", "Other sizes and dtypes of eigh and svd")
-BATCHES = Group("cpu/linalg/batched-spectra", "Batches of small eigh and svd against NumPy", 3.0)
-SINGLE = Group("cpu/linalg/spectra", "Single eigh and svd against NumPy", 0.5)
+TARGETS = Group("gpu/linalg-spectra", "Eigenvalues and singular values")
+NEIGHBOURS = Group("gpu/linalg-spectra-neighbours", "Other sizes and dtypes of eigh and svd")
+BATCHES = Group("cpu/linalg-spectra/batched", "Batches of small eigh and svd against NumPy", 3.0)
+SINGLE = Group("cpu/linalg-spectra/single", "Single eigh and svd against NumPy", 0.5)
 
 _MATRICES = 16384
 _REALS = ("float32", "float64")

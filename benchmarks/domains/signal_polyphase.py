@@ -14,10 +14,12 @@ import numpy as np
 
 from benchmarks.rows import ArrayKind, Call, Form, Group, Input, Row, plain
 
-TARGETS = Group("gpu/polyphase", "Resampling and wavelets on the GPU")
-NEIGHBOURS = Group("gpu/polyphase-neighbours", "Other ratios, axes and filters, with no target")
-RESAMPLING_ON_CPU = Group("cpu/resampling", "Resampling on the CPU", mean_must=1.3)
-WAVELETS_ON_CPU = Group("cpu/wavelets", "Wavelet transforms on the CPU", mean_must=1.3)
+TARGETS = Group("gpu/signal-polyphase", "Resampling and wavelets on the GPU")
+NEIGHBOURS = Group(
+    "gpu/signal-polyphase-neighbours", "Other ratios, axes and filters, with no target"
+)
+RESAMPLING_ON_CPU = Group("cpu/signal-resampling", "Resampling on the CPU", mean_must=1.3)
+WAVELETS_ON_CPU = Group("cpu/signal-wavelets", "Wavelet transforms on the CPU", mean_must=1.3)
 
 Shape = tuple[int, ...]
 _NO_SLOWER = 1.0
