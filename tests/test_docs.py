@@ -37,6 +37,8 @@ def check(session):
 @pytest.mark.parametrize("page", PAGES)
 def test_manual(page, gpu):
     text, names = (ROOT / page).read_text(encoding="utf-8"), {"__name__": "__main__"}
+    if "import dask" in text:
+        pytest.importorskip("dask")
     blocks = BLOCK.findall(text)
     for needs_a_card, language, code in blocks:
         if needs_a_card and gpu.driver.image_format == "ptx":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import itertools
 import operator
 import time
@@ -11,11 +12,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, Self
 
-import dask
 import numpy as np
-from distributed import Client, LocalCluster, WorkerPlugin
 
-from ferrum_numba.backends.cpu.pool import thread_count
 from ferrum_numba.core.registry import as_device, devices
 from ferrum_numba.distributed import workers
 from ferrum_numba.distributed.shares import Throughput, split
@@ -28,28 +26,15 @@ from ferrum_numba.tensor.windows import native, new_like, strided
 Function = Callable[..., Any]
 Addresses = Mapping[Hashable, str]
 
-_LOOPBACK = "127.0.0.1"
 _MICRO_BATCHES_PER_STAGE = 4  # so that filling and draining the pipeline is a fifth of its time
 _PROBE_TURNS = 2
 _WAIT_FOR_A_WORKER, _WATCH_SECONDS = 60, 0.5
 _ATTEMPTS = 3
-# Parts travel inside their tasks: scattered data would be lost with the worker that holds it.
-_LARGE_TASKS = {"distributed.admin.large-graph-warning-threshold": "1000TB"}
 
 
-class _Plugin(workers.AssignDevices, WorkerPlugin):  # type: ignore[misc]
-    name, idempotent = "ferrum-numba", True
-
-
-def _local_cluster(places: Sequence[str], options: dict[str, Any]) -> Any:
-    defaults = {
-        "host": _LOOPBACK,
-        "dashboard_address": f"{_LOOPBACK}:0",
-        "scheduler_kwargs": {"dashboard": False},
-        "threads_per_worker": 1,
-        "env": {"NUMBA_NUM_THREADS": max(1, thread_count() // max(1, places.count("cpu")))},
-    }
-    return LocalCluster(n_workers=len(places), **defaults | options)
+def _clusters() -> Any:
+    """Dask is optional, and `from ferrum_numba import *` must work without it."""
+    return importlib.import_module("ferrum_numba.distributed.clusters")
 
 
 def _batch(arrays: Sequence[Any]) -> tuple[int, list[Any]]:
@@ -99,17 +84,13 @@ class Fabric:
     ) -> None:
         if client is not None and (devices is not None or options):
             raise ValueError("devices and cluster options are for a new cluster; pass no client")
-        if client is not None and not isinstance(client, Client):
-            raise TypeError(f"client must be a distributed.Client, got {type(client).__name__}")
-        places = [] if client else _places(devices)
         self._measured: dict[Any, list[Throughput]] = {}
-        with contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as opened:
             if client is None:
-                cluster = stack.enter_context(_local_cluster(places, options))
-                client = stack.enter_context(Client(cluster, direct_to_workers=True))
-            self.client = client
-            client.register_plugin(_Plugin(dict(enumerate(places))))
-            self._opened = stack.pop_all()
+                self.client = _clusters().start(_places(devices), options, opened)
+            else:
+                self.client = _clusters().join(client)
+            self._opened = opened.pop_all()
 
     def close(self) -> None:
         """Stop the cluster, if this Fabric started it."""
@@ -137,7 +118,7 @@ class Fabric:
     def _submit(self, address: str | None, function: Function, *arguments: Any, **more: Any) -> Any:
         """If the worker dies, or is not there, Dask runs the task on another."""
         place = {"workers": [address], "allow_other_workers": True} if address else {}
-        with dask.config.set(_LARGE_TASKS):
+        with _clusters().allowing_large_tasks():
             return self.client.submit(function, *arguments, pure=False, **place, **more)
 
     def _resident(self, address: str | None, function: Function) -> Any:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -20,21 +21,10 @@ _PROBE_SIDES = {"cpu": 768, "cuda": 4096}
 _PROBE_TURNS = 3
 
 
-class AssignDevices:
-    """A worker plugin, so that a worker that joins or is restarted gets its device too."""
-
-    def __init__(self, devices: Mapping[Hashable, str]) -> None:
-        self.devices = devices
-
-    def setup(self, worker: Any) -> None:
-        worker.ferrum_device = as_device(self.devices.get(worker.name))
-
-
 def assigned_device() -> Device | None:
-    from distributed import get_worker
-
+    distributed = sys.modules.get("distributed")  # Dask's arrays also work without it
     try:
-        return getattr(get_worker(), "ferrum_device", None)
+        return getattr(distributed and distributed.get_worker(), "ferrum_device", None)
     except ValueError:  # this is not a worker's task
         return None
 

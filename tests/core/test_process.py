@@ -47,3 +47,16 @@ def test_the_gpu_is_refused_in_a_forked_child_and_unharmed_in_the_parent():
         print(x.numpy())
     """
     assert output_of(script).splitlines() == ["True", "True", "[3.]", "[1. 2.]"]
+
+
+def test_every_namespace_imports_without_the_optional_libraries():
+    script = """
+        import sys
+
+        optional = "dask", "distributed", "torch", "cupy", "jax", "librosa", "pywt"
+        sys.modules.update(dict.fromkeys(optional))
+        from ferrum_numba import *
+
+        print(distributed.Fabric.__name__, "numba" in sys.modules)
+    """
+    assert output_of(script) == "Fabric False"
