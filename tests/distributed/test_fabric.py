@@ -68,6 +68,7 @@ def check_parts_and_stages_run_in_different_processes(fabric):
     assert (stamps[:, 1] != stamps[:, 2]).any()
     assert os.getpid() not in stamps
     assert fabric.map(fn.negative, x[:0]).shape == (0,)
+    np.testing.assert_array_equal(fabric.map(fn.fuse(lambda x: 2 * x if x > 0 else 0), x), 2 * x)
 
 
 def check_a_slow_worker_is_left_out(fabric):

@@ -66,7 +66,8 @@ def test_a_first_call_during_a_capture(call, gpu):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("call", EVERY_CALL)
-def test_forked_child(call):
+def test_forked_child(call, monkeypatch):
+    monkeypatch.setenv("FERRUM_DEVICE", "cpu")  # where `asarray` puts host data
     inputs = call.inputs()
     expected = bits(call.on(CPU, inputs))
     if not (child := os.fork()):

@@ -39,7 +39,7 @@ def test_pytorch_lazy_flags(call):
 
     def read(array, like):
         is_torch = isinstance(array, torch.Tensor)
-        return array.resolve_conj().resolve_neg().numpy() if is_torch else np.asarray(array)
+        return array.resolve_conj().resolve_neg().numpy() if is_torch else fn.asnumpy(array)
 
     inputs = call.inputs()
     call.check(call(*map(flagged, inputs)), inputs, read)

@@ -24,6 +24,10 @@ class Traces:
         self._traced: dict[tuple[str, DType], tuple[Graph, Looks]] = {}
         self._lock = threading.RLock()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, such as a Dask worker's, traces the function for itself."""
+        return Traces, (self.function,)
+
     def _trace(self, kinds: str, precision: DType) -> tuple[Graph, Looks]:
         captures = Captures()
         graph = trace(self.function, kinds, precision, several=True, captures=captures)
