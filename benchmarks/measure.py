@@ -18,6 +18,7 @@ OURS = "ferrum"
 
 # Short, so that a card that throttles or a busy host slows every contender alike.
 _BURST_SECONDS = {"cuda": 0.004, "cpu": 0.02}
+_SLOW_SECONDS = 0.1
 _SAMPLED_ELEMENTS, _SAMPLED_ITEMS = 1 << 17, 64
 _OUR_ERROR_IN_EPSILONS = 16
 _PEER_ERROR_IN_EPSILONS = 128
@@ -59,14 +60,23 @@ def _sample(row: Row, array: Any) -> Any:
     return arrays.in_double(array, row.checked_on_host)
 
 
+def _is_hopeless(name: str, seconds: dict[str, float]) -> bool:
+    """A peer so slow that more calls would cost much and decide nothing."""
+    return name != OURS and seconds[name] > max(_SLOW_SECONDS, 3 * min(seconds.values()))
+
+
 def _time_in_turn(row: Row, calls: dict[str, Call], rounds: int) -> dict[str, dict[str, float]]:
     kinds = {name: form.arrays for name, form in {OURS: row.ours, **row.peers}.items()}
     watches = {name: clocks.stopwatch(call, kinds[name], row.clock) for name, call in calls.items()}
     burst, whole = {}, {}
     for name, call in calls.items():
-        whole[name] = statistics.median(clocks.wall_seconds(call, kinds[name], 1) for _ in range(3))
+        times = [clocks.wall_seconds(call, kinds[name], 1)]
+        if times[0] < _SLOW_SECONDS:
+            times += [clocks.wall_seconds(call, kinds[name], 1) for _ in range(2)]
+        whole[name] = statistics.median(times)
         burst[name] = math.ceil(_BURST_SECONDS[row.device] / whole[name])
-    samples: dict[str, list[float]] = {name: [] for name in calls}
+    samples = {name: [whole[name]] if _is_hopeless(name, whole) else [] for name in calls}
+    watches = {name: watch for name, watch in watches.items() if not samples[name]}
     for _ in range(rounds):
         for name, watch in watches.items():
             samples[name].append(watch(burst[name]))
