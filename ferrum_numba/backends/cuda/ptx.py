@@ -137,6 +137,16 @@ def reciprocal_root(x: Value) -> Value:
     return inline_ptx(f"rsqrt.approx.{kind} $0, $1;", [x.dtype], x, pure=True)[0]
 
 
+def square_root(x: Value) -> Value:
+    """`sqrt.approx.ftz`: in float32, within an ulp. A subnormal counts as zero."""
+    return inline_ptx("sqrt.approx.ftz.f32 $0, $1;", [x.dtype], x, pure=True)[0]
+
+
+def wide_product(a: Value, b: Value) -> Value:
+    """`mul.wide` of uint32s. Left to the compilers, it can become a product of 64 bits."""
+    return inline_ptx("mul.wide.u32 $0, $1, $2;", [np.dtype(np.uint64)], a, b, pure=True)[0]
+
+
 def larger_number(a: Value, b: Value) -> Value:
     """`max` of floats, which is NaN only if both are."""
     return inline_ptx(f"max.f{8 * a.dtype.itemsize} $0, $1, $2;", [a.dtype], a, b, pure=True)[0]
