@@ -14,10 +14,11 @@ from benchmarks import catalogue
 from ferrum_numba.backends.cuda import ptx, ptx_matrix
 from ferrum_numba.backends.cuda.launch import compile_kernel
 from ferrum_numba.backends.cuda.limits import Limits
-from ferrum_numba.jit.gpu import linker_of
+from ferrum_numba.jit.control import clamped, where
+from ferrum_numba.jit.gpu import compares_in_a_clamp, linker_of
 from ferrum_numba.jit.native import branch
 from tests.families import FAMILIES
-from tests.small_kernels import launch_of
+from tests.small_kernels import launch_of, run
 
 ARCHITECTURES = (75, 80, 89, 90, 100, 120)
 H100 = replace(Limits.typical(90, sm_count=132, memory_bytes=80 << 30), l2_bytes=50 << 20)
@@ -149,6 +150,24 @@ def test_a_kernel_gets_the_registers_that_setmaxnreg_takes():
     report = assemble(compile_kernel(launch, H100, "ptx").image, 90)
     assert " 0 bytes stack frame" in report
     assert "ignored" not in report
+
+
+@pytest.mark.parametrize("operand", [0, 1])
+def test_a_clamped_integer_is_compared_rightly(operand, gpu):
+    """Left to itself, ptxas would test `a <= b` instead."""
+
+    def body(shared, x):
+        row = x + 8 * ptx.thread_index()
+        a, b = pair = ptx.load_global(row, 0, np.int32, 2)
+        within = clamped(where(a < b, a, b), 0, 2**31 - 1)
+        ptx.store_global(row, 0, [within, where(within == pair[operand], 7, 3)])
+
+    pairs = np.stack([np.arange(-16, 16), np.tile([-2, 0, 5, 9], 8)], 1).astype(np.int32)
+    launch = launch_of(body, [pairs.dtype], staged=True)
+    assert not compares_in_a_clamp(compile_kernel(launch, H100).image)
+    within = np.maximum(pairs.min(1), 0)
+    expected = np.stack([within, np.where(within == pairs[:, operand], 7, 3)], 1)
+    np.testing.assert_array_equal(run(gpu, body, pairs, staged=True), expected)
 
 
 def test_the_checks_notice_a_spill_and_a_float64():

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from typing import Any, TypeVar
 from unittest import mock
 
+import numpy as np
 from numba import cuda
 from numba.core.compiler_lock import global_compiler_lock
 from numba.cuda.cudadrv.nvvm import NVVM
@@ -21,6 +22,11 @@ _TRIPLE = "nvptx64-nvidia-cuda"
 _unroller = Unroller(intrinsic, _TRIPLE)
 unrolled, step = _unroller.unrolled, _unroller.step
 _HOPPER_ONLY = ("wgmma.", "setmaxnreg.")
+_SIGNED_MAXIMUM = re.compile(r"^\s*max\.s32\s+([^,]+),([^,]+),([^;]+);", re.MULTILINE)
+_BY_UNSIGNED_MAXIMUM = (
+    r"{.reg .b32 biased<2>; xor.b32 biased0, \2, 0x80000000; xor.b32 biased1, \3, 0x80000000; "
+    r"max.u32 biased0, biased0, biased1; xor.b32 \1, biased0, 0x80000000;}"
+)
 
 __all__ = [
     "assemble",
@@ -98,6 +104,21 @@ def linker_of(ptx: str, capability: int, **options: Any) -> Any:
     return Linker(code, options=LinkerOptions(link_time_optimization=True, **options))
 
 
+def compares_in_a_clamp(cubin: bytes) -> bool:
+    """Whether there is a `VIMNMX.RELU` that also sets a predicate, which is a fault of ptxas.
+
+    For sm_90 and sm_100, CUDA 13 makes one of `max(min(a, b), 0)` and a test of whether that
+    equals `a` or `b`. But its predicate is `a <= b`.
+    """
+    low, high = np.frombuffer(cubin, np.uint64, len(cubin) // 16 * 2).reshape(-1, 2).T
+    opcode, is_relu, predicates = low & 0x1FF, high >> 12 & 1, high >> 17 & 0x3F
+    return bool(np.any((opcode == 0x48) & (is_relu == 1) & (predicates != 0x3F)))
+
+
 def assemble(ptx: str, capability: int, **options: Any) -> bytes:
     """A cubin, which a driver older than the compiler can load although it cannot read the PTX."""
-    return bytes(linker_of(ptx, capability, **options).link("cubin").code)
+    cubin = bytes(linker_of(ptx, capability, **options).link("cubin").code)
+    if compares_in_a_clamp(cubin):
+        unsigned = _SIGNED_MAXIMUM.sub(_BY_UNSIGNED_MAXIMUM, ptx)
+        cubin = bytes(linker_of(unsigned, capability, **options).link("cubin").code)
+    return cubin
