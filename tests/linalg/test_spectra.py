@@ -104,6 +104,30 @@ def test_large_matrices_on_a_gpu(shape, dtype, gpu, blocked):
     check_either(gpu, shape, dtype, False, only=["noise", "repeated"])
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [(130,), (333,), (150, 130), (257, 333)], ids=str)
+def test_batches_of_large_matrices_on_a_card(shape, dtype, gpu):
+    check_either(gpu, shape, dtype, False, values_alone=True)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("n", [200, 1000, 2049])
+@pytest.mark.parametrize("hermitian", [True, False])
+def test_a_matrix_that_the_whole_card_shares(hermitian, n, dtype, gpu):
+    """Its errors are measured on a few random vectors."""
+    a, probes = noise((n, n), dtype), noise((n, 8), "f8", 1)
+    a, function = (a + adjoint(a), fn.linalg.eigh) if hermitian else (a, fn.linalg.svd)
+    results, again = ([*map(on_host, function(on(gpu, a)))] for _ in range(2))
+    np.testing.assert_equal(results, again)
+    u, s, vh = (results[1], results[0], adjoint(results[1])) if hermitian else results
+    misses = [adjoint(q) @ (q @ probes) - probes for q in (u, vh)]
+    misses.append((a @ probes - u @ (s[:, None] * (vh @ probes))) / abs(s).max())
+    bound = 2 * np.sqrt(n) * np.finfo(dtype).eps * np.linalg.norm(probes)
+    assert (np.linalg.norm(misses, axis=(1, 2)) <= bound).all()
+
+
 def test_large_matrices_on_a_gpu_without_vectors(gpu, blocked):
     """Their first and last elements still go through every phase of a merge but the product."""
     a = hard_matrices(17, 17, "float32", hermitian=True)["repeated"]

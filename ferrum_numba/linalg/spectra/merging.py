@@ -30,7 +30,7 @@ def solve(block: Block) -> None:
         value = Carried(numbers.settled[clamped(index - kept, 0, block.count - kept - 1)])
 
         def find(at: Value = at, index: Value = index, value: Carried = value) -> None:
-            root = equation.root(clamped(index, 0, kept - 1), numbers.reach[0])
+            root = equation.root(index, numbers.reach[0])
             numbers.anchors.put(at, root.anchor, kept)
             numbers.offsets.put(at, root.offset, kept)
             value.set(select(index < kept, equation.value_of(root) * numbers.unit[0], value.get()))

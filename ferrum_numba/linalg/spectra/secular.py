@@ -89,7 +89,7 @@ class Equation:
 
     def root(self, index: Value, reach: Value) -> Root:
         """The one after this pole. The last is within `reach`, the sum of the squared weights."""
-        is_last = index == self.count - 1
+        is_last, index = index >= self.count - 1, clamped(index, 0, self.count - 1)
         beside = clamped(select(is_last, index - 1, index + 1), 0, self.count - 1)
         anchor, neighbour = self.poles[index], self.poles[beside]
         weight, other_weight = (w * w for w in (self.weights[index], self.weights[beside]))
