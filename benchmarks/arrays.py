@@ -95,7 +95,8 @@ def relative_error(result: Any, expected: Any) -> float:
         raise ValueError(f"the result has shape {result.shape}, not {expected.shape}")
     on_host = isinstance(result, np.ndarray | np.generic)
     norm = (np if on_host else sys.modules["torch"]).linalg.vector_norm
-    return float(norm(result - expected * 1.0) / norm(expected * 1.0))  # counts have no norm
+    negated = expected * -1.0  # counts have no norm, and PyTorch does not subtract bools
+    return float(norm(result + negated) / norm(negated))
 
 
 def release_memory(device: str) -> None:

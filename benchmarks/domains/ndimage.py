@@ -1,7 +1,8 @@
-"""Image filters against SciPy and CuPy, and the Gaussian against PyTorch and JAX too."""
+"""Image filters against SciPy, CuPy and JAX, and the Gaussian against PyTorch too."""
 
 from __future__ import annotations
 
+import functools
 import importlib
 from collections.abc import Iterator
 from functools import partial
@@ -32,6 +33,8 @@ def _weights(*shape: int) -> dict[str, Any]:
 
 _BLUR = Case("gaussian_filter", {"sigma": 2})
 _DISC = np.hypot(*np.ogrid[-3:4, -3:4]) <= 3
+_CROSS = np.hypot(*np.ogrid[-1:2, -1:2]) <= 1
+_EXTREMES = {"maximum_filter": "maximum", "grey_erosion": "minimum", "binary_erosion": "minimum"}
 _CASES = {
     "gaussian-2": _BLUR._replace(small=(2048, 2048)),
     "gaussian-2-odd": _BLUR._replace(shape=(4095, 4095), small=(1001, 999)),
@@ -58,9 +61,19 @@ def _call(module: str, case: Case, x: Any, **options: Any) -> Any:
     return getattr(importlib.import_module(module), case.function)(x, **case.options | options)
 
 
+def _bell(sigma: int) -> Any:
+    bell = np.exp(-0.5 / sigma**2 * np.arange(-4 * sigma, 4 * sigma + 1) ** 2)
+    return bell / bell.sum()
+
+
 def _bind_cupy(case: Case, x: Any) -> Any:
     import cupy
 
+    if case.function == "gaussian_filter" and case.dtype == "int16":
+        # CuPy's own rounds the weights to float32, so some pixels are one off SciPy's.
+        line = importlib.import_module("cupyx.scipy.ndimage").correlate1d
+        taps = cupy.asarray(_bell(case.options["sigma"]))
+        return lambda: line(line(x, taps, 0), taps, 1)
     arrays = {k: cupy.asarray(v) for k, v in case.options.items() if isinstance(v, np.ndarray)}
     return partial(_call, "cupyx.scipy.ndimage", case, x, **arrays)
 
@@ -70,9 +83,8 @@ def _reference(case: Case, x: Any) -> Any:
     return _call("scipy.ndimage", case, x.astype(case.dtype) if is_truncated else x).astype(float)
 
 
-_RADIUS = 8
-_BELL = np.exp(-(np.arange(-_RADIUS, _RADIUS + 1) ** 2) / 8)
-_TAPS = (_BELL / _BELL.sum()).tolist()
+_TAPS = _bell(2).tolist()
+_RADIUS = len(_TAPS) // 2
 
 
 def _torch_padded(x: Any) -> Any:
@@ -100,8 +112,34 @@ def _bind_convolutions(x: Any) -> Any:
     return blur
 
 
-def _jax_blur(x: Any) -> Any:
-    return _shifted_sums(importlib.import_module("jax.numpy").pad(x, _RADIUS, "symmetric"))
+def _windows(case: Case, ndim: int) -> list[Any]:
+    """The weights of each pass, with the image's axes."""
+    options = case.options
+    if case.function in ("correlate", "grey_erosion", "binary_erosion"):
+        return [options.get("weights", options.get("footprint", _CROSS))]
+    if case.function == "gaussian_filter":
+        lines = [_bell(s) if s else [1] for s in np.broadcast_to(options["sigma"], ndim)]
+    elif case.function == "sobel":
+        lines = [[1, 2, 1], [-1, 0, 1]]
+    else:
+        lines = [np.full(options["size"], 1 / options["size"])] * ndim
+    return [window for window in np.ix_(*lines) if window.size > 1]
+
+
+def _by_slices(module: str, case: Case, x: Any) -> Any:
+    """Shifted views of the padded image, which a compiler fuses."""
+    xp, windows = importlib.import_module(module), _windows(case, x.ndim)
+    method, is_binary = _EXTREMES.get(case.function, "add"), case.function == "binary_erosion"
+    margins = [(size // 2,) * 2 for size in np.broadcast_shapes(*(w.shape for w in windows))]
+    x = xp.pad(x != 0, margins) if is_binary else xp.pad(x, margins, "symmetric")
+    for window in windows:
+        shape = np.subtract(x.shape, window.shape) + 1
+        terms = []
+        for tap in np.argwhere(window):
+            view = x[tuple(map(slice, tap.tolist(), (tap + shape).tolist()))]
+            terms.append(view * float(window[tuple(tap)]) if method == "add" else view)
+        x = functools.reduce(getattr(xp, method), terms)
+    return x
 
 
 def _row(group: Group, name: str, must: float | None = None) -> Row:
@@ -112,7 +150,8 @@ def _row(group: Group, name: str, must: float | None = None) -> Row:
     elif group is TARGETS:
         peers["torch"] = Form("torch", _bind_convolutions)
         peers["torch.compile"] = compiled(lambda x: _shifted_sums(_torch_padded(x)))
-        peers["jax"] = jitted(_jax_blur)
+    if not on_cpu and case.dtype != "int16":  # JAX would not sum it in float64
+        peers["jax"] = jitted(partial(_by_slices, "jax.numpy", case))
     return Row(
         group,
         name,

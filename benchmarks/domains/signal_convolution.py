@@ -40,10 +40,11 @@ def _from(module: str, case: Case, function: str = "") -> Callable[..., Any]:
     return call
 
 
-def _torch_by_whole_lines(x: Any, taps: Any) -> Any:
-    fft, full = importlib.import_module("torch.fft"), x.shape[-1] + taps.shape[-1] - 1
+def _by_whole_lines(module: str, axis: int, x: Any, taps: Any) -> Any:
+    fft, full = importlib.import_module(module), x.shape[axis] + taps.shape[axis] - 1
     n = scipy.fft.next_fast_len(full, real=True)
-    return fft.irfft(fft.rfft(x, n) * fft.rfft(taps, n), n)[..., :full]
+    cyclic = fft.irfft(fft.rfft(x, n, axis) * fft.rfft(taps, n, axis), n, axis)
+    return cyclic[:, :full] if axis else cyclic[:full]
 
 
 def _torch_by_blocks(x: Any, taps: Any) -> Any:
@@ -58,15 +59,17 @@ def _torch_by_blocks(x: Any, taps: Any) -> Any:
 
 def _gpu_peers(case: Case) -> dict[str, Form]:
     peers = {"cupy": plain("cupy", _from("cupyx.scipy.signal", case))}
-    if case.function in ("fftconvolve", "oaconvolve"):
+    broadcasts = "axes" in case.options and len(set(case.shapes)) > 1  # which JAX's refuses
+    if case.function in ("fftconvolve", "oaconvolve") and not broadcasts:
         peers["jax"] = jitted(_from("jax.scipy.signal", case, "fftconvolve"))
     if case.function == "oaconvolve":
         peers["cupy.fftconvolve"] = plain("cupy", _from("cupyx.scipy.signal", case, "fftconvolve"))
         peers["cupy.convolve"] = plain("cupy", _from("cupyx.scipy.signal", case, "convolve"))
     if case.function == "oaconvolve" and case.dtype == "float32":
         peers["torch"] = plain("torch", _torch_by_blocks)
-    if case.function == "fftconvolve" and case.options == {"axes": 1}:
-        peers["torch"] = plain("torch", _torch_by_whole_lines)
+    if (axis := case.options.get("axes")) is not None:
+        peers["torch"] = plain("torch", partial(_by_whole_lines, "torch.fft", axis))
+        peers["jax.rfft"] = jitted(partial(_by_whole_lines, "jax.numpy.fft", axis))
     return peers
 
 
