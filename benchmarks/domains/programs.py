@@ -120,7 +120,8 @@ def _on_cupy(program: Program, fuses: bool, *inputs: Any) -> Call:
     import cupy
 
     library = Library(cupy, importlib.import_module("cupyx.scipy.fft"), cupy.asarray)
-    return program(library._replace(fuse=cupy.fuse()) if fuses else library, *inputs)
+    fuse = cupy.fuse(kernel_name="formula")  # a lambda's own name does not compile
+    return program(library._replace(fuse=fuse) if fuses else library, *inputs)
 
 
 def _row(group: Group, program: Program, inputs: tuple[Input, ...], fuses: bool) -> Row:

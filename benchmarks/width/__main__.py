@@ -86,6 +86,7 @@ def _limited_to(threads: int) -> Iterator[None]:
         import torch
 
         torch.set_num_threads(threads)
+        torch.backends.cudnn.allow_tf32 = False  # ours convolves in full precision
     with threadpool_limits(threads), scipy.fft.set_workers(threads), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield

@@ -61,6 +61,9 @@ def _bound(case: Case, function: Callable[..., Any], kind: str, inputs: list[fn.
     is_ours = function is resolve(case.label)
     if kind == "torch" and not is_ours:
         options = {{"axes": "dim"}.get(name, name): value for name, value in options.items()}
+    if kind == "cupy" and not is_ours:  # cupyx takes no taps from the host
+        upload = importlib.import_module(kind).asarray
+        arguments = [upload(each) if isinstance(each, np.ndarray) else each for each in arguments]
     if not inputs and (is_ours or kind == "torch"):
         options["device"] = case.device
     if not inputs and case.dtype:
