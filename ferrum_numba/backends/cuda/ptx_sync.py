@@ -116,6 +116,13 @@ def accumulate(
     _emit(text, [], [address, value], where)
 
 
+def add_floats(
+    address: Value, offset: int, parts: Sequence[Value], where: Condition = True
+) -> None:
+    """`red.global.add.v2` or `.v4` (sm_90): to consecutive float32s, aligned as a whole."""
+    _store("red.global.add", address, offset, parts, where)
+
+
 def compare_and_swap(
     address: Value, offset: int, expected: Value, value: Value, where: Condition = True
 ) -> Value:

@@ -200,13 +200,16 @@ def _turns(indices):
 
 
 def _atomic(form):
-    space, dtype, _ = _shape(form)
+    space, dtype, count = _shape(form)
     update = _UPDATES.get(form.take(*_UPDATES))
     target, address, *sources = form.operands if form.opcode == "atom" else ["_", *form.operands]
-    write, reads = writer(target), [reader(each, dtype) for each in sources]
     if is_float(dtype):
         form.ignore("noftz")
-    locate, _ = locator(form, address, space, dtype.itemsize, "atomic")
+    locate, _ = locator(form, address, space, dtype.itemsize * count, "atomic")
+    if count > 1:
+        form.require(90)
+        return _vector_sum(locate, dtype, [reader(each, dtype) for each in sources[0]])
+    write, reads = writer(target), [reader(each, dtype) for each in sources]
 
     def run(batch):
         values = [batch.of_active(read(batch)) for read in reads]
@@ -221,6 +224,16 @@ def _atomic(form):
         write(batch, batch.from_active(old))
 
     return [Step(run, polls=True)]
+
+
+def _vector_sum(locate, dtype, reads):
+    def run(batch):
+        terms = np.stack([batch.of_active(read(batch)) for read in reads], 1)
+        batch.stores += 1
+        for cells, indices, chosen in locate(batch):
+            np.add.at(cells.view(dtype).reshape(-1, len(reads)), indices, terms[chosen])
+
+    return run
 
 
 def _cvta(form):
