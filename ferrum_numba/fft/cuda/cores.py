@@ -97,15 +97,17 @@ class Stockham:
             results: Held = {}
             for butterfly in rounds:
                 values = [held[slot] for slot in butterfly]
-                if stage:
-                    values = [z * w for z, w in zip(values, twiddles(butterfly), strict=True)]
+                values = self._butterfly(values, twiddles(butterfly) if stage else None)
                 first = butterfly[0].index
                 if span * radix < self.length:
                     group, position = divmod(first, span)
                     first = group * (span * radix) + position
-                results |= {butterfly[0].at(first + j * span): z for j, z in enumerate(dft(values))}
+                results |= {butterfly[0].at(first + j * span): z for j, z in enumerate(values)}
             held, span = results, span * radix
         return held
+
+    def _butterfly(self, values: list[Complex], twiddles: list[Complex] | None) -> list[Complex]:
+        return dft([z * w for z, w in zip(values, twiddles, strict=True)] if twiddles else values)
 
     def _twiddles(
         self, table: Value, start: int, span: int, radix: int, butterfly: list[Slot]

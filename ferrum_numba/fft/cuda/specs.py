@@ -46,6 +46,11 @@ class Tile:
         return self.lines * self.width
 
 
+def tile_resources(tile: Tile, precision: DType) -> Resources:
+    shared_bytes = tile.lines * tile.capacity * 2 * precision.itemsize
+    return Resources(tile.threads, shared_bytes, tile.blocks_per_sm)
+
+
 @dataclass(frozen=True)
 class Access:
     """An array in global memory. `alignment` holds for every element, or pair of reals.
@@ -97,12 +102,8 @@ class LinesKernel:
     wide: bool = False
 
     @property
-    def shared_bytes(self) -> int:
-        return self.tile.lines * self.tile.capacity * 2 * self.precision.itemsize
-
-    @property
     def resources(self) -> Resources:
-        return Resources(self.tile.threads, self.shared_bytes, self.tile.blocks_per_sm)
+        return tile_resources(self.tile, self.precision)
 
     def build(self) -> Any:
         from ferrum_numba.fft.cuda.kernels import build_lines
@@ -139,7 +140,7 @@ class PlaneKernel:
         passes = self.first, self.second
         return Resources(
             max(part.tile.threads for part in passes),
-            max(part.shared_bytes for part in passes),
+            max(part.resources.shared_bytes for part in passes),
             min(part.tile.blocks_per_sm for part in passes),
             self.cluster,
         )
