@@ -166,6 +166,11 @@ def rounded_product(a: Value, b: Value) -> Value:
     return Value(builder().fmul(a.ir, b.ir), a.dtype)
 
 
+def multiply_add(a: Value, b: Value, c: Value) -> Value:
+    """a * b + c of float scalars, in one instruction even where a compiler would prefer two."""
+    return _from_library("fma", a, b, c)
+
+
 def _within_width(count: Value) -> Value:
     return (count >= 0) & (count < 8 * count.dtype.itemsize)
 
