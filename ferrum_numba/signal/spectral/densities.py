@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ferrum_numba.core.dtypes import DType
-from ferrum_numba.core.room import check_table
 from ferrum_numba.signal.spectral import calls
 from ferrum_numba.signal.spectral.analysis import Analysis
 from ferrum_numba.signal.spectral.calls import Request, described, length_of
@@ -32,9 +31,10 @@ def _coherent_share(cross: Any, x: Any, y: Any) -> Any:
 
 def _median_bias(frames: int) -> float:
     """The median of so many exponentially distributed powers, in units of their mean."""
-    check_table("each bin's list of powers", frames)
-    terms = np.arange(1, frames + frames % 2)
-    return float(np.sum((-1.0) ** (terms + 1) / terms))
+    from scipy.special import digamma
+
+    half = (frames + 1) // 2  # the sum is 1 - 1 / 2 + ... + 1 / (2 * half - 1)
+    return float(digamma(2.0 * half) - digamma(float(half)))
 
 
 @functools.lru_cache(maxsize=128)

@@ -202,6 +202,7 @@ def _synthesis(
     if taper.is_given:
         factor = math.sqrt(fs) if scaling == "psd" else 1.0
         return Synthesis(taper, 1, factor, n, hop, margin, length, onesided), True
+    check_table("the windows of the first and last frames", rows * size)
     norms = _norms(taper, hop, rows)
     windows = Window(Table(_normalised, (taper, hop, rows)), size)
     synthesis = Synthesis(windows, rows, float(gain), n, hop, margin, length, onesided)
