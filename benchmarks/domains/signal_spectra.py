@@ -66,6 +66,16 @@ def _torch_welch(n: int, hop: int, torch: Any, x: Any) -> Callable[[Any], Any]:
     return welch
 
 
+def _torch_istft(n: int, hop: int, torch: Any, spectra: Any) -> Callable[[Any], Any]:
+    window = torch.hann_window(n, device=spectra.device, dtype=spectra.real.dtype) * (2 / n)
+    return partial(torch.istft, n_fft=n, hop_length=hop, window=window)
+
+
+def _real_ends(spectra: Any) -> None:
+    """As a real signal's are. SciPy ignores their imaginary parts, but cuFFT does not."""
+    spectra.imag[..., :: spectra.shape[-2] - 1, :] = 0
+
+
 def _scipy_row(
     group: Group, name: str, shape: tuple[int, ...], n: int, hop: int, dtype: str = "float32",
     must: float | None = None,
@@ -86,13 +96,17 @@ def _scipy_row(
     if not on_cpu:
         peers = {"cupy": plain("cupy", cupys)}
         peers |= {"jax": jitted(jaxs)} if name in ("stft", "welch", "csd", "istft") else {}
-        if make := {"stft": _torch_stft, "welch": _torch_welch}.get(name):
+        makers = {"stft": _torch_stft, "welch": _torch_welch, "istft": _torch_istft}
+        if make := makers.get(name):
             peers |= _torch_peers(partial(make, n, hop), on_cpu)
-    inputs = (Input(shape, dtype),) * (2 if name == "csd" else 1)
+    inputs = (Input(shape, dtype, _real_ends if name == "istft" else None),) * (
+        2 if name == "csd" else 1
+    )
     return Row(
         group, f"{name}-{'x'.join(map(str, shape))}-{n}-{hop}-{dtype}", "cpu" if on_cpu else "cuda",
         inputs, plain("numpy" if on_cpu else "torch", ours), scipys, peers, must,
-        clock="wall" if on_cpu else "events", batched_inputs=len(inputs),
+        floor_suffices=must is not None, clock="wall" if on_cpu else "events",
+        batched_inputs=len(inputs),
     )  # fmt: skip
 
 
