@@ -161,13 +161,13 @@ def test_a_problem_beyond_int32_is_cut_into_pieces(gpu):
 
 
 @pytest.mark.parametrize("layout", [arranged, channels_last, LAYOUTS["gaps"]])
-@pytest.mark.parametrize("weight_shape", [(70, 40, 3, 3), (40, 1, 3, 5), (30, 4, 2, 3)])
+@pytest.mark.parametrize("weight_shape", [(70, 40, 2, 3), (40, 1, 3, 5), (30, 4, 2, 3)])
 def test_cpu_blocks(weight_shape, layout):
     cpu, groups = fn.devices()[-1], 40 // weight_shape[1]
     check(cpu, (3, 40, 5, 203), weight_shape, "float32", layout, padding=2, groups=groups)
 
 
-@pytest.mark.parametrize("weight_shape", [(70, 40, 3, 3), (40, 1, 5, 5)])
+@pytest.mark.parametrize("weight_shape", [(70, 40, 2, 3), (40, 1, 5, 5)])
 def test_the_number_of_threads_changes_no_bit(weight_shape):
     x, weight = noise((1, 40, 60, 60), "float32"), noise(weight_shape, "float32")
     results = []

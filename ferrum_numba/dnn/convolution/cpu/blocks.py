@@ -70,6 +70,12 @@ def copier(source: DType, target: DType, place: Place, columns: int, transposes:
     return Pack(source, target, "scattered", lanes)
 
 
+def threads_for(problem: Correlation) -> int:
+    products = problem.groups * problem.filters * (problem.channels * problem.taps + 16)
+    cycles = problem.pixels * products * problem.accumulator.itemsize // 64
+    return max(1, min(thread_count(), cycles // _CYCLES_PER_THREAD))
+
+
 class Blocks:
     """A pixel of an image has `runs` of `depth` channels, and a pixel of sums has `width`.
 
@@ -91,9 +97,7 @@ class Blocks:
         columns = Cut(x, even_block(x, _BLOCK_PIXELS, tile_pixels))
         rows = Cut(y, even_block(y, _BLOCK_PIXELS // columns.block))
         self.pixels, self.images = (columns, rows, Cut(z)), Cut(batch)
-        products = problem.groups * problem.filters * (problem.channels * problem.taps + 16)
-        cycles = problem.pixels * products * self.itemsize // 64
-        self.threads = max(1, min(thread_count(), cycles // _CYCLES_PER_THREAD))
+        self.threads = threads_for(problem)
 
     def channel_step(self, x: Matrix) -> int:
         """From one of the `inputs` or `outputs` to the next."""
@@ -166,41 +170,53 @@ class Blocks:
         row = columns.block * pixel
         return Place(Buffer().holding(rows.block * row), row, pixel, self.itemsize)
 
-    def _block(self, image: Linear) -> Body:
-        axes, steps, sums = self.problem.axes[:3], self._image_steps(), self.sums()
+    def window(self, image: Linear) -> Place:
+        """The first tap of each pixel of the current block."""
+        axes, steps = self.problem.axes[:3], self._image_steps()
         strides = [axis.stride * step for axis, step in zip(axes, steps, strict=False)]
-        offsets = [axis.dilation * step for axis, step in zip(axes, steps, strict=False)]
         image = sum((cut.start * x for cut, x in zip(self.pixels, strides, strict=True)), image)
-        source = Place(image, strides[1], strides[0], self.itemsize)
-        return *self.multiply(source, offsets, sums), *self.write(sums)
+        return Place(image, strides[1], strides[0], self.itemsize)
+
+    def blocks(self, image: Linear) -> tuple[list[Cut], Body]:
+        """What an image's results are cut along, and how one block of them is made."""
+        axes, sums = self.problem.axes[:3], self.sums()
+        offsets = [x.dilation * step for x, step in zip(axes, self._image_steps(), strict=False)]
+        multiply = self.multiply(self.window(image), offsets, sums)
+        return [self.filters, *self.pixels], (*multiply, *self.write(sums))
+
+    def _padded(self, image: Linear, parts: int) -> list[tuple[Sequence[Cut], Body]]:
+        """The steps that copy an image, each with what it is cut along."""
+        axes, runs = self.problem.axes, Cut(self.runs)
+        lines = Cut(axes[1].size, ceil_div(axes[1].size, parts)), Cut(axes[2].size)
+        copy = lines, repeated([runs], self._copy_image(image, *lines, runs))
+        is_padded = any(axis.extent > axis.size for axis in axes)
+        return [((), (Clear()(image, self._image_steps()[-1]),)), copy] if is_padded else [copy]
+
+    def _room_for_images(self, count: int, shared: bool) -> Linear:
+        pixel, *_, nbytes = self._image_steps()
+        overrun = SQUARE * self.problem.axes[0].stride * pixel
+        return Buffer(shared).holding(nbytes * count + overrun)
+
+    def shared_images(self) -> tuple[Linear, list[Stage]]:
+        """The current one of them, and the stages that copy them all."""
+        image = self._room_for_images(self.groups.counter.count * self.images.size, True)
+        number = self.images.number + self.groups.number * self.images.size
+        image += number * self._image_steps()[-1]
+        steps = self._padded(image, self.threads)
+        return image, [self.stage([*cuts, self.groups, self.images], *body) for cuts, body in steps]
 
     def stages(self) -> list[Stage]:
         """With many images, each stays in the cache of the thread that copies it."""
-        axes, images = self.problem.axes, [self.groups, self.images]
-        count = self.groups.counter.count * self.images.size
-        is_private = count % self.threads == 0 or count >= _IMAGES_PER_THREAD * self.threads
-        pixel, *_, nbytes = self._image_steps()
-        overrun = SQUARE * axes[0].stride * pixel
-        image = Buffer(not is_private).holding(nbytes * (1 if is_private else count) + overrun)
-        if not is_private:
-            image += (self.images.number + self.groups.number * self.images.size) * nbytes
-        is_padded = any(axis.extent > axis.size for axis in axes)
-        clear = [Clear()(image, nbytes)] * is_padded
-        parts = 1 if is_private else self.threads
-        lines = Cut(axes[1].size, ceil_div(axes[1].size, parts)), Cut(axes[2].size)
-        runs, block = Cut(self.runs), self._block(image)
-        copy = repeated([runs], self._copy_image(image, *lines, runs))
+        images, count = [self.groups, self.images], self.groups.counter.count * self.images.size
         weights = self.stage([self.filters, self.groups], *self.pack_weights())
-        blocks = [self.filters, *self.pixels]
-        if is_private:
-            body = *clear, *repeated(lines, *copy), *repeated(blocks, *block)
-            return [weights, self.stage(images, *body)]
-        return [
-            weights,
-            *(self.stage(images, each) for each in clear),
-            self.stage([*lines, *images], *copy),
-            self.stage([*blocks, *images], *block),
-        ]
+        if count % self.threads == 0 or count >= _IMAGES_PER_THREAD * self.threads:
+            image = self._room_for_images(1, False)
+            steps = *self._padded(image, 1), self.blocks(image)
+            calls = (each for cuts, body in steps for each in repeated(cuts, *body))
+            return [weights, self.stage(images, *calls)]
+        image, copies = self.shared_images()
+        cuts, body = self.blocks(image)
+        return [weights, *copies, self.stage([*cuts, *images], *body)]
 
 
 def _operand(x: Matrix, place: Place) -> Operand:
