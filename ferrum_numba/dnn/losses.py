@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrum_numba.blas.composite import Composite
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
@@ -23,6 +22,7 @@ from ferrum_numba.dnn.steps import Formula, apply
 from ferrum_numba.jit.functions import FUNCTIONS
 from ferrum_numba.jit.values import Value, constant, select
 from ferrum_numba.tensor import namespace as xp
+from ferrum_numba.tensor.composite import Composite
 from ferrum_numba.tensor.elementwise.numbers import fetch
 from ferrum_numba.tensor.indexing.arrays import outside
 from ferrum_numba.tensor.reductions.passes import element_alignment

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ferrum_numba.blas.composite import Composite, Placeholder, composite
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.dnn.convolution import problem
+from ferrum_numba.tensor.composite import Composite, Placeholder, composite
 from ferrum_numba.tensor.elementwise.formulas import Replayed, trace_own
 from ferrum_numba.tensor.elementwise.walk import Mapped, mapping
 

@@ -15,7 +15,6 @@ from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.pool import thread_count
 from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Stage
-from ferrum_numba.blas import composite
 from ferrum_numba.blas.general import gemm
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout, alignment_of, numpy_view
@@ -29,6 +28,7 @@ from ferrum_numba.jit.bundles import Carried, Combine, each
 from ferrum_numba.jit.control import loop, minimum, where
 from ferrum_numba.jit.memory import load, store
 from ferrum_numba.jit.values import Value, constant, shuffle
+from ferrum_numba.tensor import composite
 
 _ELEMENTS_PER_CALL, _ELEMENTS_PER_THREAD = 1 << 14, 1 << 18
 _COUNT_BITS = 4  # that an expert's rows are rounded up to, so that few products are planned

@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from ferrum_numba.blas.composite import Composite, Placeholder, composite
 from ferrum_numba.core import registry
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.layout import Layout
@@ -14,6 +13,7 @@ from ferrum_numba.core.promotion import computed_as
 from ferrum_numba.dnn.experts import parts
 from ferrum_numba.dnn.experts.layer import INDEX, Layer, as_matrix
 from ferrum_numba.dnn.operands import require_floating, require_shape
+from ferrum_numba.tensor.composite import Composite, Placeholder, composite
 
 _MOST_CHOICES = 64  # for a token, since kernels unroll them
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferrum_numba.blas import composite
-from ferrum_numba.blas.composite import Placeholder
 from ferrum_numba.core.dispatch import COPY, call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import WIDEST_ACCESS, Layout
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.dnn.experts import parts
+from ferrum_numba.tensor import composite
+from ferrum_numba.tensor.composite import Placeholder
 
 INDEX = np.dtype(np.int64)
 

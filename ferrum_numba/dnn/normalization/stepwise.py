@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from ferrum_numba.blas import composite
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.core.promotion import computed_as, is_half
@@ -19,6 +18,7 @@ from ferrum_numba.dnn.normalization.rules import RULES, finished
 from ferrum_numba.dnn.normalization.statistics import temporary_statistics
 from ferrum_numba.dnn.steps import Formula, apply
 from ferrum_numba.jit.values import Value, constant
+from ferrum_numba.tensor import composite
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.elementwise.numbers import cast
 from ferrum_numba.tensor.shapes import replaced

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
-from ferrum_numba.blas.composite import Composite, Placeholder, composite
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType, as_dtype, dtype_named
 from ferrum_numba.core.layout import Layout
@@ -17,6 +16,7 @@ from ferrum_numba.dnn.operands import require_floating
 from ferrum_numba.dnn.quantization import steps
 from ferrum_numba.dnn.quantization.formats import Format, format_named
 from ferrum_numba.dnn.quantization.stored import Quantized, Shape, block_of, check_parts, parts_of
+from ferrum_numba.tensor.composite import Composite, Placeholder, composite
 
 
 def _counts(shape: Shape, format: Format, axis: int | None, group: int | None) -> Shape:

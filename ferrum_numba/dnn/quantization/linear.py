@@ -7,7 +7,6 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ferrum_numba.blas import composite
 from ferrum_numba.blas.general import gemm
 from ferrum_numba.core import registry
 from ferrum_numba.core.dispatch import call
@@ -18,6 +17,7 @@ from ferrum_numba.dnn.operands import require_floating, require_shape
 from ferrum_numba.dnn.quantization import steps
 from ferrum_numba.dnn.quantization.formats import Format, format_named
 from ferrum_numba.dnn.quantization.stored import Quantized, block_of, check_parts, parts_of
+from ferrum_numba.tensor import composite
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ferrum_numba.blas.composite import Placeholder
 from ferrum_numba.blas.measures import Measure
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
@@ -19,6 +18,7 @@ from ferrum_numba.dnn.quantization.stored import Shape
 from ferrum_numba.dnn.steps import Formula, apply
 from ferrum_numba.jit import memory
 from ferrum_numba.jit.values import Value, select
+from ferrum_numba.tensor.composite import Placeholder
 from ferrum_numba.tensor.reductions.problem import REDUCE, Reduction
 
 _FLOAT32 = np.dtype(np.float32)

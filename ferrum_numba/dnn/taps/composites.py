@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
-from ferrum_numba.blas import composite
 from ferrum_numba.core.dispatch import COPY, call
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.core.promotion import is_half
 from ferrum_numba.dnn.taps.axes import Axis, Sliding
 from ferrum_numba.dnn.taps.problem import Resampling, operation
+from ferrum_numba.tensor import composite
 from ferrum_numba.tensor.reductions.functions import reduce
 from ferrum_numba.tensor.views import moveaxis
 
