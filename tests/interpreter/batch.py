@@ -24,6 +24,7 @@ class Grid(NamedTuple):
     follows: bool
     grid_sides: tuple | None = None  # x, y and z, if there is more than x
     block_sides: tuple | None = None
+    together: bool = False
 
     @property
     def warps(self):

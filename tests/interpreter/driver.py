@@ -203,7 +203,7 @@ class InterpretedDriver:
                 for call in calls:
                     grid = Grid(
                         call.blocks, call.threads, call.shared_bytes, call.cluster, call.follows
-                    )
+                    )._replace(together=call.together)
                     picked, maps = call.pick(pointers), call.tensor_maps
                     packed = b"".join(map(encode, maps, picked))
                     packed += call.addresses.pack(*picked[len(maps) :]) + call.constants
@@ -224,6 +224,7 @@ class InterpretedDriver:
             (grid.cluster <= card.max_cluster, "the cluster is too large"),
             (card.architecture >= 90 or not grid.follows, "only sm_90 and later can follow"),
             (grid.blocks % grid.cluster == 0, "blocks do not fill whole clusters"),
+            (grid.blocks <= card.sm_count or not grid.together, "its blocks may not all fit"),
             (len(packed) == program.argument_bytes, "the arguments have the wrong size"),
         ):
             _require(allowed, f"{entry} cannot run as {grid} on {card.name}: {complaint}")

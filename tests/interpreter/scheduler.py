@@ -93,6 +93,7 @@ def run_grid(program, grid, arguments, global_memory, traffic):
     by_lanes = _BATCH_LANES // (grid.warps * WARP)
     by_memory = _BATCH_SHARED_BYTES // (program.dynamic_shared + grid.shared_bytes)
     together = max(min(by_lanes, by_memory) // grid.cluster, 1) * grid.cluster
+    together = grid.blocks if grid.together else together
 
     def launch(again=False):
         for first in range(0, grid.blocks, together):

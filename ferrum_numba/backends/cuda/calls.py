@@ -26,3 +26,4 @@ class KernelCall(NamedTuple):
     constants: bytes
     tensor_maps: tuple[TensorMap, ...]
     follows: bool
+    together: bool

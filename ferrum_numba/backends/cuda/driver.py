@@ -112,7 +112,8 @@ class _PreparedCalls(threading.local):
         )
         if maps:
             fill = _with_tensor_maps(fill, maps, start + padding)
-        attributes = (call.cluster, call.follows) if call.cluster > 1 or call.follows else None
+        is_special = call.cluster > 1 or call.follows or call.together
+        attributes = (call.cluster, call.follows, call.together) if is_special else None
         grid = call.blocks, call.threads, call.shared_bytes, attributes
         return fill, call.pick, function, *grid, ctypes.addressof(extra)
 
@@ -130,20 +131,19 @@ def _outside_capture() -> Iterator[None]:
 
 @functools.lru_cache(maxsize=256)
 def _launch_config(
-    blocks: int, threads: int, shared_bytes: int, attributes: tuple[int, bool], stream: int
+    blocks: int, threads: int, shared_bytes: int, attributes: tuple[int, bool, bool], stream: int
 ) -> Any:
-    cluster, follows = attributes
-    clustered, following, config = (
-        cu.CUlaunchAttribute(),
-        cu.CUlaunchAttribute(),
-        cu.CUlaunchConfig(),
-    )
+    cluster, follows, together = attributes
+    clustered, following, cooperative = (cu.CUlaunchAttribute() for _ in attributes)
     clustered.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
     shape = clustered.value.clusterDim
     shape.x, shape.y, shape.z = cluster, 1, 1
     following.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
     following.value.programmaticStreamSerializationAllowed = 1
-    wanted = [clustered] * (cluster > 1) + [following] * follows
+    cooperative.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+    cooperative.value.cooperative = 1
+    wanted = [clustered] * (cluster > 1) + [following] * follows + [cooperative] * together
+    config = cu.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
     config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
     config.sharedMemBytes, config.hStream = shared_bytes, cu.CUstream(stream)

@@ -31,7 +31,8 @@ class Resources(NamedTuple):
     """What a block needs. `blocks_per_sm` caps its registers so that this many fit together.
 
     A kernel that `follows` (sm_90) may start before the one ahead of it in the stream has ended,
-    so it calls `ptx_async.wait_for_earlier_launches` before it touches global memory.
+    so it calls `ptx_async.wait_for_earlier_launches` before it touches global memory. Blocks that
+    run `together` may wait for each other, so all must fit on the card at once.
     """
 
     threads: int
@@ -39,6 +40,7 @@ class Resources(NamedTuple):
     blocks_per_sm: int = 1
     cluster: int = 1
     follows: bool = False
+    together: bool = False
 
 
 class GpuKernel(Protocol):
@@ -194,7 +196,7 @@ def _load(device: Device, launches: Sequence[Launch]) -> Runner:
     def bind(launch: Launch) -> KernelCall:
         key = launch.kernel, launch.signature, len(launch.tensor_maps)
         kernel = shared(key, partial(_LoadedKernel, device, launch))
-        threads, shared_bytes, _, cluster, follows = launch.kernel.resources
+        threads, shared_bytes, _, cluster, follows, together = launch.kernel.resources
         codes = "".join(dtype.char for dtype in _flatten(_dtypes(launch.constants)))
         constants = struct.pack(codes, *map(number, _flatten(launch.constants)))
         addresses = struct.Struct(f"{len(launch.buffers)}Q")
@@ -210,6 +212,7 @@ def _load(device: Device, launches: Sequence[Launch]) -> Runner:
             constants,
             launch.tensor_maps,
             follows,
+            together,
         )
 
     calls = [bind(launch) for launch in launches]
