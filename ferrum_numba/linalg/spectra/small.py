@@ -6,8 +6,9 @@ Reflectors reduce a matrix to a real tridiagonal or bidiagonal one, and QR itera
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ferrum_numba.backends.cuda.device import Device as Gpu
@@ -36,8 +37,9 @@ from ferrum_numba.tensor.views import matrix_transpose
 
 _LARGEST = 64  # beyond which divide and conquer does far less work
 _LARGEST_IN_IDLE_LANES = 32
+_LARGEST_ON_IDLE_SMS = 48  # for eigenvalues
 _TALLEST_ON_GPU = 128  # one thread sums a column, which QR shares out
-_WARPS_TO_FILL_AN_SM = 8
+_WARPS_TO_FILL_AN_SM = 12
 _FEWEST_THREADS = 4
 
 
@@ -124,6 +126,7 @@ class Eigenvalues(Algorithm):
     """Of the lower triangle, or of its conjugate if the sign is negative."""
 
     with_vectors: bool
+    held: int
 
     def run(self, team: Team, /, *given: Any) -> None:
         a, values, status, beside, work, sign = given
@@ -139,7 +142,7 @@ class Eigenvalues(Algorithm):
         team.sync()
         if self.with_vectors:
             _accumulate(team, columns, columns, taus, 1, unit)
-        iteration = Tridiagonal(team, values, beside, [columns] * self.with_vectors)
+        iteration = Tridiagonal(team, values, beside, [columns] * self.with_vectors, self.held)
         failed = iteration.converge()
         iteration.sort(1.0)
         _finish(iteration, failed, unit, status)
@@ -184,6 +187,8 @@ class Eigenvalues(Algorithm):
 class SingularValues(Algorithm):
     """Of a matrix that is not wide. Any further tiles get `vh`, and the transpose of `u`."""
 
+    held: int
+
     def run(self, team: Team, /, *given: Any) -> None:
         a, values, status, beside, taus, *vectors = given
         n, columns, unit = a.columns, a.transposed, _unit(team, a, lambda _: a.columns)
@@ -203,7 +208,7 @@ class SingularValues(Algorithm):
             when(k + 1 < n, lambda k=k, f=eliminate: f(a, k + 1, beside.at(0, k + 1), 0))  # type: ignore[misc]
         for side, (q, lines) in enumerate(zip(vectors, (a, columns), strict=False)):
             _accumulate(team, q, lines, taus.at(side, 0), 1 - side, unit)
-        iteration = Bidiagonal(team, values, beside, vectors)
+        iteration = Bidiagonal(team, values, beside, vectors, self.held)
         failed = iteration.converge()
         for i in team.share(0, n):
             sign = copysign(like(unit, 1), values[0, i])
@@ -214,22 +219,19 @@ class SingularValues(Algorithm):
         _finish(iteration, failed, unit, status)
 
 
-def _members(family: str, a: Any) -> int:
-    """A thread with several rows finds each rotation once, which pays if the card is full."""
+def _members(family: str, a: Any, tiles: Sequence[Held]) -> int:
+    """A thread with several rows finds each rotation once, which pays if an SM stays full."""
     if not isinstance(a.device, Gpu):
         return 1
-    rows, matrices = power_of_two_from(a.shape[-2]), math.prod(a.shape[:-2])
-    is_full = matrices * rows > a.device.limits.sm_count * _WARPS_TO_FILL_AN_SM * WARP
-    shares = (
-        min(max(rows // each, _FEWEST_THREADS), WARP)
-        for each in ((4, 2, 1) if is_full else (1, 2, 4))
-    )
-    return tuned(family, a, [*dict.fromkeys(shares)])
+    limits, rows = a.device.limits, power_of_two_from(a.shape[-2])
+    nbytes = sum(m * n * dtype.itemsize for m, n, dtype in (tile.extent for tile in tiles))
+    on_an_sm = min(math.prod(a.shape[:-2]) // limits.sm_count, limits.shared_per_sm // nbytes)
+    shares = sorted({min(max(rows // each, _FEWEST_THREADS), WARP) for each in (1, 2, 4)})
+    filling = [each for each in shares if on_an_sm * each >= _WARPS_TO_FILL_AN_SM * WARP]
+    return tuned(family, a, [*dict.fromkeys(filling + shares[::-1])])
 
 
-def _if_small(
-    algorithm: Algorithm, a: Any, dtype: Any, results: Any, *more: Any, **numbers: Any
-) -> bool:
+def _if_small(kind: Any, a: Any, dtype: Any, results: Any, *more: Any, **numbers: Any) -> bool:
     (values, status, in_place), (m, n) = results, a.shape[-2:]
     held = [
         Held(target=as_row(values)), Held(target=as_element(status)),
@@ -239,19 +241,26 @@ def _if_small(
     too_tall = isinstance(a.device, Gpu) and m > _TALLEST_ON_GPU
     if n > _LARGEST or too_tall or not is_small(a, tile, *held, alone=_LARGEST_IN_IDLE_LANES):
         return False
-    if not fits(a.device, tile, *held, members=(members := _members(repr(algorithm), a))):
+    if not fits(
+        a.device, tile, *held, members=(members := _members(kind(held=0).name, a, [tile, *held]))
+    ):
         return False
     first = Held(converted(a, dtype), in_place)
+    algorithm = kind(held=-(-m // members) if isinstance(a.device, Gpu) else 0)
     on_chip(algorithm, first, *held, members=members, numbers=[*numbers.values()])
     return True
 
 
 def small_eigenvalues(a: Any, lower: bool, dtype: Any, values: Any, status: Any, v: Any) -> bool:
     """Whether the matrices were small enough. `v` may be None."""
+    is_idle = isinstance(a.device, Gpu) and math.prod(a.shape[:-2]) <= a.device.limits.sm_count
+    if is_idle and a.shape[-1] > _LARGEST_ON_IDLE_SMS:
+        return False
     triangle, sign = (a, 1) if lower else (matrix_transpose(a), -1)
-    return _if_small(Eigenvalues(v is not None), triangle, dtype, (values, status, v), sign=sign)
+    kind = partial(Eigenvalues, v is not None)
+    return _if_small(kind, triangle, dtype, (values, status, v), sign=sign)
 
 
 def small_singular_values(a: Any, dtype: Any, values: Any, status: Any, u: Any, vh: Any) -> bool:
     vectors = () if u is None else (Held(target=vh), Held(target=matrix_transpose(u)))
-    return _if_small(SingularValues(), a, dtype, (values, status, None), *vectors)
+    return _if_small(SingularValues, a, dtype, (values, status, None), *vectors)
