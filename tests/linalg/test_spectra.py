@@ -6,7 +6,7 @@ import scipy.linalg
 from numpy.linalg import LinAlgError
 
 import ferrum_numba as fn
-from ferrum_numba.linalg.spectra import dividing, reduction, small
+from ferrum_numba.linalg.spectra import decompositions, dividing, reduction, resident, small
 from tests.comparing import noise, on, on_host
 from tests.linalg.spectra_checks import adjoint, eigh_errors, errors, hard_matrices, lapack_errors
 
@@ -17,9 +17,15 @@ exhaustive = pytest.mark.exhaustive
 
 @pytest.fixture
 def blocked(monkeypatch):
-    """Small matrices go the way of large ones, with several panels and several blocks."""
+    """Small matrices go the way of large ones, with several panels and several blocks.
+
+    The end of a Hermitian one is reduced in shared memory.
+    """
     for name, value in {"_PANELS_ON_GPU": [4], "_ROWS_FOR_ONE_BLOCK": 14}.items():
         monkeypatch.setattr(reduction, name, value)
+    for name, value in {"_ROWS_ALONE": 0, "_ROWS_FOR_A_BLOCK": 4, "_THREADS": 64}.items():
+        monkeypatch.setattr(resident, name, value)
+    monkeypatch.setattr(reduction, "can_reside", lambda size, *_: size < 12)
     monkeypatch.setattr(small, "_LARGEST", 0)
     fn.plan_cache.clear()
     yield
@@ -106,14 +112,14 @@ def test_large_matrices_on_a_gpu(shape, dtype, gpu, blocked):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("shape", [(130,), (333,), (150, 130), (257, 333)], ids=str)
+@pytest.mark.parametrize("shape", [(50,), (130,), (259,), (150, 130), (140, 200)], ids=str)
 def test_batches_of_large_matrices_on_a_card(shape, dtype, gpu):
     check_either(gpu, shape, dtype, False, values_alone=True)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("n", [200, 1000, 2049])
+@pytest.mark.parametrize("n", [200, 1000, 2049, 2900])
 @pytest.mark.parametrize("hermitian", [True, False])
 def test_a_matrix_that_the_whole_card_shares(hermitian, n, dtype, gpu):
     """Its errors are measured on a few random vectors."""
@@ -126,6 +132,19 @@ def test_a_matrix_that_the_whole_card_shares(hermitian, n, dtype, gpu):
     misses.append((a @ probes - u @ (s[:, None] * (vh @ probes))) / abs(s).max())
     bound = 2 * np.sqrt(n) * np.finfo(dtype).eps * np.linalg.norm(probes)
     assert (np.linalg.norm(misses, axis=(1, 2)) <= bound).all()
+
+
+@exhaustive
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_crews_take_the_matrices_of_a_batch_in_turn(dtype, gpu, monkeypatch):
+    monkeypatch.setattr(resident, "_most_rows", lambda *_: 40)
+    monkeypatch.setattr(resident, "_THREADS", 64)
+    fn.plan_cache.clear()
+    a = noise((gpu.limits.sm_count // 2 + 1, 67, 67), dtype)
+    expected = np.linalg.eigvalsh(a)
+    bound = 12 * np.finfo(dtype).eps * abs(expected).max()
+    np.testing.assert_allclose(on_host(fn.linalg.eigvalsh(on(gpu, a))), expected, atol=bound)
+    fn.plan_cache.clear()
 
 
 def test_large_matrices_on_a_gpu_without_vectors(gpu, blocked):
@@ -194,6 +213,22 @@ def test_vectors_are_merged_in_pieces_and_in_place(shape, place, monkeypatch):
 def test_scratch_is_at_most_twice_the_operands(name, operands, shape, device):
     a = fn.empty(shape, dtype="f4", device=device)
     assert fn.explain(getattr(fn.linalg, name), a).scratch_bytes <= 2 * operands * a.nbytes
+
+
+@pytest.mark.parametrize(("name", "operands"), [("svd", 3), ("svdvals", 1), ("pinv", 2)])
+def test_a_large_batch_needs_no_more_scratch_either(name, operands, gpu):
+    a = fn.empty((4000, 65, 65), dtype="f4", device=gpu)
+    assert fn.explain(getattr(fn.linalg, name), a).scratch_bytes <= 2 * operands * a.nbytes
+
+
+def test_a_batch_in_pieces(monkeypatch):
+    monkeypatch.setattr(decompositions, "_BYTES_WORTH_PIECES", 0)
+    fn.plan_cache.clear()
+    check_either(CPU, (70,), "float32", False)
+    a = noise((1, 7, 2, 5, 4), "f8")
+    for rcond in (0.2, np.array([0.1, 0.5])):
+        np.testing.assert_allclose(fn.linalg.pinv(a, rcond), np.linalg.pinv(a, rcond), atol=1e-13)
+    fn.plan_cache.clear()
 
 
 @pytest.mark.parametrize(("n", "dtype"), [(5, "f8"), (70, "f4")])

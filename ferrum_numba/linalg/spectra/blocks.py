@@ -15,8 +15,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrum_numba.jit.bundles import Carried
-from ferrum_numba.jit.control import loop
 from ferrum_numba.jit.functions import absolute
 from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.linalg.spectra.arithmetic import only_if
@@ -58,11 +56,13 @@ class Indices(NamedTuple):
 
 def rank_among(wave: Wave, key: Any, index: Value, count: Value) -> Value:
     """Where the lanes' keys come in ascending order. Equal ones keep their order."""
-    own, rank = key(clamped(index, 0, count - 1)), Carried(wave.spread(constant(0, np.int32)))
-    for j in loop(0, count):
-        other = key(j)
-        rank.set(rank.get() + ((other < own) | ((other == own) & (j < index))).astype(np.int32))
-    return rank.get()
+    own = key(clamped(index, 0, count - 1))
+
+    def is_before(j: Value) -> Value:
+        other = key(j.astype(np.int32))
+        return ((other < own) | ((other == own) & (j.astype(np.int32) < index))).astype(np.int32)
+
+    return wave.sum(count, is_before, wave.spread(constant(0, np.int32)))
 
 
 class Block:

@@ -6,6 +6,7 @@ Results are contiguous, and their dtype is the precision of the work. Vectors ma
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,13 +15,27 @@ from ferrum_numba.blas.symmetric import beyond_diagonal
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.linalg.reflectors import factor_qr, reflect
 from ferrum_numba.linalg.spectra.dividing import divide_and_conquer
-from ferrum_numba.linalg.spectra.reduction import Reduced, reduce
+from ferrum_numba.linalg.spectra.reduction import ALL, part, reduce
 from ferrum_numba.linalg.spectra.small import small_eigenvalues, small_singular_values
 from ferrum_numba.linalg.steps import block, set_identity
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.views import matrix_transpose, reshape
 
 _TALL = 1.6  # rows for each column, from which QR first saves more than it costs
+_BYTES_WORTH_PIECES, _PIECES = 64 << 20, 4
+
+
+def in_pieces(steps: Callable[..., None], count: int, a: Any, *others: Any) -> None:
+    """`steps(a, *others)` for so many pieces of a large batch, which share their scratch."""
+    batch = a.shape[:-2]
+    if not batch or a.size * a.itemsize < _BYTES_WORTH_PIECES:
+        return steps(a, *others)
+    axis = next((i for i, size in enumerate(batch) if size > 1), 0)  # so pieces stay contiguous
+    length = -(-batch[axis] // count)
+    for start in range(0, batch[axis], length):
+        key = *[ALL] * axis, slice(start, start + length)
+        with a.scope():
+            steps(*(part(x, *key) for x in (a, *others)))
 
 
 def mirror(a: Any, lower: bool, out: Any) -> None:
@@ -35,17 +50,20 @@ def _listed(x: Any, core: int) -> Any:
     return reshape(x, (math.prod(x.shape[:cut]), *x.shape[cut:]), copy=False)
 
 
-def _reduced(a: Any, dtype: DType, fill: Any, hermitian: bool, keeps: bool) -> Reduced:
+def _by_reduction(
+    fill: Any, hermitian: bool, dtype: DType, a: Any, values: Any, status: Any, *columns: Any
+) -> None:
+    """`fill(a, out)` copies the matrices. `columns` are for the left vectors and any right ones."""
+
+    def copy(matrices: Any) -> None:
+        fill(a, reshape(matrices, a.shape, copy=False))
+
     shape = math.prod(a.shape[:-2]), *a.shape[-2:]
-    return reduce(
-        a, shape, dtype, lambda x: fill(reshape(x, a.shape, copy=False)), hermitian, keeps
-    )
-
-
-def _finish(reduced: Reduced, singular: bool, values: Any, status: Any, *columns: Any) -> None:
-    """`columns` are for the left vectors and then any right ones."""
+    reduced = reduce(a, shape, dtype, copy, hermitian, bool(columns))
     targets = [_listed(x, 2) for x in columns]
-    divide_and_conquer(reduced, singular, _listed(values, 1), _listed(status, 0), targets[::-1])
+    divide_and_conquer(
+        reduced, not hermitian, _listed(values, 1), _listed(status, 0), targets[::-1]
+    )
     for (reflectors, taus), target in zip(reduced.sides, targets, strict=False):
         with values.scope():
             reflect(reflectors, taus, target)
@@ -55,8 +73,8 @@ def eigenvalues(a: Any, lower: bool, dtype: DType, values: Any, status: Any, v: 
     if not a.size:
         return xp.copyto(status, 0)
     if not small_eigenvalues(a, lower, dtype, values, status, v):
-        reduced = _reduced(a, dtype, partial(mirror, a, lower), True, v is not None)
-        _finish(reduced, False, values, status, *[v] * (v is not None))
+        steps = partial(_by_reduction, lambda x, out: mirror(x, lower, out), True, dtype)
+        in_pieces(steps, _PIECES, a, values, status, *[v] * (v is not None))
 
 
 def triangle_of(a: Any, dtype: DType, r: Any = None) -> tuple[Any, Any, Any]:
@@ -98,5 +116,5 @@ def singular_values(
         return None
     if m >= _TALL * n:
         return _through_triangle(a, dtype, values, status, u, vh)
-    reduced = _reduced(a, dtype, partial(xp.copyto, src=a), False, u is not None)
-    _finish(reduced, True, values, status, *(() if u is None else (u, matrix_transpose(vh))))
+    steps = partial(_by_reduction, lambda x, out: xp.copyto(out, x), False, dtype)
+    in_pieces(steps, _PIECES, a, values, status, *(() if u is None else (u, matrix_transpose(vh))))

@@ -10,7 +10,7 @@ from ferrum_numba.jit.bundles import Carried, choose
 from ferrum_numba.jit.control import loop, when
 from ferrum_numba.jit.functions import absolute, copysign, hypot
 from ferrum_numba.jit.values import Value, constant, select
-from ferrum_numba.linalg.numbers import larger, square_root
+from ferrum_numba.linalg.numbers import larger, like, square_root
 from ferrum_numba.linalg.spectra.arithmetic import epsilon, only_if, power_below
 from ferrum_numba.linalg.spectra.blocks import Block, rank_among
 from ferrum_numba.linalg.spectra.waves.staged import clamped
@@ -69,6 +69,18 @@ def _joining_nulls(block: Block, row: Any, ours: Any, theirs: Any, j: Value, at:
     return choose(j == block.count - 1, null, choose(j == block.left - 1, coupled, row))
 
 
+def _rotation(wanted: Value, x: Value, z: Value) -> Any:
+    """Its length, cosine and sine, or else `x` and zeros. Few are wanted, and they are slow."""
+    found = Carried((x, like(x, 0), like(x, 0)))
+
+    def find() -> None:
+        length = square_root(x * x + z * z)
+        found.set((length, x / length, z / length))
+
+    when(wanted, find)
+    return found.get()
+
+
 def deflate(block: Block) -> None:
     """Settle values that are barely coupled, or can be uncoupled by turning two close ones.
 
@@ -95,18 +107,16 @@ def deflate(block: Block) -> None:
             is_zero = block.joins & (j == 0)
             weight = select(is_zero & is_free, tolerance, weight)
             is_free, pole = is_free & ~is_zero, select(is_zero, 0.0, larger(pole, tolerance))
-        length = square_root(weight * weight + latest_weight * latest_weight)
-        cosine, sine, gap = weight / length, latest_weight / length, pole - latest
-        turns = ~is_free & may_turn & (absolute(gap * cosine * sine) <= tolerance)
-        stays, shift = ~is_free & ~turns, only_if(turns, sine * sine * gap)
-        numbers.cosines[j] = only_if(turns, cosine)
-        numbers.sines[j] = select(is_free, 1.0, only_if(turns, sine))
+        square, gap = weight * weight + latest_weight * latest_weight, pole - latest
+        turns = ~is_free & may_turn & (absolute(gap * weight * latest_weight) <= tolerance * square)
+        length, cosine, sine = _rotation(turns, weight, latest_weight)
+        stays, shift = ~is_free & ~turns, sine * sine * gap
+        numbers.cosines[j] = cosine
+        numbers.sines[j] = select(is_free, 1.0, sine)
         block.indices.slots[j] = select(stays, kept - 1, settled)
         numbers.settled[settled] = select(is_free, key, (latest + shift) * unit)
         reach = reach + only_if(~is_free, weight * weight)
-        now = choose(
-            is_free, (latest, latest_weight), (pole - shift, select(turns, length, weight))
-        )
+        now = choose(is_free, (latest, latest_weight), (pole - shift, length))
         kept, settled = kept + stays.astype(np.int32), settled + (~stays).astype(np.int32)
         numbers.poles[larger(kept - 1, 0)], numbers.weights[larger(kept - 1, 0)] = now
         state.set((kept, settled, reach, *now))

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.blas.routines import add_product
 from ferrum_numba.blas.sums import zero
 from ferrum_numba.core.layout import contiguous_strides
@@ -35,6 +36,8 @@ _ROW_MULTIPLE = 4  # elements, so that a GEMM finds its rows aligned
 _ALIGNED = 64  # elements
 _WORTH_PIECES = 1 << 17  # elements of all the matrices, from which room matters more than launches
 _STRIPS = 4
+_THREADS_PER_SM = 512
+_FEWEST_TERMS = 4  # for a thread that shares a sum
 _WORK_PER_PAIR = 16  # of a value and a pole, in the units of `threads_for`
 
 
@@ -102,17 +105,28 @@ def _split(x: Any, blocks: int, half: int) -> Any:
     )
 
 
+def _group_bits(device: Any, values: int, size: int) -> int:
+    """As many threads share a value as a small block's warp has to spare, or else the card."""
+    if device.type == "cpu":
+        return 0
+    if size <= WARP:
+        return (WARP // size).bit_length() - 1
+    spare = device.limits.sm_count * _THREADS_PER_SM // values
+    return max(1, min(spare, size // _FEWEST_TERMS, WARP)).bit_length() - 1
+
+
 def _merge_level(singular: bool, blocks: int, first: int, last: int, **given: Any) -> None:
     numbers, size = given["numbers"], given["size"]
     items, lanes = numbers.shape[0], lanes_of(numbers.device, numbers.dtype)
     threads = threads_for(_WORK_PER_PAIR * items * blocks * size * size)
     on_gpu = numbers.device.type != "cpu"
     has_one_part = size <= lanes if on_gpu else items * blocks >= threads
+    bits = _group_bits(numbers.device, items * blocks * size, size)
     for phases in [(first, last)] if has_one_part else [(i, i) for i in range(first, last + 1)]:
-        parts = 1 if has_one_part or PHASES[phases[0]] is deflate else -(-size // lanes)
+        parts = 1 if has_one_part or PHASES[phases[0]] is deflate else -(-size // (lanes >> bits))
         run_waves(
             Merge(singular), (items, blocks, parts), threads, **given, parts=parts,
-            first_phase=phases[0], last_phase=phases[1],
+            first_phase=phases[0], last_phase=phases[1], group_bits=bits,
         )  # fmt: skip
 
 
@@ -211,10 +225,12 @@ def divide_and_conquer(
             values.temporary((items, n), _INT32),
         )
         shared = {"order": order, "largest": reduced.largest, "n": n}
+        bits = _group_bits(values.device, items * n, n)
         run_waves(
-            _Order(), (items, -(-n // lanes_of(values.device, real))), threads_for(items * n * n),
+            _Order(), (items, -(-n // (lanes_of(values.device, real) >> bits))),
+            threads_for(items * n * n),
             found=part(numbers, ALL, Numbers._fields.index("values")), values=values,
-            status=status, sign=-1 if singular else 1, **shared,
+            status=status, sign=-1 if singular else 1, group_bits=bits, **shared,
         )  # fmt: skip
         for side, target in enumerate(targets):
             run_waves(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import operator
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from ferrum_numba.blas.sums import add
 from ferrum_numba.jit.bundles import Carried
-from ferrum_numba.jit.control import loop, when, where
+from ferrum_numba.jit.control import both, loop, minimum, when, where, while_loop
 from ferrum_numba.jit.functions import absolute, copysign
 from ferrum_numba.jit.native import branch
 from ferrum_numba.jit.values import Value, constant, select
@@ -45,30 +46,30 @@ def reweigh(block: Block) -> None:
     kept, gap = equation.count, equation.gap
     for at, index in block.chunks(kept):
         pole = numbers.poles.run(at, kept)
-        product = Carried(like(pole, 1.0))
-        for i in loop(0, kept):
+
+        def factor(i: Value, pole: Value = pole, index: Value = index) -> Value:
             distance = numbers.offsets[i] - gap(pole, numbers.anchors[i])
-            product.set(
-                product.get() * (distance / select(index == i, 1.0, gap(numbers.poles[i], pole)))
-            )
-        weight = copysign(square_root(absolute(product.get())), numbers.weights.run(at, kept))
+            return distance / select(index == i.astype(np.int32), 1.0, gap(numbers.poles[i], pole))
+
+        product = block.wave.sum(kept, factor, like(pole, 1.0), combine=operator.mul)
+        weight = copysign(square_root(absolute(product)), numbers.weights.run(at, kept))
         numbers.exact_weights.put(at, weight, kept)
 
 
 def mix(block: Block) -> None:
     """Each lane makes a vector, in terms of the halves' vectors, and its first and last."""
-    for at, index in block.chunks(where(block.given.keeps != 0, block.given.size, block.count)):
+    wave, given = block.wave, block.given
+    for at, index in block.chunks(where(given.keeps != 0, given.size, block.count)):
         when(block.count > 0, lambda at=at, index=index: _mix(block, at, index))  # type: ignore[misc]
-        for row in loop(block.count, 2 * block.given.half * block.given.keeps):
+        for row in loop(block.count + wave.member, 2 * given.half * given.keeps, wave.members):
             for mixture in _mixtures(block):
-                mixture[row].put(at, block.zero, block.given.size)
+                mixture[row].put(at, block.zero, given.size)
 
 
 def _mixtures(block: Block) -> list[Array]:
     """For the right vectors, and then any left ones."""
-    return [
-        block.given.mixtures[block.item][side][block.number] for side in range(1 + block.singular)
-    ]
+    mixtures = replace(block.given.mixtures, wave=block.wave.apart)[block.item]
+    return [mixtures[side][block.number] for side in range(1 + block.singular)]
 
 
 def _mix(block: Block, at: Value, index: Value) -> None:
@@ -95,10 +96,12 @@ def _mix(block: Block, at: Value, index: Value) -> None:
         found = zip(elements(larger(j, 0)), scales, strict=True)
         return only_if(index < kept, tuple(x * scale for x, scale in found))
 
-    carry, out, ends = Carried(of_pole(kept - 1)), Carried(sides), Carried((zero, zero))
-    carry.set(only_if(kept > 0, carry.get()))
-    for back in loop(1, count + 1):
-        j = count - back
+    start, stop = _stretch(block)
+    carried = select(stop < count, block.indices.slots[minimum(stop, count - 1)], kept - 1)
+    carry = Carried(only_if(kept > 0, of_pole(carried)))
+    out, ends = Carried(sides), Carried((zero, zero))
+    for back in loop(1, stop - start + 1):
+        j = stop - back
         cosine, sine, slot = numbers.cosines[j], numbers.sines[j], block.indices.slots[j]
 
         def pass_on(slot: Value = slot) -> None:
@@ -118,8 +121,32 @@ def _mix(block: Block, at: Value, index: Value) -> None:
         when(block.given.keeps != 0, write)
         right = out.get()[0]
         ends.set(add(ends.get(), (right * numbers.heads[j], right * numbers.tails[j])))
-    when(at < count, lambda: _put_ends(block, at, *ends.get()))
-    when(block.singular and block.joins & (block.given.keeps != 0), lambda: _part_nulls(block, at))
+    first, last = wave.of_members(ends.get())
+    when(at < count, lambda: _put_ends(block, at, first, last))
+    if block.singular:
+        wave.sync()
+        has_nulls = block.joins & (block.given.keeps != 0)
+        when(both(has_nulls, wave.member == 0), lambda: _part_nulls(block, at))
+
+
+def _stretch(block: Block) -> tuple[Value, Value]:
+    """A member's part of the rotations. Each begins with one that carries nothing over."""
+    wave, count = block.wave, block.count
+    if not wave.on_gpu:
+        return constant(0, np.int32), count
+
+    def start_of(member: Value) -> Value:
+        j = Carried(minimum(member * ((count + wave.members - 1) >> wave.bits), count))
+
+        def turns() -> Value:
+            sine = block.numbers.sines[minimum(j.get(), count - 1)]
+            return (j.get() > 0) & (j.get() < count) & (sine != 0)
+
+        for _ in while_loop(turns):
+            j.set(j.get() + 1)
+        return j.get()
+
+    return start_of(wave.member), start_of(wave.member + 1)
 
 
 def _put_ends(block: Block, at: Value, first: Value, last: Value) -> None:

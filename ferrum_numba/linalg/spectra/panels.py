@@ -17,6 +17,8 @@ from typing import Any
 
 import numpy as np
 
+from ferrum_numba.backends.cuda.launch import Resources
+from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.blas.sums import add, multiply_add, zero
 from ferrum_numba.jit.bundles import Carried, choose
 from ferrum_numba.jit.control import loop, when, where
@@ -28,6 +30,7 @@ from ferrum_numba.linalg.spectra.waves.staged import Array, Wave, clamped
 from ferrum_numba.linalg.spectra.waves.steps import FEWEST_LANES, Body
 
 LEFT, RIGHT = 0, 1
+CREW_WARPS, CREWS_PER_SM = 6, 2  # which leaves a thread the 168 registers that it needs
 _ROWS = FEWEST_LANES  # that a CPU multiplies together; their diagonal lies within one vector
 _BYTES_IN_FLIGHT = 64  # for each lane and each operand of a product, on the GPU
 
@@ -219,7 +222,10 @@ class Panel(Body):
 
     hermitian: bool
     algorithm = "blocked Householder reduction"
-    in_phases = True
+
+    @property
+    def block(self) -> Resources:
+        return Resources(CREW_WARPS * WARP, blocks_per_sm=CREWS_PER_SM)
 
     def run(self, wave: Wave, given: Any, *place: Value) -> None:
         def phase(number: Value, *crew: Value) -> None:

@@ -32,16 +32,17 @@ from ferrum_numba.linalg.arguments import (
     require_matrices,
 )
 from ferrum_numba.linalg.reflectors import reflect
-from ferrum_numba.linalg.spectra.decompositions import singular_values, triangle_of
+from ferrum_numba.linalg.spectra.decompositions import in_pieces, singular_values, triangle_of
 from ferrum_numba.linalg.spectra.functions import SVD_FAILED, in_full, require_for_svd
 from ferrum_numba.linalg.spectra.reduction import part
 from ferrum_numba.linalg.status import raise_if_failed, status_layout
 from ferrum_numba.linalg.steps import block
 from ferrum_numba.tensor import namespace as xp
-from ferrum_numba.tensor.views import matrix_transpose
+from ferrum_numba.tensor.views import broadcast_to, matrix_transpose
 from ferrum_numba.tensor.windows import as_tensor, native, new_like, strided
 
 _FLOAT64, _BOOL = np.dtype(np.float64), np.dtype(np.bool_)
+_PIECES = 6  # of a large batch, since double precision takes twice the room
 
 
 class _Default(enum.Enum):
@@ -104,9 +105,16 @@ def _adjoint_times(a: Any, b: Any, out: Any, conjugate_b: bool = False) -> None:
 
 
 def _check_pinv(a: Layout, rcond: Layout, hermitian: bool) -> Composite:
-    def steps(a: Any, rcond: Any, inverse: Any, status: Any) -> None:
-        u, _, vh = _inverted(in_batch(in_full(a, hermitian), batch), _double(dtype), rcond, status)
+    def invert(a: Any, rcond: Any, inverse: Any, status: Any) -> None:
+        u, _, vh = _inverted(in_full(a, hermitian), _double(dtype), rcond, status)
         _adjoint_times(vh, matrix_transpose(u), inverse, True)
+
+    def steps(a: Any, rcond: Any, *results: Any) -> None:
+        if rcond.ndim:
+            return in_pieces(
+                invert, _PIECES, in_batch(a, batch), broadcast_to(rcond, batch), *results
+            )
+        in_pieces(lambda a, *rest: invert(a, rcond, *rest), _PIECES, a, *results)
 
     require_for_svd(a, hermitian)
     dtype, batch = numpy_dtype(a), batch_of(a=a.shape[:-2], rcond=rcond.shape)

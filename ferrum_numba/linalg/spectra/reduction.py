@@ -21,8 +21,8 @@ from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.jit.values import Value
 from ferrum_numba.linalg.sizes import tuned
 from ferrum_numba.linalg.spectra.arithmetic import only_if, unit_of
-from ferrum_numba.linalg.spectra.panels import LEFT, RIGHT, Panel
-from ferrum_numba.linalg.spectra.waves.cuda import CREW_WARPS, CREWS_PER_SM
+from ferrum_numba.linalg.spectra.panels import CREW_WARPS, CREWS_PER_SM, LEFT, RIGHT, Panel
+from ferrum_numba.linalg.spectra.resident import can_reside, reduce_resident
 from ferrum_numba.linalg.spectra.waves.staged import Wave
 from ferrum_numba.linalg.spectra.waves.steps import Body, lanes_of, run_waves, threads_for
 from ferrum_numba.tensor import namespace as xp
@@ -34,7 +34,7 @@ ALL = slice(None)
 _BOUNDARY = 128
 _PANEL_ON_CPU = 32
 _PANELS_ON_GPU = [16, 32]  # a step waits for its corrections, which grow with the panel
-_ROWS_FOR_ONE_BLOCK = 128  # below which a barrier among blocks costs more than they save
+_ROWS_FOR_ONE_BLOCK = 32  # below which a barrier among blocks costs more than they save
 _BYTES_FOR_A_THREAD = 256 << 10
 
 
@@ -113,6 +113,14 @@ def _update(matrix: Any, ours: Any, theirs: Any, start: int, triangle: str = "")
     add_product(left, part(theirs, ALL, ALL, columns), rest, -1, 1, rest, **settings)
 
 
+def _in_panels(like: Any, n: int, steps: int, hermitian: bool) -> int:
+    """The columns that must go before the rest of a Hermitian matrix fits in a GPU's SMs."""
+    if not hermitian or not isinstance(like.device, Gpu):
+        return n
+    limits = like.device.limits
+    return next((k for k in range(0, n, steps) if can_reside(n - k, like.itemsize, limits)), n)
+
+
 def reduce(
     like: Any, shape: Shape, dtype: DType, fill: Callable[[Any], None], hermitian: bool, keeps: bool
 ) -> Reduced:
@@ -131,7 +139,7 @@ def reduce(
         like, diagonal=((items, n + 1), real), beside=((items, n + 2), real)
     ).values()
     shares = 1 if on_gpu else _crew(taus, items, m, n)
-    has_adjoint = on_gpu and not hermitian
+    has_adjoint, stop = on_gpu and not hermitian, _in_panels(taus, n, steps, hermitian)
     with like.scope():
         work = _zeroed(
             like,
@@ -140,18 +148,20 @@ def reduce(
             columns_found=((items, 2, height), dtype),
             tails=((items, 2, height), dtype),
             products=((items, 2, shares, height), dtype),
-            panels=((items, 2, 2 * steps, height), dtype),
+            panels=((items, 2, 2 * min(steps, stop), height), dtype),
             sums=((items, 2 * steps + 1), dtype),
-            counters=((-(-n // steps), items, 2, _BOUNDARY // 8), np.int64),
+            mail=((items, 2, dtype.itemsize // 4, n - stop, 2), np.uint64),
+            counters=((-(-stop // steps), items, 2, _BOUNDARY // 8), np.int64),
         )
         counters, matrix = work.pop("counters"), part(work["matrix"], ALL, slice(m), slice(n))
+        mail = part(work.pop("mail"), ..., 0)
         adjoint = part(work["adjoint"], ALL, slice(n), slice(m))
         left, right = (part(work["panels"], ALL, side) for side in (LEFT, RIGHT))
         fill(matrix)
         _scale(work["matrix"], m, n, largest)
         if has_adjoint:
             xp.conj(matrix_transpose(matrix), out=adjoint)
-        for first in range(0, n, steps):
+        for first in range(0, stop, steps):
             crew = _crew(taus, items, m - first, n - first)
             threads = items * crew if crew > 1 else threads_for(matrix.size * steps)
             run_waves(
@@ -164,6 +174,14 @@ def reduce(
                 _update(matrix, left, right, first + steps, "upper" * (hermitian and not on_gpu))
             if first + steps < n and has_adjoint:
                 _update(adjoint, right, left, first + steps)
+        if stop < n:
+            rest = slice(stop, None)
+            reduce_resident(
+                part(matrix, ALL, rest, rest), mail=mail,
+                column=part(work["columns_found"], ALL, stop & 1, rest),
+                reflectors=part(reflectors[0], ALL, rest, rest), taus=part(taus, ALL, LEFT, rest),
+                diagonal=part(diagonal, ALL, rest), beside=part(beside, ALL, rest),
+            )  # fmt: skip
     sides = [
         (matrix_transpose(part(vectors, ALL, ALL, slice(length))), part(taus, ALL, side))
         for side, (vectors, length) in enumerate(zip(reflectors, (m, n), strict=False))

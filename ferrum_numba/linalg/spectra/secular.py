@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.jit.bundles import Carried, choose, repeating
 from ferrum_numba.jit.functions import absolute
 from ferrum_numba.jit.values import Value, constant, select
@@ -19,6 +20,7 @@ from ferrum_numba.linalg.numbers import larger, like, square_root
 from ferrum_numba.linalg.spectra.arithmetic import epsilon
 from ferrum_numba.linalg.spectra.waves.staged import Array, Wave, clamped
 
+_TO_NORMAL = 2.0**40  # times any float32 but zero
 _PATIENCE = 16  # steps, after which every other one halves the bracket
 _MOST_STEPS = _PATIENCE + 2 * 80  # enough halvings for a float64's exponent and fraction
 
@@ -67,7 +69,10 @@ class Equation:
 
     def ratio(self, pole: Value, root: Root) -> Value:
         """The offset over the pole's distance: within 1, and negative on the anchor's side."""
-        return root.offset / (self.gap(pole, root.anchor) - root.offset)
+        distance = self.gap(pole, root.anchor) - root.offset
+        if self.wave.on_gpu and distance.dtype == np.float32:  # an exact quotient has branches
+            return root.offset * _TO_NORMAL * ptx.reciprocal(distance * _TO_NORMAL)
+        return root.offset / distance
 
     def value_of(self, root: Root) -> Value:
         return (

@@ -12,7 +12,6 @@ import numpy as np
 
 from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Stage
-from ferrum_numba.blas.sums import add
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.jit import simd
@@ -20,7 +19,7 @@ from ferrum_numba.jit.bundles import Carried, each, repeating
 from ferrum_numba.jit.control import Condition, loop, minimum, when
 from ferrum_numba.jit.native import compare_exchange, fetch_add
 from ferrum_numba.jit.values import Value, constant, shuffle, vector
-from ferrum_numba.linalg.spectra.waves.staged import Array, Term, Wave
+from ferrum_numba.linalg.spectra.waves.staged import Array, Wave
 from ferrum_numba.linalg.spectra.waves.steps import Signature, Step
 
 _CALLS_PER_THREAD = 16
@@ -38,10 +37,6 @@ class _Vector(Wave):
 
     def __init__(self, width: int) -> None:
         self.width, self.lane = width, simd.constants(range(width), np.int32)
-
-    def _add_rest(self, total: Carried, start: Value, stop: Value, term: Term, most: int) -> None:
-        for j in loop(start, stop, rolled=True):
-            total.set(add(total.get(), term(j)))
 
     def total(self, bundle: Any) -> Any:
         return each(_across, bundle)

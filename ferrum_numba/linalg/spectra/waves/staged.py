@@ -14,7 +14,7 @@ import numpy as np
 
 from ferrum_numba.blas.sums import add
 from ferrum_numba.core.dtypes import DType
-from ferrum_numba.jit.bundles import Carried, each, pairwise
+from ferrum_numba.jit.bundles import Carried, Combine, each, pairwise
 from ferrum_numba.jit.control import Condition, loop
 from ferrum_numba.jit.values import Value, constant, select
 
@@ -25,8 +25,11 @@ class Wave:
     """`lane` numbers the lanes, as int32s."""
 
     on_gpu: ClassVar[bool]
-    width: int
+    width: Any
     lane: Value
+    member: Any = 0
+    members: Any = 1
+    bits: Any = 0
 
     def spread(self, bundle: Any) -> Any:
         """As values that may differ among the lanes, which is how a `Carried` one must start."""
@@ -37,17 +40,41 @@ class Wave:
         first = constant(0, np.int32) + start + worker * self.width
         return loop(first, stop, workers * self.width, rolled=True)
 
-    def sum(self, count: Value, term: Term, zero: Any, together: int = 4) -> Any:
+    def sum(
+        self, count: Value, term: Term, zero: Any, together: int = 4, combine: Combine = add
+    ) -> Any:
         """Of `term(j)` below `count`, a few at a time, which hides latency and rounds less."""
         count = count.astype(np.int64)  # so that the terms' addresses differ by constants
         total, whole = Carried(zero), count & -together
         for j in loop(0, whole, together, rolled=True):
-            total.set(add(total.get(), pairwise(add, [term(j + i) for i in range(together)])))
-        self._add_rest(total, whole, count, term, together)
+            some = pairwise(combine, [term(j + i) for i in range(together)])
+            total.set(combine(total.get(), some))
+        for some in self._rest(whole, count, term, zero, together):
+            total.set(combine(total.get(), pairwise(combine, some)))
         return total.get()
 
-    def _add_rest(self, total: Carried, start: Value, stop: Value, term: Term, most: int) -> None:
-        raise NotImplementedError
+    def _rest(
+        self, start: Value, stop: Value, term: Term, zero: Any, most: int
+    ) -> Iterator[list[Any]]:
+        """A run-time loop over the last few terms."""
+        for j in loop(start, stop, rolled=True):
+            yield [term(j)]
+
+    def in_groups(self, bits: Value) -> Wave:
+        """On a GPU a narrower wave, each of whose lanes is `2**bits` threads that share a `sum`.
+
+        Each has its own `member` number, by which they may share other loops too.
+        """
+        return self
+
+    @property
+    def apart(self) -> Wave:
+        """The same wave, in which every member stores and not only the first."""
+        return self
+
+    def of_members(self, bundle: Any, combine: Combine = add) -> Any:
+        """The total of a lane's members."""
+        return bundle
 
     def total(self, bundle: Any) -> Any:
         """The sum over the lanes."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.pool import thread_count
+from ferrum_numba.backends.cuda.launch import Resources
 from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.core import registry
 from ferrum_numba.core.device import Device
@@ -30,11 +31,14 @@ _WORK_FOR_A_THREAD = 1 << 18
 class Body:
     """A frozen record whose repr names everything that it depends on.
 
-    A wave runs it for each place of a grid; a whole block does if it is `in_phases`.
+    A wave runs it for each place of a grid; on a GPU, a whole block does if it has a `block`.
     """
 
     algorithm: ClassVar[str]
-    in_phases: ClassVar[bool] = False
+
+    @property
+    def block(self) -> Resources | None:
+        return None
 
     def run(self, wave: Wave, given: Any, *place: Value) -> None:
         """`given` has the step's arguments by name, as Arrays and int32s."""
@@ -67,11 +71,12 @@ class Signature:
     def run(self, wave: Wave, words: Sequence[Value], position: Value) -> None:
         """For the place of the grid that has this number."""
         rest, given = iter(words[len(self.arrays) :]), {}
-        for form, address in zip(self.arrays, words, strict=False):
-            strides: list[Any] = [next(rest) for _ in range(form.ndim)]
-            strides[-1] = form.dtype.itemsize if form.dense else strides[-1]
-            given[form.name] = Array(wave, address, form.dtype, tuple(strides))
+        layouts = [[next(rest) for _ in range(form.ndim)] for form in self.arrays]
         numbers = {name: next(rest).astype(np.int32) for name in self.numbers}
+        wave = wave.in_groups(numbers["group_bits"]) if "group_bits" in numbers else wave
+        for form, address, (*outer, last) in zip(self.arrays, words, layouts, strict=False):
+            strides = *outer, form.dtype.itemsize if form.dense else last
+            given[form.name] = Array(wave, address, form.dtype, strides)
         place = [*_digits(position.astype(np.uint64), [*rest][::-1])][::-1]
         self.body.run(wave, SimpleNamespace(**given, **numbers), *place)
 
@@ -125,7 +130,8 @@ registry.implement(
 def run_waves(body: Body, grid: tuple[int, ...], threads: int = 1, **arguments: Any) -> None:
     """The arguments are ints and aligned Placeholders, any of which may be written.
 
-    The first one's dtype decides the lanes. `threads` is how many a CPU should use.
+    The first one's dtype decides the lanes. `threads` is how many a CPU should use. With an
+    argument `group_bits`, the body gets a wave that is `in_groups`.
     """
     numbers = {name: int(x) for name, x in arguments.items() if isinstance(x, int)}
     arrays = {name: x for name, x in arguments.items() if name not in numbers}
