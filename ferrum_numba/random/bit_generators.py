@@ -12,15 +12,15 @@ import numpy as np
 
 from ferrum_numba.backends.cuda.device import Device as Gpu
 from ferrum_numba.core.device import Device
-from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.errors import CaptureError
 from ferrum_numba.core.explain import is_explaining
 from ferrum_numba.core.room import check_list
 from ferrum_numba.core.scalars import WORD_MASK
 from ferrum_numba.random.distributions import Distribution, Raw
-from ferrum_numba.random.drawing import DRAW
-from ferrum_numba.random.philox import LOW_HALF, WORDS_PER_BLOCK, philox
-from ferrum_numba.random.recurrences import STATE_WORDS, Mrg, Recurrence, Xorwow, jump_of
+from ferrum_numba.random.drawing import Filler
+from ferrum_numba.random.philox import philox
+from ferrum_numba.random.recurrences import STATE_WORDS, Mrg, Recurrence, Xorwow, skipping
+from ferrum_numba.random.words import LOW_HALF, WORDS_PER_BLOCK
 from ferrum_numba.tensor.creation import empty
 from ferrum_numba.tensor.shapes import as_shape
 from ferrum_numba.tensor.strided import Shape, Strided
@@ -30,7 +30,7 @@ Seed = int | Sequence[int] | np.random.SeedSequence | None
 Size = int | Sequence[int] | None
 State = tuple[int, ...]
 
-_ZERO, _WORD = np.uint64(0), np.dtype(np.uint32)
+_WORD = np.dtype(np.uint32)
 
 
 def refuse_capture(target: Strided) -> None:
@@ -113,7 +113,7 @@ class BitGenerator:
     def random_raw(self, size: Size = None, *, device: Device | str | None = None) -> Any:
         """The next words as a uint32 Tensor, or one int. They are the same on every device."""
         shape = () if size is None else as_shape(size, "size")
-        words = self._draw(empty(0, device=device), Raw(_WORD), shape)
+        words = self._draw(Filler(empty(0, device=device)), Raw(_WORD), shape)
         return words.item() if size is None else words
 
     def _skip(self, blocks: int) -> None:
@@ -130,18 +130,17 @@ class BitGenerator:
 
     def _draw(
         self,
-        like: Strided,
+        fill: Filler,
         distribution: Distribution,
         shape: Shape,
-        parameters: tuple[Any, Any] = (_ZERO, _ZERO),
+        parameters: tuple[int, ...] = (0, 0),
         out: Strided | None = None,
     ) -> Any:
-        """A new array of the kind of `like`, which is empty; or `out`, which is contiguous."""
-        refuse_capture(like)
+        """A new array of the kind that `fill` makes; or `out`, which is contiguous."""
+        refuse_capture(fill.like)
         options = self._recurrence, distribution, shape
         with self._lock:
-            state = map(np.uint64, self._packed(self._state))
-            result = call(DRAW, options, like, out, *state, *parameters)
+            result = fill(options, out, *self._packed(self._state), *parameters)
             self._skip(distribution.blocks_for(math.prod(shape)))
         return result
 
@@ -204,7 +203,7 @@ class _Recurrent(BitGenerator):
         return words
 
     def _advanced(self, delta: int) -> State:
-        return tuple(self._recurrence.jumped(self._state, jump_of(self._recurrence, delta)))
+        return tuple(skipping(self._recurrence, delta)(self._state))
 
     def _packed(self, state: State) -> Sequence[int]:
         return [state[i] | state[i + 1] << 32 for i in range(0, STATE_WORDS, 2)]

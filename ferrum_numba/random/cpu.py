@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections import namedtuple
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
@@ -13,9 +16,11 @@ from ferrum_numba.backends.cpu.pool import thread_count
 from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Stage
 from ferrum_numba.core.plans import Plan, Table, Task
 from ferrum_numba.jit import simd
-from ferrum_numba.jit.control import when
+from ferrum_numba.jit.control import loop, minimum, when
 from ferrum_numba.jit.values import Value, shuffle
-from ferrum_numba.random.drawing import OPERANDS, SLOTS, Draw, Method, Sizes, cut, each_turn
+from ferrum_numba.random.distributions import Numbers
+from ferrum_numba.random.drawing import OPERANDS, SLOTS, Draw, Method, Run, Sizes, cut
+from ferrum_numba.random.philox import philox, plus
 
 _WORK_PER_THREAD = 4 << 20  # instructions, were they scalar; this much outlasts waking a thread
 _PHILOX_TURNS = 256
@@ -33,6 +38,21 @@ class DrawKernel(Kernel):
         """Several vectors of 64-bit words, since each round waits for the one before."""
         return vector_bytes() // (4 if self.method.recurrence else 2)
 
+    def _blocks(self, state: Numbers, sizes: Sizes, group: Value) -> Iterator[tuple[Value, Any]]:
+        """Each lane's block and its words, turn by turn. Some may lie beyond the result."""
+        lanes, members = self.lanes, simd.lane_numbers(self.lanes)
+        first, per_block = group * lanes * sizes.turns, self.method.distribution.per_block
+        if self.method.recurrence is not None:
+            run = Run(self.method.recurrence, state, sizes, group, members)
+            for turn in loop(0, sizes.turns, rolled=True):
+                yield first + members * sizes.turns + turn, run.block()
+            return
+        key, low, high = state
+        left = (sizes.elements - first * per_block - 1) // (lanes * per_block) + 1
+        for turn in loop(0, minimum(sizes.turns, left), rolled=True):
+            block = members + (first + turn * lanes)
+            yield block, philox(key, *plus(low, high, block))
+
     def emit(self, given: Any) -> None:
         sizes, lanes = Sizes(*given[-len(Sizes._fields) :]), self.lanes
         dtype, each = self.method.distribution.dtype, self.method.distribution.per_block
@@ -41,8 +61,9 @@ class DrawKernel(Kernel):
             address, left = given.target + position * dtype.itemsize, sizes.elements - position
             when(left > 0, partial(simd.store_run, address, dtype, numbers, left))
 
-        operands, members = given[: len(OPERANDS)], simd.lane_numbers(lanes)
-        for at, numbers in each_turn(self.method, operands, sizes, given.group, members, lanes):
+        *state, a, b = (bits.view(np.uint64) for bits in given[: len(OPERANDS)])
+        for block, words in self._blocks(state, sizes, given.group):
+            at, numbers = block * each, self.method.distribution.numbers(words, a, b)
             order = [i % each * lanes + i // each for i in range(each * lanes)]
             in_order = shuffle(order, simd.joined(numbers))
             if self.method.recurrence is None:

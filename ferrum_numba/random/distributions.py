@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
+from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.core.dtypes import DType
-from ferrum_numba.jit.functions import FUNCTIONS
+from ferrum_numba.jit.functions import FUNCTIONS, absolute, rounded_product
 from ferrum_numba.jit.memory import from_bits
 from ferrum_numba.jit.series.circular import sine_and_cosine
-from ferrum_numba.jit.series.logarithms import log_of_normal
+from ferrum_numba.jit.series.logarithms import as_float, log1p_after_one_term, octaves
+from ferrum_numba.jit.series.pieces import filled, fitted
+from ferrum_numba.jit.trace import on_gpu
 from ferrum_numba.jit.values import Value, select
-from ferrum_numba.random.philox import LOW_HALF, WORDS_PER_BLOCK
+from ferrum_numba.random.words import LOW_HALF, WORDS_PER_BLOCK
 
 Numbers = Sequence[Value]
 
@@ -30,6 +34,11 @@ class Distribution:
     @property
     def per_block(self) -> int:
         return WORDS_PER_BLOCK * 4 // self.dtype.itemsize
+
+    @property
+    def block_bytes(self) -> int:
+        """Of the numbers that a block makes."""
+        return self.per_block * self.dtype.itemsize
 
     def blocks_for(self, size: int) -> int:
         return -(-size // self.per_block)
@@ -88,10 +97,31 @@ def fraction(bits: Value, dtype: DType) -> Value:
     return leading.astype(dtype) * 2.0**-digits
 
 
-def _exponential(bits: Value, dtype: DType) -> Value:
-    """Every bit counts towards the tail, which reaches 22.9 in float32 and 45 in float64."""
+def _exponential(bits: Value, dtype: DType, mean: int = 1) -> Value:
+    """Every bit counts towards the tail, which reaches 22.9 in float32 and 45 in float64.
+
+    The logarithm has no division and no special case, and the mean is part of its coefficients.
+    """
     unit = 2.0 ** (-8 * dtype.itemsize)
-    return 0 - log_of_normal(bits.astype(dtype) * unit + unit / 2)
+    f, power = octaves(bits.astype(dtype) * unit + unit / 2)
+    series = fitted(log1p_after_one_term, -0.2929, 0.4143, float(np.finfo(dtype).eps) / 0.75)
+    terms: list[Any] = [-mean * term for term in (*series, 1)]
+    ratio = functools.reduce(lambda total, term: total * f + term, terms)
+    octave = filled(-mean * math.log(2), f)
+    return ratio * f + rounded_product(as_float(power, f), octave)
+
+
+def _root(x: Value) -> Value:
+    """Of zero or an ordinary number, which spares a GPU its library's branches."""
+    if not on_gpu():
+        return FUNCTIONS["sqrt"](x)
+    if x.dtype.itemsize == 4:
+        return ptx.square_root(x)
+    inverse = ptx.reciprocal_root(x.astype(np.float32) + 2.0**-100).astype(x.dtype)
+    root = x * inverse
+    for _ in range(2):  # Newton's steps
+        root += (x - root * root) * (inverse * 0.5)
+    return root
 
 
 @dataclass(frozen=True)
@@ -135,15 +165,15 @@ class Normal(Continuous):
     cost = 50
 
     def standard(self, bits: Numbers) -> Numbers:
-        numbers = []
+        numbers, width = [], 8 * self.dtype.itemsize
         for length, turn in _pairs(bits):
-            radius = FUNCTIONS["sqrt"](2 * _exponential(length, self.dtype))
+            radius = _root(_exponential(length, self.dtype, 2))
             # The two leading bits choose a quarter of the circle, and the rest an angle in it.
-            signed = turn.view(f"i{self.dtype.itemsize}")
-            unit = math.pi * 2.0 ** (-8 * self.dtype.itemsize - 1)
-            sine, cosine = sine_and_cosine((signed << 2).astype(self.dtype) * unit + unit * 2)
-            radius, swap = select(signed < 0, -radius, radius), signed << 1 < 0
-            numbers += [radius * select(swap, sine, cosine), radius * select(swap, cosine, sine)]
+            unit, rest = math.pi * 2.0 ** (-width - 1), (turn << 2).view(f"i{width // 8}")
+            sine, cosine = sine_and_cosine(rest.astype(self.dtype) * unit + unit * 2)
+            radius = (radius.view(turn.dtype) ^ turn & 1 << width - 1).view(self.dtype)
+            keep = absolute(turn.view(self.dtype)) < 2  # tests the second bit in one instruction
+            numbers += [radius * select(keep, cosine, sine), radius * select(keep, sine, cosine)]
         return numbers
 
 

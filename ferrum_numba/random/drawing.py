@@ -1,4 +1,4 @@
-"""The operation that fills a contiguous array from a stream, and its loop on both back ends.
+"""The operation that fills a contiguous array from a stream, and what its kernels share.
 
 The result is cut into groups, each of a number of members (threads or lanes) that make one block of
 words a turn. Philox's members take neighbouring blocks. Those of a recurrence jump to where their
@@ -8,21 +8,20 @@ own run of blocks starts, so the words are the serial generator's however the wo
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrum_numba.core import registry
+from ferrum_numba.core import dispatch, registry
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Operation, Table
-from ferrum_numba.jit.control import loop, minimum, where
-from ferrum_numba.jit.native import Variable
+from ferrum_numba.jit.bundles import Carried
+from ferrum_numba.jit.control import loop, where
 from ferrum_numba.jit.values import Value
 from ferrum_numba.random.distributions import Distribution, Numbers
-from ferrum_numba.random.philox import LOW_HALF, WORDS_PER_BLOCK, philox
 from ferrum_numba.random.recurrences import STATE_WORDS, Recurrence, jump_table
+from ferrum_numba.random.words import WORDS_PER_BLOCK, low_word
 from ferrum_numba.tensor.elementwise.numbers import fetch
 
 OPERANDS = ("state_0", "state_1", "state_2", "first", "second")
@@ -67,6 +66,20 @@ SLOTS = range(1, len(OPERANDS) + 2)
 registry.implement(DRAW, cpu="ferrum_numba.random.cpu:plan", cuda="ferrum_numba.random.cuda:plan")
 
 
+class Filler:
+    """Runs `DRAW` beside one empty array. Its operands are all of 64 bits, so described once."""
+
+    def __init__(self, like: Any) -> None:
+        self.like, word = like, dispatch.Operand.of(np.uint64(0), scalars=True)
+        self._described = dispatch.Operand.of(like), *[word] * len(OPERANDS)
+
+    def __call__(self, options: dispatch.Options, out: Any, *operands: int) -> Any:
+        if out is not None or dispatch.interceptor.get() is not None:
+            return dispatch.call(DRAW, options, self.like, out, *map(np.uint64, operands))
+        prepared = dispatch.prepare(DRAW, options, self._described, ())
+        return prepared.into_new(self.like, self.like, 0, *operands)
+
+
 class Sizes(NamedTuple):
     """The result's elements, a member's turns, and a recurrence's tables of jumps."""
 
@@ -86,53 +99,24 @@ def cut(draw: Draw, members: int, turns: int) -> tuple[int, Sizes]:
     return groups, Sizes(draw.size, turns, *(Table(jump_table, each) for each in tables))
 
 
-def _philox_blocks(
-    state: Numbers, first: Value, member: Value, members: int, turns: Value
-) -> Iterator[tuple[Value, Numbers]]:
-    key, low, high = state
-    for turn in loop(0, turns, rolled=True):
-        block = member + (first + turn * members)
-        counter = low + block.view(np.uint64)
-        yield block, philox(key, counter, high + (counter < low).astype(np.uint64))
+class Run:
+    """A member's part of a recurrence's stream."""
 
-
-def _recurrence_blocks(
-    recurrence: Recurrence, packed: Numbers, first: Value, rows: Numbers, turns: Value
-) -> Iterator[tuple[Value, Numbers]]:
-    words = (word for pair in packed for word in (pair & LOW_HALF, pair >> 32))
-    state = [Variable(word.broadcast(first.lanes)) for word in words]
-
-    def become(words: Sequence[Value]) -> None:
-        for variable, word in zip(state, words, strict=True):
-            variable.set(word)
-
-    for level in loop(0, 2, rolled=True):
-        row = where(level == 0, *rows)
-        jump = [fetch(row + 4 * i, _WORD, 4, row != 0) for i in range(STATE_WORDS)]
-        current = [variable.get() for variable in state]
-        become(recurrence.jumped(current, [word.astype(np.uint64) for word in jump]))
-    for turn in loop(0, turns, rolled=True):
-        following, block = recurrence.block([variable.get() for variable in state])
-        become(following)
-        yield first + turn, block
-
-
-def each_turn(
-    method: Method, operands: Numbers, sizes: Sizes, group: Value, member: Value, members: int
-) -> Iterator[tuple[Value, Numbers]]:
-    """A run-time loop over a member's blocks: the position of the first number, and the numbers.
-
-    Positions may lie beyond the end of the result.
-    """
-    *state, a, b = (bits.view(np.uint64) for bits in operands)
-    first, per_block = group * members * sizes.turns, method.distribution.per_block
-    if method.recurrence is None:
-        left = (sizes.elements - first * per_block - 1) // (members * per_block) + 1
-        blocks = _philox_blocks(state, first, member, members, minimum(sizes.turns, left))
-    else:
+    def __init__(
+        self, recurrence: Recurrence, packed: Numbers, sizes: Sizes, group: Value, member: Value
+    ) -> None:
+        words = (low_word(word) for pair in packed for word in (pair, pair >> 32))
+        self._recurrence = recurrence
+        self._state = Carried(tuple(word.broadcast(member.lanes) for word in words))
         tables = (sizes.group_jumps, group), (sizes.member_jumps, member)
         rows = [table + row * STATE_WORDS * _WORD.itemsize for table, row in tables]
-        start = first + member * sizes.turns
-        blocks = _recurrence_blocks(method.recurrence, state, start, rows, sizes.turns)
-    for block, words in blocks:
-        yield block * per_block, method.distribution.numbers(words, a, b)
+        for level in loop(0, 2, rolled=True):
+            row = where(level == 0, *rows)
+            fetched = (fetch(row + 4 * i, _WORD, 4, row != 0) for i in range(STATE_WORDS))
+            jump = [low_word(word.astype(np.uint64)) for word in fetched]
+            self._state.set(tuple(recurrence.jumped(self._state.get(), jump)))
+
+    def block(self) -> Numbers:
+        following, words = self._recurrence.block(self._state.get())
+        self._state.set(tuple(following))
+        return words

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import array
 import functools
+import struct
 from typing import Any, Self
 
 import numpy as np
@@ -24,6 +26,7 @@ from ferrum_numba.random.distributions import (
     Normal,
     Uniform,
 )
+from ferrum_numba.random.drawing import Filler
 from ferrum_numba.tensor.creation import empty
 from ferrum_numba.tensor.shapes import as_shape
 from ferrum_numba.tensor.strided import Strided
@@ -32,6 +35,10 @@ from ferrum_numba.tensor.windows import finish_writing, new_like, strided
 _FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 _INT64 = np.dtype(np.int64)
 Dtype = DTypeLike | None
+
+
+def _bits_of(dtype: DType, *numbers: float) -> tuple[int, ...]:
+    return struct.unpack("2I" if dtype.itemsize == 4 else "2Q", array.array(dtype.char, numbers))
 
 
 @functools.lru_cache(maxsize=64)
@@ -62,7 +69,7 @@ class Generator:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.bit_generator, self.device = state["bit_generator"], as_device(state["device"])
-        self._nothing = empty(0, device=self.device)
+        self._fill = Filler(empty(0, device=self.device))
 
     def __repr__(self) -> str:
         return f"Generator({type(self.bit_generator).__name__}, device='{self.device}')"
@@ -87,20 +94,20 @@ class Generator:
         return target.item() if size is None and not target.shape else target
 
     def _drawn(
-        self, distribution: Distribution, given: tuple[Any, Any], size: Size, out: Any
+        self, distribution: Distribution, given: tuple[int, ...], size: Size, out: Any
     ) -> Any:
-        """With parameters that are numbers."""
+        """With parameters that are numbers, as 64 bits each."""
         draw = self.bit_generator._draw
         if out is None:
             shape = () if size is None else as_shape(size, "size")
-            result = draw(self._nothing, distribution, shape, given)
+            result = draw(self._fill, distribution, shape, given)
             return result.item() if size is None else result
         target = parameters.checked_out(out, size, distribution.dtype, self.device)
-        like = strided(new_like(target, (0,), target.dtype))
+        fill = Filler(strided(new_like(target, (0,), target.dtype)))
         if target._layout.is_contiguous:
-            draw(like, distribution, target.shape, given, target)
+            draw(fill, distribution, target.shape, given, target)
         else:
-            call(COPY, (), draw(like, distribution, target.shape, given), target)
+            call(COPY, (), draw(fill, distribution, target.shape, given), target)
         return self._returned(target, size, out)
 
     def _continuous(
@@ -112,15 +119,18 @@ class Generator:
         if type(first) is float and type(second) is float:
             if kind is Uniform and (first, second) != (0, 1):
                 parameters.check_range(first, second, distribution.dtype)
-            real = distribution.dtype.type
-            return self._drawn(distribution, (real(first), real(second)), size, out)
+            return self._drawn(distribution, _bits_of(distribution.dtype, first, second), size, out)
         first, second = parameters.moved(self.device, first, second)
         if kind is Uniform:
             parameters.check_range(first, second, distribution.dtype)
         target = self._target(size, distribution.dtype, out, first, second)
         standard = Normal(target.dtype) if kind is LogNormal else distribution
-        unit = target.dtype.type(0), target.dtype.type(1)
-        x = self._drawn(standard, unit, target.shape, target if out is None else None)
+        x = self._drawn(
+            standard,
+            _bits_of(target.dtype, 0.0, 1.0),
+            target.shape,
+            target if out is None else None,
+        )
         call(formulas.SHAPE, (formulas.Shaped(distribution),), x, target, first, second)
         return self._returned(target, size, out)
 
@@ -213,7 +223,7 @@ class Generator:
             if size is None or 0 not in as_shape(size, "size"):
                 parameters.check_bounds(low, high, dtype, endpoint)
             largest = high - low & WORD_MASK
-            words = np.uint64(low & WORD_MASK), np.uint64(largest)
+            words = low & WORD_MASK, largest
             number = self._drawn(Integers(dtype, largest >> 32 > 0), words, size, out)
         else:
             low, high = parameters.moved(self.device, low, high)

@@ -4,12 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
-LOW_HALF = (1 << 32) - 1
-WORDS_PER_BLOCK = 4
+import numpy as np
+
+from ferrum_numba.jit.values import Value
+from ferrum_numba.random.words import LOW_HALF, product
 
 _MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
 _KEY_STEPS = 0x9E3779B9, 0xBB67AE85
 _ROUNDS = 10
+
+
+def plus(low: Value, high: Value, blocks: Value) -> tuple[Value, Value]:
+    """The halves of a counter, so many blocks later."""
+    total = low + blocks.view(np.uint64)
+    return total, high + (total < low).astype(np.uint64)
 
 
 def philox(key: Any, low: Any, high: Any) -> list[Any]:
@@ -21,7 +29,7 @@ def philox(key: Any, low: Any, high: Any) -> list[Any]:
     a, b, c, d = low, low >> 32, high, high >> 32
     keys = key, key >> 32
     for _ in range(_ROUNDS):
-        first, second = (a & LOW_HALF) * _MULTIPLIERS[0], (c & LOW_HALF) * _MULTIPLIERS[1]
+        first, second = product(a, _MULTIPLIERS[0]), product(c, _MULTIPLIERS[1])
         a, b, c, d = second >> 32 ^ b ^ keys[0], second, first >> 32 ^ d ^ keys[1], first
         keys = keys[0] + _KEY_STEPS[0], keys[1] + _KEY_STEPS[1]
     return [word & LOW_HALF for word in (a, b, c, d)]

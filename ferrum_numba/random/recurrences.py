@@ -1,21 +1,23 @@
 """Generators whose state follows from the one before, and how they jump ahead.
 
 Both are linear, so n steps are the polynomial x**n modulo the characteristic one, evaluated at one
-step. A state, and a jump, is six 32-bit words: Python's integers or staged uint64s.
+step. A state, and a jump, is six 32-bit words: Python's integers or staged ones.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import operator
+import struct
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, repeat
+from itertools import accumulate, compress, repeat
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ferrum_numba.jit.control import where
-from ferrum_numba.random.philox import LOW_HALF, WORDS_PER_BLOCK
+from ferrum_numba.random.words import LOW_HALF, WORDS_PER_BLOCK, low_word, product
 
 STATE_WORDS = 6
 Words = Sequence[Any]
@@ -37,6 +39,10 @@ class Recurrence:
         """One jump that goes as far as these two."""
         raise NotImplementedError
 
+    def as_matrix(self, jump: Words) -> Callable[[Words], Words]:
+        """`jumped` for Python's integers: slow to make, and many times quicker to repeat."""
+        raise NotImplementedError
+
     def block(self, state: Words) -> tuple[Words, list[Any]]:
         words = []
         for _ in range(WORDS_PER_BLOCK):
@@ -54,6 +60,11 @@ def jump_of(recurrence: Recurrence, steps: int) -> Words:
     return jump
 
 
+@functools.lru_cache(maxsize=256)
+def skipping(recurrence: Recurrence, steps: int) -> Callable[[Words], Words]:
+    return recurrence.as_matrix(jump_of(recurrence, steps))
+
+
 def jump_table(recurrence: Recurrence, steps: int, count: int) -> np.ndarray[Any, Any]:
     """Row i is the jump of `i * steps`."""
     jumps = repeat(jump_of(recurrence, steps), count - 1)
@@ -64,20 +75,29 @@ _MODULI = 2**32 - 209, 2**32 - 22853
 _FACTORS = (-810728, 1403580, 0), (-1370589, 0, 527612)  # of the oldest element first
 
 
-def _modulo(number: Any, modulus: int) -> Any:
-    """Of up to 64 bits, without dividing: 2**32 is a small number modulo either modulus."""
-    for _ in range(2):
-        number = (number >> 32) * (2**32 - modulus) + (number & LOW_HALF)
-    return where(number >= modulus, number - modulus, number)
+def _modulo(number: Any, modulus: int, bits: int) -> Any:
+    """Of up to so many `bits`, without dividing: 2**32 is a small number modulo either modulus."""
+    excess = 2**32 - modulus
+    while (bits := bits - 32 + excess.bit_length()) > 31:
+        number, bits = product(number >> 32, excess) + low_word(number), max(bits, 32) + 1
+    low = low_word(number)
+    beyond = low_word(low + (low_word(number >> 32) + 1) * excess)  # wraps if the modulus fits
+    return where(beyond < low, beyond, beyond - excess)
 
 
 def _next_element(history: Words, factors: Sequence[int], modulus: int) -> Any:
     terms = [
-        ((x if factor > 0 else modulus - x) & LOW_HALF) * abs(factor)
+        product(x if factor > 0 else modulus - x, abs(factor))
         for x, factor in zip(history, factors, strict=True)
         if factor
     ]
-    return _modulo(terms[0] + terms[1], modulus)
+    return _modulo(terms[0] + terms[1], modulus, 32 + sum(map(abs, factors)).bit_length())
+
+
+def _dot(weights: Words, elements: Words, modulus: int) -> Any:
+    products = [product(w, x) for w, x in zip(weights, elements, strict=False)]
+    folded = sum(product(p >> 32, 2**32 - modulus) + low_word(p) for p in products)
+    return _modulo(folded, modulus, 50)
 
 
 def _halves(words: Words) -> Any:
@@ -103,25 +123,42 @@ class Mrg(Recurrence):
             elements = list(history)
             for _ in range(2):
                 elements.append(_next_element(elements[-3:], factors, modulus))
-            for first in range(3):
-                pairs = zip(weights, elements[first:], strict=False)
-                result.append(_modulo(sum(_modulo(w * x, modulus) for w, x in pairs), modulus))
+            result += [_dot(weights, elements[first:], modulus) for first in range(3)]
         return result
 
     def joined(self, first: Words, second: Words) -> Words:
         result = []
         for (a, factors, modulus), (b, *_) in zip(_halves(first), _halves(second), strict=True):
-            product = [0, 0, 0]
+            total = [0, 0, 0]
             for weight in reversed(b):
-                terms = zip((0, *product), factors, a, strict=False)
-                product = [(low + product[2] * f + weight * x) % modulus for low, f, x in terms]
-            result += product
+                terms = zip((0, *total), factors, a, strict=False)
+                total = [(low + total[2] * f + weight * x) % modulus for low, f, x in terms]
+            result += total
         return result
+
+    def as_matrix(self, jump: Words) -> Callable[[Words], Words]:
+        columns = [self.jumped(unit * 2, jump) for unit in ((1, 0, 0), (0, 1, 0), (0, 0, 1))]
+        rows = [(*row, _MODULI[i // 3]) for i, row in enumerate(zip(*columns, strict=True))]
+
+        def apply(state: Words) -> Words:
+            halves = (rows[:3], state[:3]), (rows[3:], state[3:])
+            return [(a * x + b * y + c * z) % m for own, (x, y, z) in halves for a, b, c, m in own]
+
+        return apply
 
 
 _DEGREE = 160
 _CHARACTERISTIC = 0x1_00000F0E_0F3C0035_00062121_08610030_00060001
 _WEYL_STEP = 362437
+_REGISTER = struct.Struct("<5I")
+
+
+def _as_number(words: Words) -> int:
+    return int.from_bytes(_REGISTER.pack(*words[:5]), "little")
+
+
+def _split(number: int) -> Words:
+    return _REGISTER.unpack(number.to_bytes(_REGISTER.size, "little"))
 
 
 def _shifted(words: Words) -> Words:
@@ -140,17 +177,27 @@ class Xorwow(Recurrence):
         return (*words, counter), words[4] + counter & LOW_HALF
 
     def jumped(self, state: Words, jump: Words) -> Words:
-        total: Words = [0] * 5
-        words = state[:5]
-        for power in range(_DEGREE):
+        total: Words = [state[0] & 0] * 5
+        for power in reversed(range(_DEGREE)):  # by Horner's rule
             mask = -(jump[power // 32] >> power % 32 & 1)
-            total = [each ^ word & mask for each, word in zip(total, words, strict=True)]
-            words = _shifted(words)
+            total = [each ^ word & mask for each, word in zip(_shifted(total), state, strict=False)]
         return (*total, state[5] + jump[5] & LOW_HALF)
 
     def joined(self, first: Words, second: Words) -> Words:
-        a, b = (sum(jump[i] << 32 * i for i in range(5)) for jump in (first, second))
-        product = 0
+        a, b = _as_number(first), _as_number(second)
+        total = 0
         for digit in f"{b:b}":
-            product = product << 1 ^ _CHARACTERISTIC * (product >> _DEGREE - 1) ^ a * (digit == "1")
-        return (*(product >> 32 * i & LOW_HALF for i in range(5)), first[5] + second[5] & LOW_HALF)
+            total = total << 1 ^ _CHARACTERISTIC * (total >> _DEGREE - 1) ^ a * (digit == "1")
+        return (*_split(total), first[5] + second[5] & LOW_HALF)
+
+    def as_matrix(self, jump: Words) -> Callable[[Words], Words]:
+        units = np.array([_split(1 << power) for power in reversed(range(_DEGREE))]).T
+        images = np.array(self.jumped([*units, 0], jump)[:5]).T.tolist()
+        columns = [_as_number(image) for image in images]
+
+        def apply(state: Words) -> Words:
+            digits = f"{_as_number(state):0{_DEGREE}b}".encode().replace(b"0", b"\0")
+            total = functools.reduce(operator.xor, compress(columns, digits), 0)
+            return (*_split(total), state[5] + jump[5] & LOW_HALF)
+
+        return apply

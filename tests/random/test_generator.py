@@ -72,6 +72,18 @@ def test_numbers_follow_from_the_words(dtype):
     np.testing.assert_allclose((pairs**2).sum(1) / 2, exponential[::2], rtol=6 * eps, atol=eps)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", [Philox, MRG32k3a, XORWOW])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_many_normals_are_those_of_the_cpu_and_of_small_draws(dtype, kind, gpu):
+    size, eps = 2**24 + 3, np.finfo(dtype).eps
+    whole = Generator(kind(2), device=gpu).standard_normal(size, dtype).numpy()
+    np.testing.assert_allclose(whole, on_cpu(kind(2)).standard_normal(size, dtype), rtol=4 * eps)
+    rng = Generator(kind(2), device=gpu)
+    pieces = [rng.standard_normal(2**17, dtype).numpy() for _ in range(8)]
+    np.testing.assert_array_equal(np.concatenate(pieces), whole[: 2**20])
+
+
 def test_the_upper_bound_is_never_drawn():
     assert set(on_cpu().uniform(1, 1 + 2**-22, 1000, dtype="float32").tolist()) == {1, 1 + 2**-23}
     assert set(on_cpu().uniform(3, 3, 9).tolist()) == {3}

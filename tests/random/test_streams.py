@@ -130,6 +130,13 @@ def test_the_counter_carries(counter, device):
     np.testing.assert_array_equal(stream.random_raw(400, device=device).numpy(), expected)
 
 
+@pytest.mark.parametrize("counter", [2**32 - 5000, 2**64 - 5000])
+def test_the_counter_carries_among_threads_that_take_several_blocks(counter, gpu):
+    size = gpu.limits.sm_count * 2**15 + 7
+    ours, theirs = (Philox(5, counter).random_raw(size, device=each) for each in (gpu, "cpu"))
+    np.testing.assert_array_equal(ours.numpy(), theirs.numpy())
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_skips_add_up(kind):
     far, farther = 3**90, 7**61
