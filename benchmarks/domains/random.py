@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +32,10 @@ class Case(NamedTuple):
     in_jax: tuple[Any, ...]
 
 
+def _poisson_in_torch(lam: int, x: Any) -> Any:
+    return sys.modules["torch"].poisson(x.new_full((1,), lam, dtype=float).expand(x.shape))
+
+
 _CASES = {
     "uniform": Case("random", (), ("uniform",), lambda x: x.uniform_(), ("uniform",)),
     "normal": Case("standard_normal", (), ("norm",), lambda x: x.normal_(), ("normal",)),
@@ -46,7 +51,7 @@ _CASES = {
             "poisson",
             (lam,),
             ("poisson", lam),
-            lambda x, lam=lam: x.new_full((1,), lam, dtype=float).expand(x.shape).poisson(),
+            partial(_poisson_in_torch, lam),
             ("poisson", lam),
         )
         for lam in (3, 100)
@@ -75,26 +80,34 @@ def _ours(arrays: ArrayKind, kind: Any, case: Case, size: int, dtype: str) -> Fo
     return Form(arrays, bind)
 
 
-def _gpu_peers(case: Case, size: int, dtype: str) -> dict[str, Form]:
-    def in_jax(_: Any) -> Call:
+def _gpu_peers(case: Case, size: int, dtype: str, kind: Any) -> dict[str, Form]:
+    def in_jax(_: Any, generator: str = "rbg") -> Call:
         jax, (name, *arguments) = sys.modules["jax"], case.in_jax
         draw = getattr(jax.random, name)
         compiled = jax.jit(lambda key: draw(key, *arguments, shape=(size,), dtype=dtype))
-        return partial(compiled, jax.random.key(0, impl="rbg"))
+        return partial(compiled, jax.random.key(0, impl=generator))
 
-    def in_cupy(_: Any) -> Call:
-        return _drawing(sys.modules["cupy"].random.default_rng(0), case, size, dtype)
-
-    def in_curand(_: Any) -> Call:
+    def in_cupy(generator: str, _: Any) -> Call:
         random = sys.modules["cupy"].random
+        return _drawing(random.Generator(getattr(random, generator)(0)), case, size, dtype)
+
+    def in_curand(generator: str, _: Any) -> Call:
         method = {"random": "random_sample"}.get(case.method, case.method)
-        return _drawing(random.RandomState(0), case._replace(method=method), size, dtype)
+        code = getattr(import_module("cupy_backends.cuda.libs.curand"), f"CURAND_RNG_{generator}")
+        state = sys.modules["cupy"].random.RandomState(0, code)
+        return _drawing(state, case._replace(method=method), size, dtype)
 
     peers = {"torch": Form("torch", lambda x: lambda: case.in_torch(x.new_empty(size)))}
     if case.method != "lognormal":
-        peers["cupy"] = Form("cupy", in_cupy)
+        peers["cupy"] = Form("cupy", partial(in_cupy, "XORWOW"))  # its default
     if case.method != "integers":
-        peers |= {"cupy.RandomState": Form("cupy", in_curand), "jax": Form("jax", in_jax)}
+        peers["cupy.RandomState"] = Form("cupy", partial(in_curand, "PSEUDO_DEFAULT"))
+        peers["jax"] = Form("jax", in_jax)
+    if case.method == "poisson":  # JAX has it only for its default generator
+        peers["jax"] = Form("jax", partial(in_jax, generator="threefry2x32"))
+    if kind is fn.random.MRG32k3a:
+        peers["cupy.MRG32k3a"] = Form("cupy", partial(in_cupy, "MRG32k3a"))
+        peers["cupy.RandomState.MRG32k3a"] = Form("cupy", partial(in_curand, "PSEUDO_MRG32K3A"))
     return peers
 
 
@@ -109,7 +122,7 @@ def _row(group: Group, name: str, dtype: str, size: int, kind: Any = fn.random.P
         (Input((1,), dtype),),
         _ours("numpy" if on_cpu else "tensor", kind, case, size, dtype),
         partial(_cdf, case.model),
-        {"numpy": in_numpy} if on_cpu else _gpu_peers(case, size, dtype),
+        {"numpy": in_numpy} if on_cpu else _gpu_peers(case, size, dtype, kind),
         must=1.0 if group is TARGETS else None,
         clock="wall" if on_cpu else "events",
         streams_memory=not on_cpu,
