@@ -1,6 +1,7 @@
 """Sparse products and solvers, against cuSPARSE (through CuPy, PyTorch and JAX) and SciPy.
 
 A row's input is the dense operand. Its matrix is made on the host, and moved before the timing.
+The analysis that our first product makes is not timed.
 """
 
 from __future__ import annotations
@@ -32,6 +33,12 @@ def _stencil(side: int, axes: int, dtype: str) -> Any:
         [0, *steps, *np.negative(steps)],
     )
     return scipy.sparse.diags_array(diagonals, offsets=offsets, format="csr")
+
+
+def _varying(size: int, dtype: str) -> Any:
+    """The five-point pattern, with values that all differ."""
+    pattern = _stencil(round(size**0.5), 2, dtype)
+    return _with_lengths(np.diff(pattern.indptr), pattern.indices, dtype)
 
 
 def _with_lengths(lengths: Any, columns: Any, dtype: str) -> Any:
@@ -70,6 +77,7 @@ def _one_dense_row(size: int, dtype: str) -> Any:
 _KINDS: dict[str, Callable[[int, str], Any]] = {
     "poisson": lambda size, dtype: _stencil(round(size ** (1 / 2)), 2, dtype),
     "poisson3d": lambda size, dtype: _stencil(round(size ** (1 / 3)), 3, dtype),
+    "varying-stencil": _varying,
     "power-law": _power_law,
     "mesh": _mesh,
     "dense-row": _one_dense_row,
@@ -173,6 +181,7 @@ def rows() -> Iterator[Row]:
     yield _row(TARGETS, "cg", "poisson", 22, must=2.0)
     for kind, bits in (("poisson", 16), ("poisson3d", 21), ("mesh", 21), ("dense-row", 22)):
         yield _row(NEIGHBOURS, "spmv", kind, bits)
+    yield _row(NEIGHBOURS, "spmv", "varying-stencil", 22)
     for kind in ("poisson", "mesh"):
         yield _row(NEIGHBOURS, "spmv", kind, 22, "float64")
     for kind, width in (("mesh", 8), ("mesh", 128), ("power-law", 32)):

@@ -58,6 +58,20 @@ def test_a_nan_with_every_bit_set_is_not_taken_for_an_unsolved_row(device):
     assert np.isnan(x).tolist() == [False] * 14 + [True] * 2
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("make", [lambda: poisson(700), lambda: dominant(20_000, per_row=200)])
+def test_rows_that_wait_for_each_other_always_give_the_same_bits(make, gpu):
+    """Two right sides alternate, so that an unknown left by the call before is wrong."""
+    model = sp.tril(make(), format="csr")
+    matrix, b = csr_array(model, device=gpu), noise(model.shape[0], np.float64)
+    sides = on(gpu, b), on(gpu, -b)
+    first = spsolve_triangular(matrix, sides[0])
+    np.testing.assert_allclose(model @ on_host(first), b, atol=1e-12)
+    expected = first, -first
+    for turn in range(200):
+        assert (spsolve_triangular(matrix, sides[turn % 2]) == expected[turn % 2]).all()
+
+
 def test_triangular_mistakes():
     with pytest.raises(np.linalg.LinAlgError, match="in row 1"):
         spsolve_triangular(sp.csr_array(np.diag(np.array([1, 0, 1], "f4"))), np.ones(3, "f4"))

@@ -18,8 +18,10 @@ import numpy as np
 from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Stage
 from ferrum_numba.backends.cuda import ptx
+from ferrum_numba.backends.cuda.device import Device
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
 from ferrum_numba.backends.cuda.limits import WARP
+from ferrum_numba.backends.cuda.ptx_async import follow_earlier_launches
 from ferrum_numba.core import dispatch, registry
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.kinds import Kind
@@ -41,6 +43,10 @@ class Routine:
     def team(self) -> int:
         """The GPU threads that share an item: a power of two up to a warp, or a whole block."""
         return 1
+
+    @property
+    def threads(self) -> int:
+        return THREADS if self.team <= WARP else self.team
 
     @property
     def blocks_per_sm(self) -> int:
@@ -120,15 +126,18 @@ def _plan_on_cpu(task: Task[Work]) -> Plan:
 class _OnGpu:
     routine: Routine
     names: tuple[str, ...]
+    follows: bool
 
     @property
     def resources(self) -> Resources:
-        return Resources(THREADS, blocks_per_sm=self.routine.blocks_per_sm)
+        routine = self.routine
+        return Resources(routine.threads, blocks_per_sm=routine.blocks_per_sm, follows=self.follows)
 
     def _emit(self, given: Any) -> None:
         routine, team = self.routine, self.routine.team
         block = ptx.block_index().astype(np.int64)
-        if team == THREADS:
+        follow_earlier_launches(self.follows)
+        if team > WARP:
             return routine.emit(block, given)
         item = block * (THREADS // team) + (ptx.thread_index() >> team.bit_length() - 1)
         if team in (1, WARP):
@@ -153,12 +162,13 @@ class _OnGpu:
 
 
 def _plan_on_gpu(task: Task[Work]) -> Plan:
-    work = task.problem
+    assert isinstance(task.device, Device)
+    work, follows = task.problem, task.device.limits.architecture >= 90
     buffers = tuple(map(Buffer, range(len(work.addresses))))
     launches = [
         Launch(
-            _OnGpu(routine, (*work.addresses, "items", *numbers)),
-            -(-items * routine.team // THREADS),
+            _OnGpu(routine, (*work.addresses, "items", *numbers), follows),
+            -(-items * routine.team // routine.threads),
             buffers,
             (items, *numbers.values()),
             as_tuple=True,

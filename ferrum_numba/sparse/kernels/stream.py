@@ -28,9 +28,11 @@ from ferrum_numba.jit.native import Variable, stack_memory
 from ferrum_numba.jit.values import Value, constant, select, vector
 from ferrum_numba.sparse.kernels.access import present_product, read, read_index, read_once, write
 from ferrum_numba.sparse.kernels.carries import adding_carries, first_row
-from ferrum_numba.sparse.kernels.routines import THREADS, Pass, Routine, Work, operation
+from ferrum_numba.sparse.kernels.routines import Pass, Routine, Work, operation
 
 TILE = 2048
+_INT32 = np.dtype(np.int32)
+_LANES = 128  # on a GPU. The longer a run, the more entries share the cost of the scan
 _SPANS_PER_SM = 64  # many waves of blocks, yet few enough carries for one warp to add
 
 
@@ -45,7 +47,7 @@ class Tiling(NamedTuple):
     def of(tiles: int, dtype: DType, device: Any) -> Tiling:
         if device.type == "cuda":
             span = -(-tiles // (_SPANS_PER_SM * device.limits.sm_count)) * TILE
-            return Tiling(THREADS, WIDEST_ACCESS // dtype.itemsize, span)
+            return Tiling(_LANES, WIDEST_ACCESS // dtype.itemsize, span)
         lanes = vector_bytes() // dtype.itemsize
         return Tiling(lanes, 1, TILE // lanes)
 
@@ -66,6 +68,10 @@ class _Stream(Routine):
         return given.x + read_index(given.bases, tile, self.index) * self.dtype.itemsize
 
 
+def _ends(column: Value) -> Value:
+    return (column < 0).astype(_INT32)
+
+
 def _joined(earlier: Any, later: Any) -> Any:
     """Of pairs: the sum after the last end of a row, and how many rows ended."""
     return select(later[1] > 0, later[0], earlier[0] + later[0]), earlier[1] + later[1]
@@ -79,48 +85,56 @@ class SpanOfStream(_Stream):
 
     @property
     def team(self) -> int:
-        return THREADS
+        return _LANES
 
     @property
     def blocks_per_sm(self) -> int:
         return self.resident
 
     def _run(self, array: Value, start: Value, dtype: DType) -> list[Value]:
+        """A thread's part of a tile. Short columns come widened, with their signs."""
         group = WIDEST_ACCESS // self.dtype.itemsize
         own = array + (start + ptx.thread_index() * group) * dtype.itemsize
-        return [
-            x for at in range(0, TILE, THREADS * group) for x in read_once(own, at, dtype, group)
-        ]
+        places = range(0, TILE, _LANES * group)
+        if dtype.itemsize > 2:
+            return [x for at in places for x in read_once(own, at, dtype, group)]
+        pairs = [x for at in places for x in read_once(own, at // 2, _INT32, group // 2)]
+        return [x for pair in pairs for x in (pair << 16 >> 16, pair >> 16)]
+
+    def _gathered(self, x: Value, column: Value) -> Value:
+        """Integer instructions are the limit, and a wide product makes an address in one."""
+        if column.dtype.itemsize == 8:
+            return read(x, _unmarked(column), self.dtype)
+        unmarked = (column & np.iinfo(self.column).max).view(np.uint32)
+        offset = ptx.wide_product(unmarked, constant(self.dtype.itemsize, np.uint32))
+        return read(x + offset, 0, self.dtype)
 
     def emit(self, item: Value, given: Any) -> None:
         dtype, thread = self.dtype, ptx.thread_index()
-        zero, none = constant(0, dtype), constant(0, np.int32)
-        finished, state = (
-            SharedBundles(zero, TILE),
-            Carried((zero, first_row(given, item, self.index))),
-        )
+        zero, none = constant(0, dtype), constant(0, _INT32)
+        finished = SharedBundles(zero, TILE)
+        state = Carried((zero, first_row(given, item, self.index)))
         stop = minimum((item + 1) * given.span, given.entries)
         for start in loop(item * given.span, stop, TILE, rolled=True):
             near = self._x_of(start >> TILE.bit_length() - 1, given)
             columns = self._run(given.columns, start, self.column)
             entries = self._run(given.values, start, dtype)
-            x = [read(near, _unmarked(column), dtype) for column in columns]
+            x = [self._gathered(near, column) for column in columns]
             sums, running, count = [], zero, none
             for column, product in zip(columns, map(present_product, entries, x), strict=True):
                 sums.append(running + product)
-                running, count = (
-                    select(column < 0, 0, sums[-1]),
-                    count + (column < 0).astype(np.int32),
-                )
+                running, count = select(column < 0, 0, sums[-1]), count + _ends(column)
             carry, row = state.get()
-            scanned = block_scan((running, count), _joined, THREADS, initial=(carry, none))
-            before, slot = scanned.exclusive
+            scanned = block_scan((running, count), _joined, _LANES, initial=(carry, none))
+            before, first = scanned.exclusive
+            slot = first
             for column, total in zip(columns, sums, strict=True):
-                finished.put(slot, before + total, column < 0)
-                before, slot = select(column < 0, 0, before), slot + (column < 0).astype(np.int32)
+                finished.put(slot, total, column < 0)
+                slot += _ends(column)
+            finished.put(first, before + finished.get(first, count > 0), count > 0)
             ptx.barrier()  # and the scan's barriers hold back the next tile's sums
             carry, count = scanned.total
-            for slot in loop(thread, count, THREADS, rolled=True):
+            for slot in loop(thread, count, _LANES, rolled=True):
                 write(given.out, row + slot, finished.get(slot))
             state.set((carry, row + count))
         write(given.scratch, item, state.get()[0], thread == 0)
@@ -176,7 +190,7 @@ def _plan(
     if device.type == "cuda":
         light = dtype.itemsize == index.itemsize == 4
         routines = [
-            SpanOfStream(dtype, index, columns.dtype, n) for n in ((5, 6, 4) if light else (3, 2))
+            SpanOfStream(dtype, index, columns.dtype, n) for n in ((10, 8, 6) if light else (5, 4))
         ]
         routine = choose("spmv", f"stream {dtype} {columns.dtype}", routines, device.name)
         first = Pass(routine, count, {"span": tiling.span, "entries": values.size})
