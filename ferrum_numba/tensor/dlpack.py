@@ -94,7 +94,9 @@ def read(capsule: Any) -> tuple[int, Layout, bool]:
     dtype, shape = _dtype(description), tuple(description.shape[: description.ndim])
     strides = contiguous_strides(shape, dtype.itemsize)
     if description.steps:
-        strides = tuple(step * dtype.itemsize for step in description.steps[: description.ndim])
+        # CuPy divides a negative stride as if it were unsigned, which wrapping around undoes.
+        steps = description.steps[: description.ndim]
+        strides = tuple(ctypes.c_int64(step * dtype.itemsize).value for step in steps)
     pointer = (description.data or 0) + description.byte_offset
     return pointer, Layout(shape, strides, dtype, alignment_of(pointer)), writable
 

@@ -234,6 +234,19 @@ def test_tensors_go_to_other_libraries_without_a_copy(gpu):
     assert_spectrum(kept.cpu().numpy(), signal)
 
 
+def test_a_reversed_cupy_array():
+    """CuPy exports a negative stride through DLPack as a huge positive one."""
+    host, library = noise(8, 1024), Cupy()
+    x, expected = library.upload(host)[::-1, ::-2], host[::-1, ::-2]
+
+    class Exporter:
+        __dlpack__, __dlpack_device__ = x.__dlpack__, x.__dlpack_device__
+
+    for view in fn.asarray(x), fn.from_dlpack(x), fn.from_dlpack(Exporter()):
+        np.testing.assert_array_equal(view.numpy(), expected)
+    assert_spectrum(library.download(fn.fft.fft(x)), expected)
+
+
 def test_torch_bfloat16_and_lazy_conjugate():
     library, signal = Torch(), noise(8, 1024)
     z = library.upload(signal)
