@@ -343,3 +343,22 @@ def test_sweep(orders, dtype, device):
         padding = random.choice(["odd", "even", "constant", None]), int(random.integers(length))
         y = getattr(fn.signal, name)(*coefficients, on(device, x), axis, *padding)
         assert_close(y, getattr(signal, name)(*coefficients, x, axis, *padding), terms=400)
+
+
+@pytest.mark.parametrize("padtype", ["odd", None])
+def test_filtfilt_applies_a_plain_gain_twice(padtype):
+    x = noise((2, 9), np.float64)
+    np.testing.assert_array_equal(fn.signal.filtfilt([3.0], [1.5], x, padtype=padtype), 4 * x)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [(1, 2**24 + 5), (64, 2**18)])
+def test_tiles_that_wait_for_each_other_always_give_the_same_bits(shape, gpu):
+    """Two signals alternate, so that an entry left in the scratch by the call before is wrong."""
+    sos, x = np.float32(signal.butter(8, 0.02, output="sos")), noise(shape, np.float32)
+    signals = on(gpu, x), on(gpu, -x)
+    first = fn.signal.sosfilt(sos, signals[0])
+    np.testing.assert_allclose(on_host(first), signal.sosfilt(sos, x), atol=2e-4)
+    expected = first, -first
+    for turn in range(400):
+        assert (fn.signal.sosfilt(sos, signals[turn % 2]) == expected[turn % 2]).all()

@@ -144,9 +144,7 @@ def _check_sosfiltfilt(x: Layout, sos: Design, axis: int, *padding: Any) -> Comp
 def _check_filtfilt(x: Layout, b: Design, a: Design, axis: int, *padding: Any) -> Composite:
     axis, dtype = checked_axis(x, axis), _result_dtype(_inexact(b, a), x)
     section = transfer_function(*_normalized(b, a, dtype), dtype, axis)
-    if (taps := section.sections.shape[-1]) == 1:
-        raise ValueError("b and a have one coefficient each; one of them must have at least 2")
-    return _zero_phase(x, section, taps, *padding)
+    return _zero_phase(x, section, section.sections.shape[-1], *padding)
 
 
 def _filtering(check: Callable[..., Composite], *others: str) -> Operation:

@@ -121,7 +121,7 @@ RECORDS = [
         [
             _bad(ValueError, "greater than padlen, 15", _SOS, (15,)),
             _bad(ValueError, "padtype must be", _SOS, (40,), padtype="wrap"),
-            _bad(np.linalg.LinAlgError, "no steady state", [1, 0, 0, 1, -1, 0], (40,)),
+            _bad(ValueError, "no steady state", [1, 0, 0, 1, -1, 0], (40,)),
         ],
         _lines(lambda shape, axis: Sample(_SOS, shape, axis), 16),
     ),
@@ -137,7 +137,6 @@ RECORDS = [
         ],
         [
             _bad(ValueError, "greater than padlen, 12", _B, _A, (12,)),
-            _bad(ValueError, "at least 2", _ONE, _ONE, (40,)),
             _bad(ValueError, "method must be", _B, _A, (40,), method="mirror"),
             _bad(NotImplementedError, "gust", _B, _A, (40,), method="gust", only_ours=True),
         ],
