@@ -55,8 +55,14 @@ def arrive_in_cluster(barrier: Value, where: Condition = True) -> None:
 
 
 def arrive_expecting(barrier: Value, nbytes: int) -> None:
-    """`mbarrier.arrive.expect_tx`: the phase also waits for so many bytes of `load_box`."""
+    """`mbarrier.arrive.expect_tx`: the phase also waits for so many bytes to be counted."""
     inline_ptx(f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {nbytes};", [], barrier)
+
+
+def send(target: Value, words: Sequence[Value], barrier: Value, where: Condition = True) -> None:
+    """`st.async`: four words go to a block of the cluster, whose mbarrier counts their bytes."""
+    opcode = "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32"
+    _emit(f"{opcode} [$0], {_corner(2, 4)}, [$1];", [], [target, barrier, *words], where)
 
 
 def wait_for_phase(barrier: Value, parity: Value) -> None:

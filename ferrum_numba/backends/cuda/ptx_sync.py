@@ -61,6 +61,12 @@ def ballot(condition: Value, members: Value | int = ALL_LANES) -> Value:
     return inline_ptx(text, [_U32], _word(condition), _word(members))[0]
 
 
+def extreme(which: Literal["min", "max"], word: Value) -> Value:
+    """`redux.sync` (sm_80): the least or the largest of a whole warp's 32-bit integers."""
+    text = f"redux.sync.{which}.{'s' if word.dtype.kind == 'i' else 'u'}32 $0, $1, {ALL_LANES};"
+    return inline_ptx(text, [word.dtype], word)[0]
+
+
 def agreeing(word: Value, bit: int, minus_one: Value) -> Value:
     """`vote.sync.ballot`, inverted where the `bit` is clear: the lanes that agree on it.
 

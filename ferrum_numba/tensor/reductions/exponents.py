@@ -34,7 +34,7 @@ def bias_of(dtype: DType) -> int:
     return int(np.finfo(dtype).maxexp) - 1
 
 
-def _power_of_two(exponent: Value, dtype: DType) -> Value:
+def power_of_two(exponent: Value, dtype: DType) -> Value:
     field = (exponent + bias_of(dtype)).astype(f"u{dtype.itemsize}")
     return (field << np.finfo(dtype).nmant).view(dtype)
 
@@ -44,7 +44,7 @@ def ldexp(x: Value, exponent: Value) -> Value:
     limit = 2 * bias_of(x.dtype) - 2
     exponent = clamped(exponent, -limit, limit)
     half = exponent >> 1
-    return x * _power_of_two(half, x.dtype) * _power_of_two(exponent - half, x.dtype)
+    return x * power_of_two(half, x.dtype) * power_of_two(exponent - half, x.dtype)
 
 
 def split(number: Any) -> Scaled:
@@ -54,7 +54,7 @@ def split(number: Any) -> Scaled:
     for other in map(exponent_field, parts[1:]):
         field = select(other > field, other, field)
     exponent = select(field < 2 * bias_of(dtype), field - bias_of(dtype), bias_of(dtype) - 1)
-    return Scaled(number * _power_of_two(-exponent, dtype), exponent)
+    return Scaled(number * power_of_two(-exponent, dtype), exponent)
 
 
 def multiply(a: Scaled, b: Scaled) -> Scaled:

@@ -1,8 +1,9 @@
-"""The `mbarrier` instructions."""
+"""The `mbarrier` instructions, and the stores that they count."""
 
 import numpy as np
 
 from tests.interpreter.faults import UnknownInstruction, UnwrittenRead
+from tests.interpreter.instructions.accesses import DECODERS as ACCESSES
 from tests.interpreter.instructions.accesses import SCOPES, locator
 from tests.interpreter.mbarriers import Mbarrier
 from tests.interpreter.operands import S32, reader, writer
@@ -12,9 +13,9 @@ from tests.interpreter.steps import Step
 MBARRIER_BYTES = 8
 
 
-def _places(form, address, action):
+def _places(form, address, action, space="shared"):
     """A function that yields the offset of each mbarrier that is named, with the lanes that do."""
-    space = "cluster" if form.take("shared::cluster") else "shared"
+    space = "cluster" if form.take("shared::cluster") else space
     if space == "shared" and not form.take("shared", "shared::cta"):
         raise UnknownInstruction("a generic address is not supported")
     locate, _ = locator(form, address, space, MBARRIER_BYTES, action)
@@ -95,4 +96,21 @@ def _mbarrier(form):
     return decoders[kind](form)
 
 
-DECODERS = {"mbarrier": _mbarrier}
+def _store(form):
+    """`st.async` is a store at once, which others are ordered after only by its mbarrier."""
+    if not form.take("async"):
+        return ACCESSES["st"](form)
+    form.ignore("mbarrier::complete_tx::bytes")
+    nbytes, store = form.types[0].itemsize * len(form.operands[1]), ACCESSES["st"](form)
+    places = _places(form, form.operands[2], "load", "cluster")
+
+    def run(batch):
+        store(batch)
+        for offset, lanes in places(batch):
+            for lane in lanes:
+                mbarrier_at(batch, offset).count_copy(lane // WARP, nbytes, lambda: None)
+
+    return run
+
+
+DECODERS = {"mbarrier": _mbarrier, "st": _store}

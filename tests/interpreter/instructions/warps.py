@@ -89,9 +89,32 @@ def _match(form):
     return collective(form, run)
 
 
+def _redux(form):
+    form.require(80)
+    form.ignore("sync")
+    pick, limits = form.take("min", "max"), np.iinfo(form.types[0])
+    write, read = writer(form.operands[0]), reader(form.operands[1], form.types[0])
+
+    def run(batch, members):
+        present = members[:, None] >> np.arange(WARP) & 1 == 1
+        neutral = limits.max if pick == "min" else limits.min
+        write(
+            batch,
+            getattr(_across_warp(batch, read(batch)), pick)(1, where=present, initial=neutral),
+        )
+
+    return collective(form, run)
+
+
 def _active_mask(form):
     write = writer(form.operands[0])
     return lambda batch: write(batch, _ballot(batch.mask))
 
 
-DECODERS = {"shfl": _shuffle, "vote": _vote, "match": _match, "activemask": _active_mask}
+DECODERS = {
+    "shfl": _shuffle,
+    "vote": _vote,
+    "match": _match,
+    "redux": _redux,
+    "activemask": _active_mask,
+}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numba import int32
 
-from ferrum_numba.backends.cuda import ptx
+from ferrum_numba.backends.cuda import ptx, ptx_async, ptx_sync
 from ferrum_numba.jit.assembly import inline_ptx
 from ferrum_numba.jit.control import loop, when
 from ferrum_numba.jit.gpu import cuda
@@ -236,6 +236,44 @@ def test_blocks_of_a_cluster_exchange_data(gpu):
     x = np.arange(3 * 4 * 128, dtype=np.int32).reshape(3, 4, 128)
     got = run(gpu, body, x, 0 * x, blocks=12, threads=64, cluster=4, shared_bytes=512, staged=True)
     np.testing.assert_array_equal(got, np.roll(x, 1, axis=1))
+
+
+def test_blocks_of_a_cluster_send_words_that_an_mbarrier_counts(gpu):
+    if gpu.limits.max_cluster < 4:
+        pytest.skip("needs clusters")
+
+    def body(shared, x, out):
+        thread, barrier = ptx.thread_index(), ptx.shared_address(shared)
+        own, offset = barrier + 16 + 16 * thread, 16 * (thread + 32 * ptx.block_index())
+        ptx_async.init_mbarrier(barrier, 1, thread == 0)
+        ptx_async.publish_mbarriers()
+        ptx.cluster_arrive(release=False)
+        ptx.cluster_wait()
+        there = [ptx.address_in_block(at, ptx.rank_in_cluster() + 1 & 3) for at in (own, barrier)]
+        ptx_async.send(there[0], ptx.load_global(x + offset, 0, I32, 4), there[1])
+        when(thread == 0, lambda: ptx_async.arrive_expecting(barrier, 512))
+        ptx_async.wait_for_phase(barrier, thread & 0)
+        ptx.store_global(out + offset, 0, ptx.load_shared(own, 0, I32, 4))
+
+    x = np.arange(3 * 4 * 128, dtype=np.int32).reshape(3, 4, 128)
+    got = run(gpu, body, x, 0 * x, blocks=12, threads=32, cluster=4, shared_bytes=528, staged=True)
+    np.testing.assert_array_equal(got, np.roll(x, 1, axis=1))
+
+
+def test_the_extremes_of_a_warp(gpu):
+    if gpu.limits.architecture < 80:
+        pytest.skip("needs redux")
+
+    def body(shared, x, out):
+        (word,) = ptx.load_global(x + 4 * ptx.thread_index(), 0, I32)
+        words = word, word.view(np.uint32)
+        found = [ptx_sync.extreme(which, w).view(I32) for w in words for which in ("min", "max")]
+        ptx.store_global(out + 16 * ptx.thread_index(), 0, found)
+
+    x = WARPS - 500
+    wanted = [pick(w, 1).view(I32) for w in (x, x.view(np.uint32)) for pick in (np.min, np.max)]
+    got = run(gpu, body, x, rows(4).T.copy(), threads=192, staged=True)
+    np.testing.assert_array_equal(got, np.stack(wanted, 1).repeat(32, 0))
 
 
 def test_predicated_narrow_and_hinted_accesses(gpu):
