@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from ferrum_numba.backends.cuda.device import Device as Gpu
 from ferrum_numba.core.explain import is_explaining
+from ferrum_numba.core.kinds import kind_of
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.windows import as_tensor, strided
@@ -21,7 +23,19 @@ def status_layout(batch: tuple[int, ...]) -> Layout:
 
 
 def _on_host(x: Any) -> np.ndarray[Any, Any]:
-    return x if type(x) is np.ndarray else as_tensor(strided(x)).numpy()
+    """Of a new, dense result. Borrowing it as a Tensor would take longer than a small solve."""
+    if type(x) is np.ndarray:
+        return x
+    kind, view = kind_of(x), strided(x)
+    device = view.device
+    if not isinstance(device, Gpu) or not kind.has_current_stream or not view.size:
+        return as_tensor(view).numpy()
+    device.refuse_during_capture("copying to or from the host")
+    array, pointer, _ = kind.describe(x)
+    host, stream = np.empty(view.shape, view.dtype), kind.stream(array, device)
+    device.do(device.driver.copy, host.ctypes.data, pointer, host.nbytes, stream)
+    device.do(device.driver.synchronize_stream, stream)
+    return host
 
 
 def failure(status: Any, message: str) -> str | None:
