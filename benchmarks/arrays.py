@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import ferrum_numba as fn
-from benchmarks.rows import ArrayKind, Input, Row
+from benchmarks.rows import ArrayKind, Call, Input, Row
 
 
 def _spread(spec: Input) -> float:
@@ -97,6 +97,23 @@ def relative_error(result: Any, expected: Any) -> float:
     norm = (np if on_host else sys.modules["torch"]).linalg.vector_norm
     negated = expected * -1.0  # counts have no norm, and PyTorch does not subtract bools
     return float(norm(result + negated) / norm(negated))
+
+
+def peak_bytes(call: Call, kind: ArrayKind) -> int:
+    """What one call makes its library's allocator take from the GPU, with none to spare."""
+    if kind == "cupy":
+        pool = sys.modules["cupy"].get_default_memory_pool()
+        release, reserved = pool.free_all_blocks, pool.total_bytes
+    elif kind == "torch":
+        cuda = sys.modules["torch"].cuda
+        release, reserved = cuda.empty_cache, cuda.memory_reserved
+    else:
+        gpu = fn.cuda.Device(0)
+        release, reserved = gpu.release_memory, lambda: gpu.memory_usage().reserved
+    release()
+    before = reserved()
+    call()
+    return reserved() - before
 
 
 def release_memory(device: str) -> None:

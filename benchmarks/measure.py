@@ -148,6 +148,9 @@ def measure(row: Row, peers: Collection[str], rounds: int) -> dict[str, Any]:
     del ours, judge
 
     timings = _time_in_turn(row, calls, rounds)
+    for name in calls if row.weighs_memory else ():
+        kind = row.peers.get(name, row.ours).arrays
+        timings[name]["peak_bytes"] = arrays.peak_bytes(calls[name], kind)
     record = {**timings.pop(OURS), "error": error, "peers": timings, "failed_peers": failed_peers}
     if timings:
         record["peer"] = fastest = min(timings, key=lambda name: timings[name]["seconds"])

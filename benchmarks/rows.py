@@ -82,6 +82,7 @@ class Row:
     `clock` is "events" for a GPU's time over a burst of calls, "graph" for a GPU's time with Python
     left out, and "wall" for whole calls. `streams_memory` is false where the copy floor means
     nothing, and `explainable` is false where `fn.explain` cannot list the kernels beforehand.
+    A GPU row that `weighs_memory` also records each contender's `peak_bytes`.
     """
 
     group: Group
@@ -101,6 +102,7 @@ class Row:
     explainable: bool = True
     checked_on_host: bool = True
     is_random: bool = False
+    weighs_memory: bool = False
 
     @property
     def name(self) -> str:

@@ -19,6 +19,7 @@ ON_CPU = Group("cpu/programs", "Whole programs against NumPy and SciPy, all thre
 
 _TIME_STEP, _VISCOSITY = 0.1, 1e-5
 _FEEDBACK, _LEAST_MAGNITUDE = 0.9, 0.01
+_WEIGHED_BYTES = 16 << 20  # allocators take memory in pieces of up to twice this
 
 
 class Library(NamedTuple):
@@ -138,7 +139,7 @@ def _row(group: Group, program: Program, inputs: tuple[Input, ...], fuses: bool)
         _ours(program, device, fuses), lambda *inputs: _on_scipy(program, *inputs)(),
         {name: Form(*binders[name]) for name in peers}, clock="wall",
         threads=thread_count() if group is ON_CPU else 1, batched=False, streams_memory=False,
-        explainable=False,
+        explainable=False, weighs_memory=group is ON_GPU and inputs[0].nbytes >= _WEIGHED_BYTES,
     )  # fmt: skip
 
 

@@ -116,6 +116,8 @@ def _torch_forms() -> dict[str, Function]:
         "blas.axpy": lambda x, y, alpha: torch.add(y, x, alpha=alpha),
         "blas.scal": lambda x, alpha: torch.mul(x, alpha),
         "blas.trsm": functools.partial(torch.linalg.solve_triangular, upper=True),
+        "linalg.lu_solve": lambda factors, b: torch.linalg.lu_solve(factors[0], factors[1] + 1, b),
+        "linalg.cho_solve": lambda factor, b: torch.cholesky_solve(b, factor[0], not factor[1]),
         "dnn.global_avg_pool": lambda x: functional.adaptive_avg_pool2d(x, 1).flatten(1),
         "dnn.global_max_pool": lambda x: torch.amax(x, (2, 3)),
     }

@@ -7,6 +7,7 @@ sizes among their arguments, or with a batch that their peer would not take are 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -95,6 +96,16 @@ def _arrays(s: Size) -> dict[str, Sample]:
     }
 
 
+def _without_edges(spectrum: Any) -> Any:
+    """cuFFT's result is undefined unless these bins are those of a real signal."""
+    return np.pad(spectrum[1:-1, 1:-1], 1)
+
+
+def _spectra(s: Size) -> dict[str, Sample]:
+    half = Sample(Array((s.rows, s.n // 2 + 1), domain=_without_edges))
+    return {f"fft.{name}{rank}": half for name in ("irfft", "hfft") for rank in ("", "2", "n")}
+
+
 def _products(s: Size) -> dict[str, Sample]:
     square, vector, flat = (s.side, s.side), (s.n,), (s.count,)
     wide, long = (2 * s.side, 2 * s.side), (2 * s.side,)
@@ -171,4 +182,4 @@ def _layers(s: Size) -> dict[str, Sample]:
 
 def written_out(size: Size) -> dict[str, Sample]:
     """By the record's name. What follows a colon adds a sample to the record before it."""
-    return _arrays(size) | _products(size) | _layers(size)
+    return _arrays(size) | _spectra(size) | _products(size) | _layers(size)

@@ -63,7 +63,8 @@ def _bound(case: Case, function: Callable[..., Any], kind: str, inputs: list[fn.
         options = {{"axes": "dim"}.get(name, name): value for name, value in options.items()}
     if kind == "cupy" and not is_ours:  # cupyx takes no taps from the host
         upload = importlib.import_module(kind).asarray
-        arguments = [upload(each) if isinstance(each, np.ndarray) else each for each in arguments]
+        taps = np.ndarray | list if case.label.startswith("ndimage.") else np.ndarray
+        arguments = [upload(each) if isinstance(each, taps) else each for each in arguments]
     if not inputs and (is_ours or kind == "torch"):
         options["device"] = case.device
     if not inputs and case.dtype:
