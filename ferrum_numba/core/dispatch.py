@@ -166,12 +166,14 @@ class Prepared:
         self.new_result, *self.new_others = (kind.allocator(each, task.device) for each in made)
         scratch = Layout.contiguous((plan.scratch_bytes,), np.dtype(np.uint8))
         self.new_scratch = kind.allocator(scratch, task.device) if plan.scratch_bytes else None
-        if kind.has_current_stream and not (self.new_others or self.new_scratch or kind.convert):
-            self.into_new = self._plainly(len(task.inputs))  # type: ignore[method-assign]
+        self.current_stream = kind.stream_finder(task.device) if kind.has_current_stream else None
+        if self.current_stream and not (self.new_others or kind.convert):
+            self.into_new = self._plainly(len(task.inputs), self.current_stream)  # type: ignore[method-assign]
 
-    def _plainly(self, inputs: int) -> Callable[..., Any]:
+    def _plainly(self, inputs: int, stream: Callable[[], int]) -> Callable[..., Any]:
         """`into_new` with nothing left to decide, which saves a twentieth of a small GPU call."""
-        new_result, run, stream = self.new_result, self.run, self.kind.stream_finder(self.device)
+        new_result, run, new_scratch = self.new_result, self.run, self.new_scratch
+        release_scratch, device = self.kind.release_scratch, self.device
 
         def into_new(x: Any, array: Any, pointer: int) -> Any:
             result, address = new_result(array)
@@ -183,7 +185,17 @@ class Prepared:
             run(stream(), *pointers, address)
             return result
 
-        return into_new if inputs == 1 else from_several
+        if new_scratch is None:
+            return into_new if inputs == 1 else from_several
+
+        def with_scratch(x: Any, array: Any, *pointers: int) -> Any:
+            result, address = new_result(array)
+            scratch, scratch_address = new_scratch(array)
+            run(stream(), *pointers, address, scratch_address)
+            release_scratch(scratch, device)
+            return result
+
+        return with_scratch
 
     def launch(self, like: Any, stream: int, *pointers: int) -> None:
         if self.new_scratch is None:
@@ -229,7 +241,10 @@ class Prepared:
             return False
         for x in out if type(out) is tuple else (out,):
             KINDS[type(x)].prepare_output(x)
-        self.launch(array, self.kind.stream(array, self.device), *pointers)
+        current = self.current_stream
+        self.launch(
+            array, current() if current else self.kind.stream(array, self.device), *pointers
+        )
         return True
 
 

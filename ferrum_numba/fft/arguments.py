@@ -17,8 +17,9 @@ Integers = int | Iterable[int] | None
 def integers(values: Any, name: str) -> tuple[int, ...] | None:
     if values is None:
         return None
+    is_one = type(values) is not tuple and isinstance(values, Number)  # which is slow to deny
     try:
-        return (index(values),) if isinstance(values, Number) else tuple(map(index, values))  # type: ignore[arg-type]
+        return (index(values),) if is_one else tuple(map(index, values))
     except TypeError:
         raise ValueError(
             f"{name} must be a scalar or iterable of integers, got {values!r}"

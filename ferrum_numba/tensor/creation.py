@@ -16,8 +16,8 @@ from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.registry import as_device
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.shapes import as_shape
-from ferrum_numba.tensor.tensor import Tensor, allocate, from_host
-from ferrum_numba.tensor.windows import as_tensor, strided
+from ferrum_numba.tensor.tensor import Tensor, from_host
+from ferrum_numba.tensor.windows import as_tensor, in_numpy, new_tensor, strided
 
 __all__ = ["array", "asarray", "asnumpy", "empty", "from_dlpack", "ndarray"]
 
@@ -38,10 +38,8 @@ def empty(
     device: Device | str | None = None,
 ) -> Tensor:
     """A Tensor whose elements are not initialised, on `device` or else the default device."""
-    layout = Layout.contiguous(as_shape(shape), as_dtype(np.float64 if dtype is None else dtype))
-    place = as_device(device)
-    check_fits(layout, place)
-    return allocate(layout, place)
+    sizes, wanted = as_shape(shape), as_dtype(np.float64 if dtype is None else dtype)
+    return new_tensor(sizes, wanted, as_device(device))
 
 
 def _is_on_a_gpu(item: Any) -> bool:
@@ -121,4 +119,4 @@ def from_dlpack(
 
 def asnumpy(x: Any, /) -> np.ndarray[Any, Any]:
     """Any array in NumPy: a view of host data, or a copy of GPU data, which waits for its work."""
-    return x if type(x) is np.ndarray else view_as_tensor(x).numpy()
+    return x if type(x) is np.ndarray else in_numpy(x)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,18 +67,22 @@ def _dtype_of(array_or_dtype: Any) -> DType:
     return strided(array_or_dtype).dtype
 
 
+def _type_key(item: Any) -> Any:
+    is_weak = type(item) in (builtins.bool, int, float, complex)
+    return Operand.of(item, scalars=True).key if is_weak else _dtype_of(item)
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _promoted(*keys: Any) -> DType:
+    layouts = (k[0].interpret(k)[0] if type(k) is tuple else Layout((), (), k) for k in keys)
+    return promotion.common_dtype(*layouts)
+
+
 def result_type(*arrays_and_dtypes: Any) -> DType:
     """The dtype that these promote to. Python numbers take the precision of the others."""
     if not arrays_and_dtypes:
         raise ValueError("result_type needs at least one array or dtype")
-    return promotion.common_dtype(
-        *(
-            Operand.of(item, scalars=True).interpret()[0]
-            if type(item) in (builtins.bool, int, float, complex)
-            else Layout((), (), _dtype_of(item))
-            for item in arrays_and_dtypes
-        )
-    )
+    return _promoted(*map(_type_key, arrays_and_dtypes))
 
 
 def can_cast(from_: Any, to: Any, /, casting: Any = "safe") -> builtins.bool:

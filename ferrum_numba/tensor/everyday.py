@@ -15,7 +15,7 @@ from ferrum_numba.tensor.elementwise.functions import traced_as
 from ferrum_numba.tensor.indexing.arrays import outside
 from ferrum_numba.tensor.shapes import as_shape
 from ferrum_numba.tensor.views import Axes, broadcast_to, reshape
-from ferrum_numba.tensor.windows import as_tensor, native, new_like, strided
+from ferrum_numba.tensor.windows import in_numpy, native, new_like, strided
 
 __all__ = ["allclose", "array_equal", "imag", "ix_", "ptp", "real", "unravel_index"]
 
@@ -48,7 +48,7 @@ def _together(a: Any, b: Any) -> tuple[Any, Any]:
 
 
 def _everywhere(truths: Any) -> bool:
-    return bool(as_tensor(strided(xp.all(truths))))
+    return bool(in_numpy(xp.all(truths)))
 
 
 def allclose(

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from ferrum_numba.core.layout import contiguous_strides
+from ferrum_numba.core.layout import Layout, contiguous_strides
 from ferrum_numba.core.room import check_countable
 from ferrum_numba.tensor.strided import Shape
 
@@ -16,7 +16,7 @@ from ferrum_numba.tensor.strided import Shape
 def integers(value: Any, name: str = "shape") -> Shape:
     """One integer or a sequence of them, as a tuple."""
     try:
-        if isinstance(value, tuple | list | range) or getattr(value, "shape", None):
+        if isinstance(value, (tuple, list, range)) or getattr(value, "shape", None):
             return tuple(map(operator.index, value))
         return (operator.index(value),)
     except TypeError:
@@ -69,6 +69,16 @@ def broadcast_strides(shape: Shape, strides: Shape, wanted: Shape) -> Shape:
         raise ValueError(f"an array of shape {shape} cannot be broadcast to shape {wanted}")
     kept = (s if n == m else 0 for n, m, s in zip(shape, wanted[added:], strides, strict=True))
     return (*(0,) * added, *kept)
+
+
+def shared_order(*layouts: Layout) -> Shape:
+    """The axes from outermost to innermost if the arrays agree on that, as NumPy's order "K"."""
+    orders = set()
+    for x in layouts:
+        moving = [axis for axis in range(x.ndim) if x.shape[axis] > 1 and x.strides[axis]]
+        ranked = iter(sorted(moving, key=lambda axis: -abs(x.strides[axis])))
+        orders.add(tuple(next(ranked) if axis in moving else axis for axis in range(x.ndim)))
+    return orders.pop() if len(orders) == 1 else ()
 
 
 def replaced(values: Shape, axis: int, *new: int) -> Shape:

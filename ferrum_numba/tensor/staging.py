@@ -20,6 +20,7 @@ from ferrum_numba.backends.cuda.device import Device
 from ferrum_numba.backends.cuda.memory import PinnedBuffer
 from ferrum_numba.backends.cuda.streams import Stream
 from ferrum_numba.core import device as core
+from ferrum_numba.core.adapters import numpy_address
 from ferrum_numba.core.layout import Layout, contiguous_strides, numpy_view
 
 Array = np.ndarray[Any, Any]
@@ -157,4 +158,4 @@ def download(pointer: int, array: Array, device: core.Device) -> None:
         download(pointer, dense, device)
         array[...] = dense
     elif array.size:
-        device.copy_bytes(array.ctypes.data, pointer, array.nbytes)
+        device.copy_bytes(numpy_address(array), pointer, array.nbytes)

@@ -45,7 +45,7 @@ class Strided:
         return self._view(self.shape, self.strides, part * half, np.dtype(f"f{half}"))
 
     def _is_aligned(self, nbytes: int) -> bool:
-        return nbytes == 1 or not any(offset % nbytes for offset in (self._pointer, *self.strides))
+        return math.gcd(nbytes, self._pointer, *self.strides) == nbytes
 
     @property
     def _layout(self) -> Layout:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ferrum_numba.backends.cuda.device import Device as Gpu
 from ferrum_numba.core import dispatch
 from ferrum_numba.core.device import Device, Storage
 from ferrum_numba.core.kinds import Allocator, Kind
@@ -17,6 +18,7 @@ from ferrum_numba.tensor.methods import Methods
 from ferrum_numba.tensor.strided import API_VERSIONS
 
 _LEGACY_DEFAULT_STREAM = 1  # how the array protocols spell stream 0
+_new_object = object.__new__
 
 
 class Tensor(Methods):
@@ -45,7 +47,7 @@ class Tensor(Methods):
         """A view of a CPU Tensor, or a copy of a GPU Tensor, which waits for its work."""
         if self.device.type == "cpu":
             return numpy_view(self._pointer, self._layout, self._storage, self._writable)
-        if not self._layout.is_contiguous:
+        if self.size > 1 and not self._layout.is_contiguous:
             self._storage.settle(self.device.stream_handle())
             return dispatch.execute(dispatch.COPY, (), [self], None).numpy()
         host = np.empty(self.shape, self.dtype)
@@ -147,11 +149,17 @@ class TensorKind(Kind):
         return Layout(shape, strides, dtype, alignment_of(offset)), device
 
     def allocator(self, layout: Layout, device: Device) -> Allocator:
-        nbytes = layout.nbytes
+        nbytes, shape, strides, dtype = layout.nbytes, layout.shape, layout.strides, layout.dtype
+        allocate = device.memory.allocate if isinstance(device, Gpu) else device.allocate
 
         def new(_: Any) -> tuple[Any, int]:
-            storage = device.allocate(nbytes)
-            return Tensor(storage, layout, device), storage.pointer
+            """`Tensor(...)`, in half its time."""
+            x = _new_object(Tensor)
+            x._storage = storage = allocate(nbytes)
+            x._pointer = pointer = storage.pointer
+            x._writable, x.device = True, device
+            x.shape, x.strides, x.dtype = shape, strides, dtype
+            return x, pointer
 
         return new
 

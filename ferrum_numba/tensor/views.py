@@ -115,17 +115,23 @@ def matrix_transpose(x: Any, /) -> Any:
     return swapaxes(x, -1, -2)
 
 
+@functools.lru_cache(maxsize=256)
+def _moved_order(ndim: int, source: Shape, destination: Shape) -> Shape:
+    moved = normalize_axis_tuple(source, ndim, "source")
+    places = normalize_axis_tuple(destination, ndim, "destination")
+    if len(moved) != len(places):
+        raise ValueError(f"source {source} and destination {destination} must be equally long")
+    order = [axis for axis in range(ndim) if axis not in moved]
+    for place, axis in sorted(zip(places, moved, strict=True)):
+        order.insert(place, axis)
+    return tuple(order)
+
+
 @any_kind
 def moveaxis(x: Any, /, source: Axes, destination: Axes) -> Any:
     """A view with the `source` axes at `destination`, and the others in their order."""
-    moved = normalize_axis_tuple(source, x.ndim, "source")
-    places = normalize_axis_tuple(destination, x.ndim, "destination")
-    if len(moved) != len(places):
-        raise ValueError(f"source {source} and destination {destination} must be equally long")
-    order = [axis for axis in range(x.ndim) if axis not in moved]
-    for place, axis in sorted(zip(places, moved, strict=True)):
-        order.insert(place, axis)
-    return _permuted(x, order)
+    axes = integers(source, "source"), integers(destination, "destination")
+    return _permuted(x, _moved_order(x.ndim, *axes))
 
 
 @functools.lru_cache(maxsize=256)
@@ -234,14 +240,26 @@ def sliding_window_view(x: Any, /, window_shape: Axes, axis: Axes | None = None)
     return _read_only(x._view((*shape, *window), (*x.strides, *(x.strides[a] for a in axes))))
 
 
+@functools.lru_cache(maxsize=256)
+def _diagonal(
+    shape: Shape, strides: Shape, offset: int, axes: tuple[int, int]
+) -> tuple[Shape, Shape, int]:
+    first, second = normalize_axis_tuple(axes, len(shape), "axis1, axis2")
+    others = [axis for axis in range(len(shape)) if axis not in (first, second)]
+    row, column = max(-offset, 0), max(offset, 0)
+    length = max(0, min(shape[first] - row, shape[second] - column))
+    return (
+        (*(shape[axis] for axis in others), length),
+        (*(strides[axis] for axis in others), strides[first] + strides[second]),
+        row * strides[first] + column * strides[second],
+    )
+
+
 @any_kind
 def diagonal(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     """A read-only view of a diagonal of two axes, as the last axis."""
-    matrices = moveaxis(x, normalize_axis_tuple((axis1, axis2), x.ndim, "axis1, axis2"), (-2, -1))
-    (*batch, rows, columns), (*steps, down, across) = matrices.shape, matrices.strides
-    row, column = max(-operator.index(offset), 0), max(operator.index(offset), 0)
-    shape = (*batch, max(0, min(rows - row, columns - column)))
-    return _read_only(x._view(shape, (*steps, down + across), row * down + column * across))
+    axes = operator.index(axis1), operator.index(axis2)
+    return _read_only(x._view(*_diagonal(x.shape, x.strides, operator.index(offset), axes)))
 
 
 @any_kind

@@ -8,14 +8,17 @@ and are of its kind. `native` turns a Window back into an array of that kind.
 from __future__ import annotations
 
 import functools
+import math
 import sys
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeVar, cast
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from ferrum_numba.backends.cuda.device import Device as Gpu
 from ferrum_numba.core import dispatch
-from ferrum_numba.core.adapters import CupyKind, NumbaKind, NumpyKind, TorchKind
+from ferrum_numba.core.adapters import CupyKind, NumbaKind, NumpyKind, TorchKind, numpy_address
 from ferrum_numba.core.device import Device
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.kinds import KINDS, Allocator, Kind, kind_of
@@ -26,8 +29,11 @@ from ferrum_numba.tensor.tensor import TENSOR, Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_FEW = 1 << 16  # elements, which the driver copies as quickly as our staging does
 
-class _Base(NamedTuple):
+
+@dataclass(slots=True)
+class _Base:
     """`array` is what `kind` described `original` as. A new one has only the kind of `original`."""
 
     kind: Kind
@@ -61,30 +67,35 @@ def _window_on(kind: Kind) -> type[Window]:
 
 
 @functools.lru_cache(maxsize=256)
-def _interpret(kind: Kind, key: Hashable) -> tuple[Layout, Device]:
-    return kind.interpret(key)
+def _interpret(kind: Kind, key: Hashable) -> tuple[type[Window], Layout, Device]:
+    return _window_on(kind), *kind.interpret(key)
 
 
 def strided(x: Any) -> Strided:
     if isinstance(x, Strided):
         return x
-    kind = kind_of(x)
+    kind = KINDS.get(type(x)) or kind_of(x)
     array, pointer, key = kind.describe(x)
-    layout, device = _interpret(kind, key)
-    return _window_on(kind)(_Base(kind, x, array, pointer, layout, False), device)
+    window, layout, device = _interpret(kind, key)
+    return window(_Base(kind, x, array, pointer, layout, False), device)
 
 
 @functools.lru_cache(maxsize=256)
 def _dense(kind: Kind, shape: Shape, dtype: DType, device: Device) -> tuple[Layout, Allocator]:
     layout = Layout.contiguous(tuple(map(int, shape)), dtype)
+    dispatch.check_fits(layout, device)
     return layout, kind.allocator(layout, device)
+
+
+def new_tensor(shape: Shape, dtype: DType, device: Device) -> Tensor:
+    """Uninitialised and contiguous."""
+    return _dense(TENSOR, shape, dtype, device)[1](None)[0]
 
 
 def new_like(x: Strided, shape: Shape, dtype: DType) -> Strided:
     """An uninitialised contiguous array of the kind of `x`, on its device."""
     base = x._storage if isinstance(x, Window) else None
     layout, new = _dense(base.kind if base else TENSOR, tuple(shape), dtype, x.device)
-    dispatch.check_fits(layout, x.device)
     if base is None:
         return new(x)[0]
     array, pointer = new(base.array)
@@ -143,9 +154,10 @@ def _(kind: NumpyKind, x: Window, array: Any, offset: int) -> Any:
 def _(kind: TorchKind, x: Window, array: Any, offset: int) -> Any:
     start = array.storage_offset() * array.element_size() + offset
     strides = [s if n > 1 else abs(s) for n, s in zip(x.shape, x.strides, strict=True)]
-    if any(nbytes < 0 or nbytes % x.itemsize for nbytes in (start, *strides)):
+    itemsize = x.dtype.itemsize
+    if min(start, 0, *strides) < 0 or math.gcd(itemsize, start, *strides) != itemsize:
         return None
-    start, steps = start // x.itemsize, [stride // x.itemsize for stride in strides]
+    start, steps = start // itemsize, [stride // itemsize for stride in strides]
     if x.dtype == x._storage.layout.dtype:
         return array.as_strided(x.shape, steps, start)
     view = array.new_empty(0, dtype=getattr(sys.modules["torch"], x.dtype.name))
@@ -177,6 +189,8 @@ class _WindowKind(Kind):
     def __init__(self, behind: Kind) -> None:
         self.allocates_any_order = behind.allocates_any_order
         self.has_current_stream, self._behind = behind.has_current_stream, behind
+        if behind.convert is not None:
+            self.convert = self._convert
 
     def describe(self, array: Any) -> tuple[Any, int, Hashable]:
         pointer = array._pointer
@@ -190,9 +204,12 @@ class _WindowKind(Kind):
         new = self._behind.allocator(layout, device)
         return lambda like: new(like._storage.array)
 
-    def convert(self, result: Any, original: Window) -> Any:
-        base = original._storage
-        return result if base.kind.convert is None else base.kind.convert(result, base.original)
+    def _convert(self, result: Any, original: Window) -> Any:
+        base: Any = original._storage
+        return base.kind.convert(result, base.original)
+
+    def stream_finder(self, device: Device) -> Callable[[], int]:
+        return self._behind.stream_finder(device)
 
     def stream(self, array: Any, device: Device) -> int:
         return array._storage.kind.stream(array._storage.array, device)
@@ -236,3 +253,24 @@ def as_tensor(x: Strided) -> Tensor:
         device.order(base.kind.stream(base.array, device), device.stream_handle())
         storage = device.borrow(x._pointer, base.array)
     return Tensor(storage, x._layout, device, x._pointer - storage.pointer, x._writable)
+
+
+def in_numpy(x: Any) -> np.ndarray[Any, Any]:
+    """`as_tensor(strided(x)).numpy()`. A few of another library's values are quicker copied on
+    its own stream than borrowed."""
+    found = strided(x)
+    base, device = found._storage, found.device
+    if (
+        isinstance(found, Tensor)
+        or not isinstance(device, Gpu)
+        or isinstance(base.array, Tensor)
+        or (found.size != 1
+        and not (0 < found.size <= _FEW and found._layout.is_contiguous))
+    ):
+        return as_tensor(found).numpy()
+    host = np.empty(found.shape, found.dtype)
+    stream = base.kind.stream(base.array, device)
+    device.refuse_during_capture("copying to or from the host")
+    device.do(device.driver.copy, numpy_address(host), found._pointer, host.nbytes, stream)
+    device.do(device.driver.synchronize_stream, stream)
+    return host

@@ -92,6 +92,15 @@ def test_the_pool_can_be_read_and_released(gpu):
     assert gpu.memory_usage().reserved < before.reserved + (256 << 20)
 
 
+def test_a_block_that_was_just_freed_serves_a_slightly_smaller_tensor(gpu):
+    gpu.release_memory()
+    held = [fn.empty(4100, dtype="u1", device=gpu) for _ in range(3)]
+    pointers = {tensor._pointer for tensor in held}
+    held.clear()
+    held += [fn.empty(size, dtype="u1", device=gpu) for size in (4101, 100, 4100, 4096, 4096)]
+    assert {tensor._pointer for tensor in held[2:]} == pointers
+
+
 def test_running_out_gives_the_sizes_and_leaves_the_device_usable(gpu):
     held = fn.empty(64 << 20, dtype="u1", device=gpu)
     wanted = gpu.memory_bytes - held.nbytes // 2

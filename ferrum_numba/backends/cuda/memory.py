@@ -6,7 +6,7 @@ import contextlib
 import gc
 import os
 import sys
-from collections import deque
+from collections import defaultdict, deque
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -20,10 +20,11 @@ if TYPE_CHECKING:
 # only after the whole device has been waited for. This much of it may gather between two waits.
 _MAX_RETIRED_BYTES = 256 << 20
 _MAX_RETIRED_BLOCKS = 1024
-# Asking the pool for a block and giving it back takes as long as a launch, so one small block of
-# each recent size is kept for the default stream, which no graph can capture.
-_MAX_SPARE_BYTES = 8 << 20
-_MAX_SPARES = 16
+# Asking the pool for a block and giving it back takes as long as a launch, so small blocks of
+# recent sizes are kept for the default stream, which no graph can capture.
+_MAX_SPARE_BYTES = 64 << 20
+_MAX_SPARE_SIZES = 32
+_SPARE_SHARE = 128  # together they take at most the card's memory over this
 _MAX_GUESTS = 64  # a program may make a new stream for every call, and each guest is kept alive
 
 
@@ -45,7 +46,9 @@ class GpuStorage(Storage):
         self.memory, self.home = memory, home
 
     def use(self) -> None:
-        stream = self.memory.current_stream()
+        memory = self.memory
+        entered = memory.entered_streams.stack
+        stream = entered[-1] if entered else memory.default_stream
         if stream is self.home or stream in self.guests:
             return
         if stream.recording is not None and stream.recording is not self.home.recording:
@@ -82,8 +85,11 @@ class GpuStorage(Storage):
         self.exported = True
 
     def __del__(self) -> None:
-        if sys is not None and not sys.is_finalizing() and os.getpid() == self.memory.process:
-            self.memory.release(self)
+        memory = self.memory
+        if sys is None or sys.is_finalizing() or memory.keeps(self):
+            return
+        if os.getpid() == memory.process:
+            memory.release(self)
 
 
 class Memory:
@@ -92,8 +98,11 @@ class Memory:
     def __init__(self, device: Device) -> None:
         self.device = device
         self.current_stream = device.current_stream
+        self.entered_streams, self.default_stream = device.entered_streams, device.default_stream
         self.process = os.getpid()
-        self._spares: dict[int, int] = {}
+        self._spares: defaultdict[int, list[int]] = defaultdict(list)
+        self._spare_room = device.memory_bytes // _SPARE_SHARE
+        self._largest_spare = min(_MAX_SPARE_BYTES, self._spare_room // 4)
         self._retired: deque[int] = deque()
         self._retired_bytes = 0
         self._lent: deque[tuple[Event, object]] = deque()
@@ -104,9 +113,17 @@ class Memory:
         return device.do(device.driver.create_pool, device.index, device.memory_bytes // 8)
 
     def allocate(self, nbytes: int) -> GpuStorage:
-        stream = self.current_stream()
-        if not stream.handle and (spare := self._spares.pop(nbytes, 0)):
-            return GpuStorage(self, stream, spare, nbytes)
+        entered = self.entered_streams.stack
+        stream = entered[-1] if entered else self.default_stream
+        if not stream.handle and (
+            size := nbytes if self._spares.get(nbytes) else self._fit(nbytes)
+        ):
+            try:
+                pointer = self._spares[size].pop()
+            except IndexError:  # another thread took the last one
+                return self.allocate(nbytes)
+            self._spare_room += size
+            return GpuStorage(self, stream, pointer, size)
         if stream.recording is not None:
             return stream.recording.allocate(stream, nbytes)
         if self._retired_bytes > _MAX_RETIRED_BYTES or len(self._retired) > _MAX_RETIRED_BLOCKS:
@@ -119,14 +136,22 @@ class Memory:
             self.sync_and_release()
         return self.from_pool(stream, nbytes)
 
+    def _fit(self, nbytes: int) -> int:
+        """The size of a spare that is a little larger, as a real array's spectrum is, or 0."""
+        most = nbytes + nbytes // 16
+        for size, spares in list(self._spares.items()):
+            if spares and nbytes < size <= most:
+                return size
+        return 0
+
     def from_pool(self, stream: Stream, nbytes: int) -> GpuStorage:
         device = self.device
-        with contextlib.suppress(MemoryError):
-            if nbytes <= device.memory_bytes:
-                pointer = device.do(
-                    device.driver.allocate, self._pool, max(nbytes, 1), stream.handle
-                )
+        if nbytes <= device.memory_bytes:
+            try:
+                pointer = device.do(device.driver.allocate, self._pool, nbytes or 1, stream.handle)
                 return GpuStorage(self, stream, pointer, nbytes)
+            except MemoryError:
+                pass
         raise MemoryError(
             f"{device} has no room for {nbytes:,} more bytes: Tensors use {self.usage().used:,} of "
             f"its {device.memory_bytes:,}, and {device.do(device.driver.free_bytes):,} are free"
@@ -146,6 +171,19 @@ class Memory:
         self._return_finished_loans()
         return GpuStorage(self, self.current_stream(), pointer, 0, owner)
 
+    def keeps(self, storage: GpuStorage) -> bool:
+        """Take a block as a spare, if there is room for it. This never calls the driver."""
+        nbytes = storage.nbytes
+        if storage.home.handle or storage.guests or storage.exported or storage.owner is not None:
+            return False
+        if not 0 < nbytes <= self._largest_spare or nbytes > self._spare_room:
+            return False
+        if nbytes not in self._spares and len(self._spares) >= _MAX_SPARE_SIZES:
+            return False
+        self._spares[nbytes].append(storage.pointer)
+        self._spare_room -= nbytes
+        return True
+
     def release(self, storage: GpuStorage) -> None:
         device = self.device
         if storage.guests:
@@ -157,19 +195,21 @@ class Memory:
         elif storage.exported:
             self._retired.append(storage.pointer)
             self._retired_bytes += storage.nbytes
-        elif (
-            storage.home.handle
-            or storage.nbytes > _MAX_SPARE_BYTES
-            or self._spares.setdefault(storage.nbytes, storage.pointer) != storage.pointer
-        ):
+        else:
             device.do(device.driver.free, storage.pointer, storage.home.handle)
-        elif len(self._spares) > _MAX_SPARES:
-            self._free_spares()
+            if (
+                not (storage.home.handle or storage.guests)
+                and 0 < storage.nbytes <= self._largest_spare
+            ):
+                self._free_spares()  # they are of sizes that the program may have left behind
 
     def _free_spares(self) -> None:
         for nbytes in list(self._spares):
-            if spare := self._spares.pop(nbytes, 0):
-                self.device.do(self.device.driver.free, spare, 0)
+            spares = self._spares.pop(nbytes, [])
+            with contextlib.suppress(IndexError):  # another thread may still take one
+                while True:
+                    self.device.do(self.device.driver.free, spares.pop(), 0)
+                    self._spare_room += nbytes
 
     def _return_finished_loans(self) -> None:
         while self._lent:

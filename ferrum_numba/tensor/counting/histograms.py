@@ -19,7 +19,7 @@ from ferrum_numba.tensor.elementwise.formulas import check_dtype
 from ferrum_numba.tensor.reductions.functions import reduce
 from ferrum_numba.tensor.strided import Strided
 from ferrum_numba.tensor.views import reshape
-from ferrum_numba.tensor.windows import as_tensor, strided
+from ferrum_numba.tensor.windows import in_numpy, strided
 
 __all__ = ["bincount", "histogram"]
 
@@ -88,7 +88,7 @@ def _beside(x: Strided, data: HostArray) -> Any:
 
 
 def _on_host(array: Any) -> np.ndarray[Any, Any]:
-    host = as_tensor(strided(array)).numpy()
+    host = in_numpy(array)
     return host.astype({"bool": np.uint8, "bfloat16": np.float32}.get(host.dtype.name, host.dtype))
 
 
@@ -145,6 +145,16 @@ def histogram(
         widths = _beside(x, HostArray.of(np.diff(edges.array()).astype(_FLOAT64)))
         sums = xp.divide(xp.divide(sums, widths), reduce("sum", sums, keepdims=True))
     return sums, _beside(x, edges)
+
+
+def count_each(x: Strided, most_bins: int) -> tuple[int, Any] | None:
+    """The least of some integers and the counts from it on, if they lie within so many values."""
+    least, greatest = _extent(x).tolist()
+    if greatest - least >= most_bins:
+        return None
+    above = strided(xp.subtract(x, least)) if least else x  # which may wrap, and is then unsigned
+    unsigned = above._view(above.shape, above.strides, 0, np.dtype(f"u{x.itemsize}"))
+    return least, _tally(unsigned, None, greatest - least + 1, None, _FLOAT64)
 
 
 def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:

@@ -16,7 +16,7 @@ from ferrum_numba.tensor.elementwise.formulas import check_dtype
 from ferrum_numba.tensor.scan.functions import cumulative_sum
 from ferrum_numba.tensor.strided import Shape
 from ferrum_numba.tensor.views import narrow, ravel, reshape, unstack
-from ferrum_numba.tensor.windows import as_tensor, new_like, strided
+from ferrum_numba.tensor.windows import in_numpy, new_like, strided
 
 __all__ = ["argwhere", "flatnonzero", "nonzero"]
 
@@ -58,7 +58,7 @@ def _coordinates(x: Any, sizes: Shape, by_element: bool) -> Any:
     # Not results of the caller's kind, which JAX would narrow to int32.
     counts, starts = (new_like(flat, (n,), np.dtype(np.int64)) for n in (tiles, tiles + 1))
     cumulative_sum(dispatch.call(COUNT, (), flat, counts), include_initial=True, out=starts)
-    (total,) = as_tensor(narrow(starts, 0, starts.size - 1, 1)).numpy().tolist()
+    (total,) = in_numpy(narrow(starts, 0, tiles, 1)).tolist()
     return dispatch.call(LOCATE, (sizes, total, by_element), flat, None, starts)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ferrum_numba.core.device import Device
-from ferrum_numba.core.dispatch import Operand, call
+from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType, as_dtype
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.promotion import can_store, kind_of_dtype, real_dtype, weak_kind, with_weak
@@ -21,6 +21,7 @@ from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.elementwise.formulas import Identity, check_dtype, check_fits
 from ferrum_numba.tensor.elementwise.rows import Meaning, Row, meaning_of, published
 from ferrum_numba.tensor.elementwise.walk import Mapped, broadcast_shape, mapping
+from ferrum_numba.tensor.windows import strided
 
 __all__ = [
     "angle",
@@ -185,10 +186,6 @@ def isclose(
     return call(_IS_CLOSE, (bool(equal_nan),), a, out, b, rtol, atol)
 
 
-def _layout_of(x: Any) -> Layout:
-    return Operand.of(x).interpret()[0]
-
-
 _NAN_TO_NUM = Row(
     "nan_to_num", lambda x, *to: np.nan_to_num(x, True, *to), ("x", "nan", "posinf", "neginf")
 ).operation()
@@ -201,7 +198,7 @@ def nan_to_num(
     """Replace NaN, and infinities by the largest finite numbers; in place unless `copy`."""
     import ml_dtypes
 
-    dtype = _layout_of(x).dtype
+    dtype = strided(x).dtype
     if kind_of_dtype(dtype) in "bi":
         return astype(x, dtype, copy=copy)
     largest = float(ml_dtypes.finfo(real_dtype(dtype)).max)
@@ -247,7 +244,7 @@ def astype(
     wanted = as_dtype(dtype)
     if device is not None:
         return xp.asarray(x, dtype=wanted, device=device, copy=copy or None)
-    if not copy and _layout_of(x).dtype == wanted:
+    if not copy and strided(x).dtype == wanted:
         return x
     return call(CAST, (wanted,), x)
 
@@ -258,9 +255,9 @@ def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) ->
         raise ValueError(f"casting must be 'same_kind' or 'unsafe', got {casting!r}")
     dtype = getattr(dst, "dtype", None)
     if not isinstance(dtype, np.dtype) or not dtype.isnative:
-        dtype = _layout_of(dst).dtype
+        dtype = strided(dst).dtype
     if getattr(src, "ndim", 0) > getattr(dst, "ndim", 0):
-        src = _without_leading_ones(src, len(_layout_of(dst).shape))
+        src = _without_leading_ones(src, strided(dst).ndim)
     if where is True:
         call(CAST, (dtype, casting), src, dst)
     else:
@@ -268,7 +265,7 @@ def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) ->
 
 
 def _without_leading_ones(src: Any, ndim: int) -> Any:
-    shape = _layout_of(src).shape
+    shape = strided(src).shape
     extra = len(shape) - ndim
     return xp.reshape(src, shape[extra:]) if shape[:extra] == (1,) * extra else src
 

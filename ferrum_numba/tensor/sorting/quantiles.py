@@ -25,7 +25,7 @@ from ferrum_numba.tensor.indexing.functions import take_unchecked
 from ferrum_numba.tensor.sorting.functions import sort
 from ferrum_numba.tensor.strided import Shape, Strided
 from ferrum_numba.tensor.views import moveaxis, narrow, reshape
-from ferrum_numba.tensor.windows import as_tensor, native, new_like, strided
+from ferrum_numba.tensor.windows import in_numpy, native, new_like, strided
 
 __all__ = ["median", "percentile", "quantile"]
 
@@ -147,7 +147,7 @@ def _on_host(q: Any) -> Any:
     given = strided(q)
     if kind_of_dtype(given.dtype) == "c":
         raise TypeError(f"q must be real, got {given.dtype}")
-    return as_tensor(given).numpy()
+    return in_numpy(given)
 
 
 def _quantiles(
