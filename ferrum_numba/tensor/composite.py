@@ -41,6 +41,7 @@ class Composite:
     steps: Callable[..., None]
     batch_axes: tuple[int, ...] = ()
     other_results: tuple[Layout, ...] = ()
+    axis_order: Shape | None = None
 
 
 def composite(

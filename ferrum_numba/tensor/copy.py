@@ -32,6 +32,7 @@ class Roll:
     shape: tuple[int, ...]
     dtype: DType
     shifts: tuple[int, ...]
+    axis_order: tuple[int, ...] = ()
 
     @property
     def batch_axes(self) -> tuple[int, ...]:

@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ferrum_numba.core import dispatch
 from ferrum_numba.core.device import Device
-from ferrum_numba.core.dtypes import as_dtype
+from ferrum_numba.core.dtypes import DType, as_dtype
+from ferrum_numba.core.layout import Layout
+from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.registry import as_device
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign
+from ferrum_numba.tensor.composite import Composite
 from ferrum_numba.tensor.creation import empty
 from ferrum_numba.tensor.shapes import as_shape
 from ferrum_numba.tensor.strided import Strided
@@ -54,6 +58,20 @@ def _like(x: Any, dtype: DTypeLike | None, shape: Sizes | None, device: Place) -
     return empty(sizes, wanted, device=device)
 
 
+def _check_alike(x: Layout, value: int, dtype: DType | None) -> Composite:
+    dtype = x.dtype if dtype is None else dtype
+    return Composite(x.shape, dtype, lambda _, out: assign(out, value))
+
+
+_ALIKE = Operation("composite", _check_alike)
+
+
+def _alike(x: Any, value: int, dtype: DTypeLike | None, shape: Sizes | None, device: Place) -> Any:
+    if shape is None and device is None and dispatch.interceptor.get() is None:
+        return dispatch.call(_ALIKE, (value, None if dtype is None else as_dtype(dtype)), x)
+    return _filled(_like(x, dtype, shape, device), value)
+
+
 def empty_like(
     x: Any, /, dtype: DTypeLike | None = None, *, shape: Sizes | None = None, device: Place = None
 ) -> Any:
@@ -65,14 +83,14 @@ def zeros_like(
     x: Any, /, dtype: DTypeLike | None = None, *, shape: Sizes | None = None, device: Place = None
 ) -> Any:
     """`empty_like`, filled with zeros."""
-    return _filled(_like(x, dtype, shape, device), 0)
+    return _alike(x, 0, dtype, shape, device)
 
 
 def ones_like(
     x: Any, /, dtype: DTypeLike | None = None, *, shape: Sizes | None = None, device: Place = None
 ) -> Any:
     """`empty_like`, filled with ones."""
-    return _filled(_like(x, dtype, shape, device), 1)
+    return _alike(x, 1, dtype, shape, device)
 
 
 def full_like(

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Sequence
+import operator
 from typing import Any
 
 import numpy as np
@@ -15,53 +14,34 @@ from ferrum_numba.core.dtypes import as_dtype
 from ferrum_numba.core.explain import refuse_while_explaining
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
-from ferrum_numba.core.promotion import can_store, promote_types
 from ferrum_numba.core.registry import implement
 from ferrum_numba.core.room import check_table
 from ferrum_numba.tensor import namespace as xp
-from ferrum_numba.tensor.assignment import assign, beside, is_number
+from ferrum_numba.tensor.assignment import assign, beside
+from ferrum_numba.tensor.composite import Composite
 from ferrum_numba.tensor.copy import Roll
 from ferrum_numba.tensor.indexing.functions import take_unchecked
-from ferrum_numba.tensor.shapes import as_shape, integers, replaced
-from ferrum_numba.tensor.strided import Shape, Strided
+from ferrum_numba.tensor.shapes import as_shape, integers, replaced, shared_order
+from ferrum_numba.tensor.strided import Shape
 from ferrum_numba.tensor.views import (
     Axes,
     atleast_1d,
-    atleast_2d,
-    atleast_3d,
     broadcast_to,
     diagonal,
-    expand_dims,
     narrow,
     reshape,
-    transpose,
 )
-from ferrum_numba.tensor.windows import any_kind, as_tensor, copied, native, new_like, strided
+from ferrum_numba.tensor.windows import any_kind, copied, in_numpy, native, new_like, strided
 
-__all__ = [
-    "append",
-    "ascontiguousarray",
-    "column_stack",
-    "concat",
-    "concatenate",
-    "copy",
-    "diag",
-    "diff",
-    "dstack",
-    "hstack",
-    "meshgrid",
-    "repeat",
-    "roll",
-    "stack",
-    "tile",
-    "vstack",
-]
+__all__ = ["ascontiguousarray", "copy", "diag", "diff", "meshgrid", "repeat", "roll", "tile"]
 
 
-@any_kind
+_COPY = Operation("copy", lambda x: Roll(x.shape, x.dtype, (0,) * x.ndim, shared_order(x)))
+
+
 def copy(x: Any, /) -> Any:
-    """A contiguous copy."""
-    return copied(x)
+    """A dense copy, whose axes lie in memory in the same order."""
+    return dispatch.call(_COPY, (), x)
 
 
 @any_kind
@@ -72,103 +52,13 @@ def ascontiguousarray(x: Any, /, dtype: DTypeLike | None = None) -> Any:
     return atleast_1d(x if x._layout.is_contiguous else copied(x))
 
 
-def _each(arrays: Any) -> list[Strided]:
-    """Lists and numbers among the arrays take the kind and the device of the first array."""
-    items = list(arrays)
-    if not items:
-        raise ValueError("arrays must hold at least one array")
-    is_array = [not is_number(item) and not isinstance(item, list | tuple) for item in items]
-    lead = is_array.index(any(is_array))
-    parts = [strided(item) for item in items]
-    first = parts[lead]
-    for position, part in enumerate(parts):
-        if is_array[lead] and not is_array[position]:
-            parts[position] = new_like(first, part.shape, part.dtype)
-            assign(parts[position], part)
-        elif part.device is not first.device:
-            raise ValueError(
-                f"array {position} is on {part.device} but array {lead} is on {first.device}; "
-                "move one with fn.asarray(array, device=...)"
-            )
-    return parts
-
-
-def _joined(parts: list[Strided], axis: int, dtype: DTypeLike | None, like: Strided) -> Strided:
-    first = parts[0]
-    if not first.ndim:
-        raise ValueError("arrays without axes cannot be concatenated; use stack")
-    axis = normalize_axis_index(axis, first.ndim)
-    for position, part in enumerate(parts):
-        if part.ndim != first.ndim or replaced(part.shape, axis) != replaced(first.shape, axis):
-            raise ValueError(
-                f"array {position} has shape {part.shape} and array 0 has {first.shape}; "
-                f"they may differ only along axis {axis}"
-            )
-    *starts, total = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
-    dtypes = {part.dtype for part in parts} if dtype is None else {as_dtype(dtype)}
-    common = dtypes.pop() if len(dtypes) == 1 else promote_types(*dtypes)
-    for position, part in enumerate(parts if dtype is not None else ()):
-        if not can_store(part.dtype, common):
-            raise TypeError(
-                f"array {position} has dtype {part.dtype}, which dtype {common} cannot hold; "
-                "convert it with astype"
-            )
-    result = new_like(like, replaced(first.shape, axis, total), common)
-    for start, part in zip(starts, parts, strict=True):
-        assign(narrow(result, axis, start, part.shape[axis]), part)
-    return result
-
-
-def concat(
-    arrays: Sequence[Any], /, axis: int | None = 0, *, dtype: DTypeLike | None = None
-) -> Any:
-    """The arrays end to end along an axis, or flattened if that is None, in their common dtype."""
-    parts = _each(arrays)
-    if axis is None:
-        parts, axis = [reshape(part, -1) for part in parts], 0
-    return native(_joined(parts, axis, dtype, parts[0]))
-
-
-concatenate = concat
-
-
-def stack(arrays: Sequence[Any], /, axis: int = 0, *, dtype: DTypeLike | None = None) -> Any:
-    """Arrays of one shape, side by side along a new axis."""
-    parts = _each(arrays)
-    if len(shapes := dict.fromkeys(part.shape for part in parts)) > 1:
-        raise ValueError(f"arrays must all have one shape, got {', '.join(map(str, shapes))}")
-    return concat([expand_dims(part, axis) for part in parts], axis, dtype=dtype)
-
-
-def vstack(arrays: Sequence[Any], /, *, dtype: DTypeLike | None = None) -> Any:
-    """`concat` along the first axis, with vectors as rows."""
-    return concat([atleast_2d(part) for part in _each(arrays)], dtype=dtype)
-
-
-def hstack(arrays: Sequence[Any], /, *, dtype: DTypeLike | None = None) -> Any:
-    """`concat` along the second axis, or along the only one."""
-    parts = [atleast_1d(part) for part in _each(arrays)]
-    return concat(parts, min(parts[0].ndim - 1, 1), dtype=dtype)
-
-
-def dstack(arrays: Sequence[Any], /) -> Any:
-    """`concat` along the third axis."""
-    return concat([atleast_3d(part) for part in _each(arrays)], 2)
-
-
-def column_stack(arrays: Sequence[Any], /) -> Any:
-    """`concat` along the second axis, with vectors as columns."""
-    return concat([p if p.ndim > 1 else transpose(atleast_2d(p)) for p in _each(arrays)], 1)
-
-
-def append(x: Any, /, values: Any, axis: int | None = None) -> Any:
-    """`concat` of two arrays, flattened by default. `values` may be on the host."""
-    first = strided(x)
-    return concat([first, beside(first, values)], axis)
-
-
-def _check_roll(x: Layout, shifts: Shape) -> Roll:
-    return Roll(x.shape, x.dtype, shifts)
+def _check_roll(x: Layout, amounts: Shape, axes: Shape) -> Roll:
+    axes, shifts = normalize_axis_tuple(axes, x.ndim, allow_duplicate=True), [0] * x.ndim
+    if len(amounts) != len(axes) and 1 not in (len(amounts), len(axes)):
+        raise ValueError(f"shift {amounts} must be one integer, or one for each of the axes {axes}")
+    for amount, along in zip(*np.broadcast_arrays(np.array(amounts, object), axes), strict=True):
+        shifts[along] = (shifts[along] + amount) % max(x.shape[along], 1)
+    return Roll(x.shape, x.dtype, tuple(shifts), shared_order(x))
 
 
 _ROLL = Operation("roll", _check_roll)
@@ -177,41 +67,59 @@ implement(
 )
 
 
-@any_kind
 def roll(x: Any, /, shift: Axes, axis: Axes | None = None) -> Any:
     """A copy in which elements move `shift` places along the axes, or along the flattened array."""
-    source = reshape(x, -1) if axis is None else x
-    axes = normalize_axis_tuple(0 if axis is None else axis, source.ndim, allow_duplicate=True)
-    amounts, shifts = integers(shift, "shift"), [0] * source.ndim
-    if len(amounts) != len(axes) and 1 not in (len(amounts), len(axes)):
-        raise ValueError(f"shift {shift} must be one integer, or one for each of the axes {axis}")
-    for amount, along in zip(*np.broadcast_arrays(np.array(amounts, object), axes), strict=True):
-        shifts[along] = (shifts[along] + amount) % max(source.shape[along], 1)
-    result = new_like(x, x.shape, x.dtype)
-    dispatch.call(_ROLL, (tuple(shifts),), source, reshape(result, source.shape))
-    return result
+    amounts = integers(shift, "shift")
+    if axis is not None:
+        return dispatch.call(_ROLL, (amounts, integers(axis, "axis")), x)
+    source = strided(x)
+    result = new_like(source, source.shape, source.dtype)
+    dispatch.call(_ROLL, (amounts, (0,)), reshape(source, -1), reshape(result, -1))
+    return native(result)
 
 
-@any_kind
+def _spread(x: Layout, sizes: Shape, spread: Shape, shape: Shape) -> Composite:
+    """`x` with ones added to have these `sizes`, broadcast to `spread`, and then in `shape`."""
+    return Composite(shape, x.dtype, lambda x, out: assign(reshape(out, spread), reshape(x, sizes)))
+
+
+def _check_tile(x: Layout, counts: Shape) -> Composite:
+    sizes = (1,) * (len(counts) - x.ndim) + x.shape
+    pairs = [*zip((1,) * (x.ndim - len(counts)) + counts, sizes, strict=True)]
+    given = tuple(n for size in sizes for n in (1, size))
+    return _spread(x, given, sum(pairs, ()), tuple(count * size for count, size in pairs))
+
+
+_TILE = Operation("composite", _check_tile)
+
+
 def tile(x: Any, /, reps: Axes) -> Any:
     """Copies of the whole of `x`, so many along each axis."""
-    counts = as_shape(reps, "reps")
-    source = expand_dims(x, tuple(range(len(counts) - x.ndim)))
-    counts = (1,) * (source.ndim - len(counts)) + counts
-    pairs = [*zip(counts, source.shape, strict=True)]
-    result = new_like(x, tuple(count * size for count, size in pairs), x.dtype)
-    spread = expand_dims(source, tuple(range(0, 2 * source.ndim, 2)))
-    assign(reshape(result, [size for pair in pairs for size in pair]), spread)
-    return result
+    return dispatch.call(_TILE, (as_shape(reps, "reps"),), x)
 
 
-@any_kind
+def _check_repeat(x: Layout, each: int, axis: int | None) -> Composite:
+    if each < 0:
+        raise ValueError(f"repeats must not be negative, got {each}")
+    if axis is None:
+        return _spread(x, (*x.shape, 1), (*x.shape, each), (x.size * each,))
+    sizes = x.shape or (1,)
+    axis = normalize_axis_index(axis, len(sizes))
+    given, spread = (replaced(sizes, axis, sizes[axis], count) for count in (1, each))
+    return _spread(x, given, spread, replaced(sizes, axis, sizes[axis] * each))
+
+
+_REPEAT = Operation("composite", _check_repeat)
+
+
 def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Any:
     """Each element so many times along an axis, or of the flattened array.
 
     Counts on a GPU make the call wait for their sum.
     """
-    source = reshape(x, -1) if axis is None else atleast_1d(x)
+    if type(repeats) is int:
+        return dispatch.call(_REPEAT, (repeats, None if axis is None else operator.index(axis)), x)
+    source = reshape(strided(x), -1) if axis is None else atleast_1d(strided(x))
     axis = normalize_axis_index(axis or 0, source.ndim)
     size, counts = source.shape[axis], strided(repeats)
     if counts.size and counts.dtype.kind not in "biu":
@@ -221,20 +129,16 @@ def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Any:
     on_host = counts.device.type == "cpu" or counts.size <= 1
     if not on_host:
         refuse_while_explaining("the length of the result")
-    known = as_tensor(counts if on_host else strided(xp.min(counts, keepdims=True))).numpy()
+    known = in_numpy(counts if on_host else xp.min(counts, keepdims=True))
     if (known < 0).any():
         raise ValueError(f"repeats must not be negative, got {known.min()}")
     if counts.size <= 1:
-        each = int(known.sum())
-        result = new_like(x, replaced(source.shape, axis, size * each), x.dtype)
-        spread = reshape(result, replaced(source.shape, axis, size, each))
-        assign(spread, expand_dims(source, axis + 1))
-        return result
+        return repeat(source, int(known.sum()), axis)
     if on_host:
         check_table("the index of the repeats", int(known.sum(dtype=float)))  # int64 could wrap
         return take_unchecked(source, np.repeat(np.arange(size), known.astype(np.int64)), axis)
     ends = strided(xp.cumulative_sum(counts, dtype=np.int64))
-    places = xp.arange(as_tensor(narrow(ends, 0, size - 1, 1)).item(), device=counts.device)
+    places = xp.arange(in_numpy(narrow(ends, 0, size - 1, 1)).item(), device=counts.device)
     return take_unchecked(source, xp.searchsorted(ends, places, side="right"), axis)
 
 
@@ -285,7 +189,10 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
     parts = [beside(x, part) for part in (prepend, x, append) if part is not None]
     if len(parts) > 1:
         edge = replaced(x.shape, axis, 1)
-        x = _joined([p if p.ndim else broadcast_to(p, edge) for p in parts], axis, None, x)
+        parts = [part if part.ndim else broadcast_to(part, edge) for part in parts]
+        if prepend is not None:  # the first array gives the result its kind
+            parts.insert(0, narrow(x, axis, 0, 0))
+        x = strided(xp.concat(parts, axis))
     step = xp.not_equal if x.dtype == bool else xp.subtract
     for _ in range(min(n, x.shape[axis] + 1)):  # after that, it is empty
         count = max(x.shape[axis] - 1, 0)

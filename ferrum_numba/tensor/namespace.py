@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from ferrum_numba.tensor.graphs import *
     from ferrum_numba.tensor.indexing.functions import *
     from ferrum_numba.tensor.inspection import *
+    from ferrum_numba.tensor.joining import *
     from ferrum_numba.tensor.manipulation import *
     from ferrum_numba.tensor.padding import *
     from ferrum_numba.tensor.products import *
@@ -49,6 +50,7 @@ _MODULES = (
     "elementwise.fusion",
     "indexing.functions",
     "manipulation",
+    "joining",
     "everyday",
     "padding",
     "products",

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ferrum_numba.core import dispatch
+from ferrum_numba.core.layout import Layout
+from ferrum_numba.core.plans import Operation
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign
+from ferrum_numba.tensor.composite import Composite, step_by_step
+from ferrum_numba.tensor.shapes import shared_order
 from ferrum_numba.tensor.strided import Strided
 from ferrum_numba.tensor.views import flip, narrow
-from ferrum_numba.tensor.windows import any_kind, new_like
+from ferrum_numba.tensor.windows import strided
 
 __all__ = ["pad"]
 
 _STATISTICS = {"maximum": "max", "minimum": "min", "mean": "mean", "median": "median"}
-_MODES = ("constant", "edge", "reflect", "symmetric", "wrap", "empty", *_STATISTICS)
+_COPYING = ("constant", "edge", "reflect", "symmetric", "wrap", "empty")
+_MODES = (*_COPYING, *_STATISTICS)
 
 
 def _pairs(values: Any, ndim: int, name: str) -> Any:
@@ -67,16 +74,18 @@ def _pad_end(line: Strided, axis: int, start: int, size: int, mode: str, constan
         _continue(line, axis, start, size, mode)
 
 
-@any_kind
-def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = None) -> Any:
-    """`x` with margins of `pad_width`: a number, a (before, after) pair, or a pair for each axis.
+def _fill(margins: list[list[int]], mode: str, constants: Any, x: Strided, result: Strided) -> None:
+    grown = [result]
+    for axis in reversed(range(x.ndim)):
+        grown.insert(0, narrow(grown[0], axis, margins[axis][0], x.shape[axis]))
+    assign(grown[0], x)
+    for axis, (before, after) in enumerate(margins):
+        line, size = grown[axis + 1], x.shape[axis]
+        _pad_end(line, axis, before, size, mode, constants[axis, 1])
+        _pad_end(flip(line, axis), axis, after, size, mode, constants[axis, 0])
 
-    A dict gives the margins of some axes. The modes are NumPy's "constant", "edge", "reflect",
-    "symmetric", "wrap", "maximum", "minimum", "mean", "median" and "empty".
 
-    >>> pad(np.array([1, 2, 3]), (2, 1), "reflect")
-    array([3, 2, 1, 2, 3, 2])
-    """
+def _check(x: Layout, pad_width: Any, mode: str, constant_values: Any = None) -> Composite:
     if mode not in _MODES:
         raise ValueError(f"mode must be one of {', '.join(map(repr, _MODES))}; got {mode!r}")
     if constant_values is not None and mode != "constant":
@@ -91,12 +100,30 @@ def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: A
     constants = _pairs(0 if constant_values is None else constant_values, x.ndim, "constant_values")
     margins = widths.tolist()
     shape = tuple(size + sum(pair) for size, pair in zip(x.shape, margins, strict=True))
-    grown = [new_like(x, shape, x.dtype)]
-    for axis in reversed(range(x.ndim)):
-        grown.insert(0, narrow(grown[0], axis, margins[axis][0], x.shape[axis]))
-    assign(grown[0], x)
-    for axis, (before, after) in enumerate(margins):
-        line, size = grown[axis + 1], x.shape[axis]
-        _pad_end(line, axis, before, size, mode, constants[axis, 1])
-        _pad_end(flip(line, axis), axis, after, size, mode, constants[axis, 0])
-    return grown[-1]
+    order = shared_order(x)
+    return Composite(shape, x.dtype, partial(_fill, margins, mode, constants), axis_order=order)
+
+
+_PAD = Operation("composite", _check)
+
+
+def _as_key(widths: Any) -> Any:
+    """Python's integers, in nested tuples; None if there is anything else."""
+    if type(widths) in (tuple, list):
+        return None if None in (keys := tuple(map(_as_key, widths))) else keys
+    return widths if type(widths) is int else None
+
+
+def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = None) -> Any:
+    """`x` with margins of `pad_width`: a number, a (before, after) pair, or a pair for each axis.
+
+    A dict gives the margins of some axes. The modes are NumPy's "constant", "edge", "reflect",
+    "symmetric", "wrap", "maximum", "minimum", "mean", "median" and "empty".
+
+    >>> pad(np.array([1, 2, 3]), (2, 1), "reflect")
+    array([3, 2, 1, 2, 3, 2])
+    """
+    if constant_values is None and mode in _COPYING and (key := _as_key(pad_width)) is not None:
+        return dispatch.call(_PAD, (key, mode), x)
+    source = strided(x)
+    return step_by_step(_check(source._layout, pad_width, mode, constant_values), source)

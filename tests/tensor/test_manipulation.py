@@ -23,6 +23,34 @@ def test_arrays_on_two_devices_are_not_joined(gpu):
         fn.concat([fn.asarray(X, device=gpu), X])
 
 
+def test_a_long_list_is_joined(device):
+    parts = [counting(2, n % 3) for n in range(40)]
+    joined = fn.concat([fn.asarray(part, device=device) for part in parts], axis=1)
+    assert_same(joined, np.concatenate(parts, axis=1), device)
+
+
+def test_interleaving_is_one_launch_and_keeps_every_bit(gpu):
+    bits = np.array([[0x7D01, 0xFFFF, 0x8000], [1, 2, 0x7E55]], np.uint16)
+    parts = [fn.asarray(row.view("f2"), device=gpu) for row in bits]
+    assert fn.explain(fn.stack, parts, -1).launches == 1
+    np.testing.assert_array_equal(fn.stack(parts, -1).numpy().view("u2"), bits.T)
+
+
+@pytest.mark.parametrize(
+    "copying",
+    [
+        lambda xp, x: xp.copy(x),
+        lambda xp, x: xp.roll(x, 1, 0),
+        lambda xp, x: xp.pad(x, 1),
+        lambda xp, x: xp.concat([x, x], axis=1),
+    ],
+)
+def test_a_transposed_array_stays_transposed(copying):
+    ours, expected = copying(fn, X.T), copying(np, X.T)
+    assert ours.strides == expected.strides
+    np.testing.assert_array_equal(ours, expected)
+
+
 def test_sums_of_products():
     wrapped = fn.dot(np.array([51307], "u2"), np.array([327], "u2"))
     assert (wrapped, wrapped.dtype) == (173, "u2")
