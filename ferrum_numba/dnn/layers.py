@@ -13,9 +13,8 @@ from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.dnn.quantization.linear import quantized_linear
 from ferrum_numba.dnn.quantization.stored import Quantized
-from ferrum_numba.tensor.assignment import beside
 from ferrum_numba.tensor.indexing.arrays import index_array, outside
-from ferrum_numba.tensor.indexing.functions import take_unchecked
+from ferrum_numba.tensor.indexing.functions import take
 from ferrum_numba.tensor.windows import strided
 
 __all__ = ["embedding", "linear"]
@@ -85,8 +84,11 @@ def embedding(
     rows, index = table.shape[0], index_array(index)
     if padding_idx is not None and not -rows <= padding_idx < rows:
         raise AssertionError(f"padding_idx is {padding_idx}; weight has {rows} rows")
-    if (bad := outside(index, 0, rows)) is not None:
-        raise IndexError(f"input holds the index {bad}; weight has rows 0 to {rows - 1}")
-    # The gather would count a negative index from the end.
+    # The gather would count a negative index from the end. Unsigned, it lies past the last row.
     unsigned = index._view(index.shape, index.strides, 0, np.dtype(f"u{index.itemsize}"))
-    return take_unchecked(table, beside(table, unsigned), 0)
+    reach = min(rows, 1 << 8 * index.itemsize - (index.dtype.kind == "i"))
+    try:
+        return take(table._view((reach, table.shape[1]), table.strides), unsigned, 0)
+    except IndexError:
+        bad = outside(index, 0, rows)
+        raise IndexError(f"input holds the index {bad}; weight has rows 0 to {rows - 1}") from None

@@ -24,7 +24,7 @@ from ferrum_numba.jit.values import Value, constant, select
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.composite import Composite
 from ferrum_numba.tensor.elementwise.numbers import fetch
-from ferrum_numba.tensor.indexing.arrays import outside
+from ferrum_numba.tensor.indexing.arrays import is_within, outside
 from ferrum_numba.tensor.reductions.passes import element_alignment
 from ferrum_numba.tensor.windows import strided
 
@@ -182,7 +182,7 @@ _WEIGHTED = Operation("composite", _check, ("input", "target", "weight"))
 
 def _check_classes(x: Any, target: Any, ignored: int) -> None:
     classes = x.shape[_class_axis(x)]
-    if target.dtype.kind in "iu" and outside(target, 0, classes) is not None:
+    if target.dtype.kind in "iu" and not is_within(target, classes):
         wide = xp.astype(target, np.int64)
         kept = strided(xp.where(xp.equal(wide, ignored), 0, wide))
         if (bad := outside(kept, 0, classes)) is not None:

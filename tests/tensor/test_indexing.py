@@ -1,5 +1,7 @@
 """Indexing by arrays, assignment and scatter-add agree with NumPy."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,6 +10,7 @@ from hypothesis.extra import numpy as arrays
 
 import ferrum_numba as fn
 from ferrum_numba.tensor.indexing import cpu
+from tests.backends.test_libraries import Cupy, Numba, Torch, overwrite
 from tests.comparing import noise
 from tests.interpreter.faults import Trap
 from tests.operations.layouts import LAYOUTS, Placed, any_layout
@@ -262,6 +265,45 @@ def test_scatter_add(dtype, device):
     assert_same(x, (np.array([4096, 4096, 0]) * values[0].item()).astype(dtype))
 
 
+@pytest.mark.parametrize("width", [2, 8])
+def test_rows_are_added_in_vectors(width, gpu):
+    index, values, expected = np.arange(100) % 7, counting(100, width), counting(70, width)
+    x = fn.asarray(expected, device=gpu)
+    fn.scatter_add(x, *moved((index, values), gpu))
+    np.add.at(expected, index, values)
+    assert_same(x, expected)
+
+
+@pytest.mark.parametrize(
+    "dtype", ["f4", *(pytest.param(each, marks=pytest.mark.exhaustive) for each in ("i8", "c16"))]
+)
+@pytest.mark.parametrize("layout", ["gaps", "reversed"])
+def test_many_terms_are_summed_in_shared_memory(dtype, layout, gpu):
+    count = 7 * 1024 * gpu.limits.sm_count + 5
+    index, values = np.arange(count) % 7 - 3, (np.arange(count) % 5).astype(dtype)
+    placed = Placed(counting(9, dtype=dtype), gpu, LAYOUTS[layout])
+    arguments, expected = (placed.array, *moved((index, values), gpu)), placed.values.copy()
+    assert "shared" in fn.explain(fn.scatter_add, *arguments).algorithm
+    fn.scatter_add(*arguments)
+    np.add.at(expected, index, values)
+    np.testing.assert_array_equal(placed.read(), expected)
+    placed.assert_surroundings_unchanged()
+
+
+@pytest.mark.parametrize("where", [0, 1500, 2999])
+def test_one_bad_index_among_many_is_found_on_any_stream(where, gpu):
+    positions = np.arange(3000) % 8
+    x, good, out = moved((counting(8), positions.copy(), counting(3000)), gpu)
+    positions[where] = -9
+    with fn.cuda.Stream(gpu):
+        bad = fn.asarray(positions, device=gpu)
+        for target in None, out:
+            with pytest.raises(IndexError, match="index -9 is out of bounds for axis 0"):
+                fn.take(x, bad, out=target)
+        assert_same(out, counting(3000))
+        assert_same(x[good], counting(8)[np.arange(3000) % 8])
+
+
 def test_scatter_add_refuses_a_list():
     with pytest.raises(TypeError, match="x must be an array"):
         fn.scatter_add([0.0], [0], 0.5)
@@ -288,3 +330,20 @@ def test_past_32_bits(gpu):
     both = fn.take(x[None], [0, 0], axis=0)[:, 1:]  # two rows, of more than 2**32 words together
     assert both[:, -1].tolist() == [4, 4]
     assert fn.take(x[None, 1:], [0], axis=0)[0, -10:].tolist() == [2, *[0] * 8, 4]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("library", [Torch, Cupy, Numba])
+def test_checks_and_counts_follow_the_callers_stream(gpu, library):
+    arrays = library()
+    with arrays.new_stream() as stream:
+        x, bulk = arrays.upload(counting(8)), arrays.upload(np.zeros(2**26, "f4"))
+        index, good, bad = (arrays.upload(np.array([0, last])) for last in (0, 0, 8))
+        for source in good, bad, good, bad:  # the first two compile
+            for _ in range(20):
+                fn.negative(bulk, out=bulk)
+            overwrite(gpu, index, source, stream)
+            with pytest.raises(IndexError) if source is bad else contextlib.nullcontext():
+                fn.take(x, index)
+            overwrite(gpu, index, bad, stream)
+            assert fn.flatnonzero(index).shape == (1,)

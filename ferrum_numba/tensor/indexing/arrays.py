@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,16 +16,20 @@ from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign, beside, fitted
 from ferrum_numba.tensor.creation import from_python
 from ferrum_numba.tensor.indexing.basic import out_of_bounds
-from ferrum_numba.tensor.indexing.moves import operation
+from ferrum_numba.tensor.indexing.moves import CHECK, Action, BadIndexError, Check, operation
 from ferrum_numba.tensor.strided import Shape, Strided
-from ferrum_numba.tensor.windows import as_tensor, copied, new_like, strided
+from ferrum_numba.tensor.windows import copied, in_numpy, new_like, strided
+
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 def index_array(index: Any) -> Strided:
     """Integers or booleans, aligned."""
-    is_list, array = isinstance(index, list | tuple | range), None
-    with contextlib.suppress(TypeError):
+    is_list = isinstance(index, (list, tuple, range))
+    try:
         array = from_python(index) if is_list else strided(index)
+    except TypeError:
+        array = None
     if is_list and array is not None and not array.size:
         array = from_python(index, np.dtype(np.int64))
     if array is None or array.dtype.kind not in "biu":
@@ -49,27 +53,66 @@ def _is_only_recorded(index: Strided) -> bool:
 def _extreme(name: str, index: Strided) -> int:
     if index.device.type == "cpu":
         return int(getattr(numpy_view(index._pointer, index._layout), name)())
-    return as_tensor(strided(getattr(xp, name)(index))).item()
+    return in_numpy(getattr(xp, name)(index)).item()
+
+
+def is_within(index: Strided, high: int) -> bool:
+    """Whether all are in range(high), or have no values yet. Waits for a GPU."""
+    if not index.size or _is_only_recorded(index):
+        return True
+    # Unsigned, the negative ones are huge.
+    shape = index.shape
+    if 0 in index.strides:
+        shape = tuple(n if stride else 1 for n, stride in zip(shape, index.strides, strict=True))
+    unsigned = index._view(shape, index.strides, 0, _UNSIGNED[index.itemsize])
+    high = min(high, 1 << 8 * index.itemsize - (index.dtype.kind == "i"))
+    if index.device.type != "cuda" or high >> 63 or not index._is_aligned(index.itemsize):
+        return _extreme("max", unsigned) < high
+    try:
+        dispatch.call(CHECK, (high,), unsigned)
+    except BadIndexError:
+        return False
+    return True
 
 
 def outside(index: Strided, low: int, high: int) -> int | None:
     """An element that is not in range(low, high), if any; `low` is at most 0. Waits for a GPU."""
-    if not index.size or _is_only_recorded(index):
-        return None
-    distinct = (n if stride else 1 for n, stride in zip(index.shape, index.strides, strict=True))
-    index = index._view(tuple(distinct), index.strides)
-    # One pass settles it unless some are negative, which makes them huge here.
-    unsigned = index._view(index.shape, index.strides, 0, np.dtype(f"u{index.itemsize}"))
-    if _extreme("max", unsigned) < min(high, 1 << 8 * index.itemsize - 1):
+    if is_within(index, high):
         return None
     ends = (_extreme(name, index) for name in ("max", "min"))
     return next((end for end in ends if not low <= end < high), None)
 
 
-def check_bounds(index: Strided, axis: int, size: int) -> None:
-    """A graph cannot wait to check, so there the kernel stops at a bad index instead."""
-    if (bad := outside(index, -size, size)) is not None:
-        raise out_of_bounds(bad, axis, size)
+class Bound(NamedTuple):
+    """An index array that has yet to be checked, with the number and the size of its axis."""
+
+    positions: Strided
+    axis: int
+    size: int
+
+    def check(self) -> None:
+        """A graph cannot wait to check, so there the kernel stops at a bad index instead."""
+        if (bad := outside(self.positions, -self.size, self.size)) is not None:
+            raise out_of_bounds(bad, self.axis, self.size)
+
+
+@functools.lru_cache(maxsize=256)
+def _arranged(
+    shape: Shape, strides: Shape, axes: Shape, shapes: tuple[Shape, ...], at: int
+) -> tuple[Shape, Shape, Shape, int]:
+    """The indexed array's shape and strides, the result's shape, and how many axes end it."""
+    try:
+        common = np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise IndexError(f"index arrays of shapes {[*shapes]} do not broadcast together") from None
+    kept = [axis for axis in range(len(shape)) if axis not in axes]
+    sizes, steps, rank = [shape[a] for a in kept], [strides[a] for a in kept], len(common)
+    return (
+        (*sizes[:at], *(1,) * rank, *sizes[at:], *(shape[a] for a in axes)),
+        (*steps[:at], *(0,) * rank, *steps[at:], *(strides[a] for a in axes)),
+        (*sizes[:at], *common, *sizes[at:]),
+        len(kept) - at,
+    )
 
 
 class Picked(NamedTuple):
@@ -79,45 +122,66 @@ class Picked(NamedTuple):
     indices: list[Strided]
     shape: Shape
     unique: bool = False
+    bounds: Sequence[Bound] = ()
 
     @staticmethod
     def along(
-        x: Strided, axes: Sequence[int], indices: Sequence[Strided], at: int, unique: bool = False
+        x: Strided,
+        axes: Sequence[int],
+        indices: Sequence[Strided],
+        at: int,
+        unique: bool = False,
+        bounds: Sequence[Bound] = (),
     ) -> Picked:
         """`indices` pick along `axes`; their common shape goes before the other axes' `at`-th."""
-        shapes = [index.shape for index in indices]
+        shapes = tuple([index.shape for index in indices])
+        sizes, steps, shape, after = _arranged(x.shape, x.strides, tuple(axes), shapes, at)
+        placed = [beside(x, index) for index in indices]
+        if after:
+            placed = [i._view(i.shape + (1,) * after, i.strides + (0,) * after) for i in placed]
+        return Picked(x._view(sizes, steps), placed, shape, unique, bounds)
+
+    def _check_here(self) -> None:
+        for bound in self.bounds:
+            bound.check()
+
+    def _move(self, action: Action, options: tuple[Any, ...], x: Strided, out: Any) -> Any:
+        """A GPU's plan checks indices that are there, unless it has nothing to move."""
+        check: Check = "meanwhile" if out is None else "before"
+        if (
+            not self.bounds
+            or 0 in self.indexed.shape
+            or 0 in self.shape
+            or self.bounds[0].positions.device.type == "cpu"
+            or _is_only_recorded(x)
+        ):
+            self._check_here()
+            check = ""
         try:
-            common = shapes[0] if len(shapes) == 1 else np.broadcast_shapes(*shapes)
-        except ValueError:
-            raise IndexError(f"index arrays of shapes {shapes} do not broadcast together") from None
-        kept = [axis for axis in range(x.ndim) if axis not in axes]
-        sizes, steps = [x.shape[a] for a in kept], [x.strides[a] for a in kept]
-        rank, after = len(common), len(kept) - at
-        indexed = x._view(
-            (*sizes[:at], *(1,) * rank, *sizes[at:], *(x.shape[a] for a in axes)),
-            (*steps[:at], *(0,) * rank, *steps[at:], *(x.strides[a] for a in axes)),
-        )
-        placed = [
-            index._view((*index.shape, *(1,) * after), (*index.strides, *(0,) * after))
-            for index in (beside(x, index) for index in indices)
-        ]
-        return Picked(indexed, placed, (*sizes[:at], *common, *sizes[at:]), unique)
+            move = operation(action, len(self.indices))
+            return dispatch.call(move, (*options, check), x, out, *self.indices)
+        except BadIndexError as error:
+            vague = error  # so that the exact error is not shown as following from this
+        self._check_here()
+        raise vague
 
     def read(self, out: Any = None) -> Any:
-        gather = operation("gather", len(self.indices))
-        return dispatch.call(gather, (), self.indexed, out, *self.indices)
+        return self._move("gather", (), self.indexed, out)
 
-    def _update(self, action: Any, target: Strided, values: Strided) -> None:
+    def _update(self, action: Action, target: Strided, values: Strided) -> None:
         if values.size:
-            scatter = operation(action, len(self.indices))
-            dispatch.call(scatter, (target.shape, self.unique), values, target, *self.indices)
+            self._move(action, (target.shape, self.unique), values, target)
+        else:
+            self._check_here()
 
     def write(self, values: Any) -> None:
         self._update("scatter", self.indexed, fitted(values, self.indexed, self.shape))
 
     def add(self, values: Any) -> None:
         target = sums = self.indexed
-        wanted = xp.result_type(target.dtype, values if np.isscalar(values) else strided(values))
+        wanted, given = target.dtype, values if np.isscalar(values) else strided(values)
+        if not isinstance(given, Strided) or given.dtype != wanted:
+            wanted = xp.result_type(wanted, given)
         if kind_of_dtype(wanted) != kind_of_dtype(target.dtype):
             raise TypeError(
                 f"values give {wanted} sums, which an array of {target.dtype} cannot hold"
@@ -128,6 +192,7 @@ class Picked(NamedTuple):
             assign(sums, target)
         elif not target._is_aligned(real_dtype(target.dtype).itemsize):
             sums = copied(target)
+        values = values if isinstance(values, (list, tuple)) else given
         terms = fitted(values, sums, self.shape, real_dtype(sums.dtype).itemsize)
         self._update("scatter_add", sums, terms)
         if sums is not target:

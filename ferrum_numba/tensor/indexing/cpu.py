@@ -22,7 +22,7 @@ from ferrum_numba.jit.values import Value
 from ferrum_numba.tensor.indexing.moves import Move, Walk, picks, resolved, summed_as
 
 _WORDS_PER_THREAD = 1 << 16  # so many scattered accesses outlast waking a thread
-_CACHED_BYTES = 1 << 20  # indices that range over more than this miss a core's own caches
+_CACHED_BYTES = 8 << 20  # over a smaller range, prefetching costs more than the misses
 _AHEAD = 24  # elements
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,14 +11,15 @@ import numpy as np
 from ferrum_numba.backends.cuda import ptx, ptx_sync
 from ferrum_numba.backends.cuda.addressing import strided_offsets
 from ferrum_numba.jit.assembly import fail_on_device
-from ferrum_numba.jit.control import when, while_loop
-from ferrum_numba.jit.gpu import cuda_jit, unrolled
+from ferrum_numba.jit.control import loop, when, while_loop
+from ferrum_numba.jit.gpu import cuda, cuda_jit, unrolled
 from ferrum_numba.jit.native import Variable
 from ferrum_numba.jit.values import Value, constant, select
 from ferrum_numba.tensor.indexing.cuda import (
     ENTRY_BYTES,
     THREADS,
     WORDS_PER_THREAD,
+    MirrorConstants,
     MoveConstants,
     MoveKernel,
 )
@@ -79,35 +82,47 @@ def _transfer(spec: MoveKernel, words: list[_Word]) -> None:
         for word in words
     ]
     for word, parts in zip(words, held, strict=True):
-        if spec.summed_as:
+        if spec.summed_as and count > 1:
+            ptx_sync.add_floats(word.indexed, 0, parts, word.valid)
+        elif spec.summed_as:
             ptx_sync.accumulate("add", word.indexed, 0, parts[0], word.valid)
         else:
             ptx.store_global(word.dense if gathers else word.indexed, 0, parts, word.valid)
 
 
-def build_move(spec: MoveKernel) -> Any:
+def _words_of(spec: MoveKernel, tile: Value, pointers: Any, constants: Any) -> list[_Word]:
     counter = np.uint64 if spec.wide else np.uint32
+    first = tile.astype(counter) * (THREADS * WORDS_PER_THREAD) + ptx.thread_index().astype(counter)
+    steps = range(0, THREADS * WORDS_PER_THREAD, THREADS)
+    return [_locate(spec, first + step, pointers, constants) for step in steps]
 
+
+def _any_is_bad(words: list[_Word]) -> Value:
+    return functools.reduce(operator.or_, (word.wanted & ~word.valid for word in words))
+
+
+def _trap_if(bad: Value, constants: Any) -> None:
+    """Only in a graph, where nothing could wait to check the indices."""
+    when(bad & (constants.traps != 0), lambda: fail_on_device("an index is out of bounds"))
+
+
+def build_move(spec: MoveKernel) -> Any:
     @unrolled
     def move_words(pointers: Any, constants: Any) -> None:
-        first = ptx.block_index().astype(counter) * (THREADS * WORDS_PER_THREAD)
-        first += ptx.thread_index().astype(counter)
-        steps = range(0, THREADS * WORDS_PER_THREAD, THREADS)
-        words = [_locate(spec, first + step, pointers, constants) for step in steps]
-        bad = constant(False, bool)
-        for at, word in enumerate(words):
-            bad |= word.wanted & ~word.valid
-            if spec.table:
-                entry = _entry(spec, pointers[-1], constants.bits, word)
-                if spec.action == "claim":
-                    ptx_sync.accumulate("max", entry, 0, word.turn, word.valid)
-                else:
-                    (winner,) = ptx.load_global(entry, 0, counter, 1, word.valid)
-                    words[at] = word._replace(valid=word.valid & (winner == word.turn))
-        if spec.action != "claim":
+        words = _words_of(spec, ptx.block_index(), pointers, constants)
+        bad = _any_is_bad(words)
+        for at, word in enumerate(words if spec.table else ()):
+            entry = _entry(spec, pointers[-1], constants.bits, word)
+            if spec.action == "claim":
+                ptx_sync.accumulate("max", entry, 0, word.turn, word.valid)
+            else:
+                (winner,) = ptx.load_global(entry, 0, word.turn.dtype, 1, word.valid)
+                words[at] = word._replace(valid=word.valid & (winner == word.turn))
+        if spec.action == "check":
+            ptx_sync.store_volatile(pointers[-1], 0, [constant(1, np.uint32)], bad)
+        elif spec.action != "claim":
             _transfer(spec, words)
-        # Only in a graph, where nothing could wait to check the indices beforehand.
-        when(bad, lambda: fail_on_device("an index is out of bounds"))
+            _trap_if(bad, constants)
 
     @cuda_jit
     def move_indexed(pointers: tuple[int, ...], constants: MoveConstants) -> None:
@@ -115,3 +130,34 @@ def build_move(spec: MoveKernel) -> Any:
         move_words(pointers, constants)
 
     return move_indexed
+
+
+def build_mirrored(spec: MoveKernel) -> Any:
+    bits = np.dtype(f"u{spec.word_bytes}")
+    untouched = int(np.array(-0.0).astype(spec.summed_as).view(bits))  # which changes no sum
+
+    @unrolled
+    def add_share(shared: Value, pointers: Any, given: Any) -> None:
+        mirror, start = ptx.shared_address(shared), pointers[1] + given.low
+        own = ptx.thread_index() * spec.word_bytes, given.nbytes.astype(np.int32)
+        for at in loop(*own, THREADS * spec.word_bytes):
+            ptx.store_shared(mirror + at, 0, [constant(untouched, bits)])
+        ptx.barrier()
+        for tile in loop(ptx.block_index().astype(np.int64), given.tiles, given.blocks):
+            words = _words_of(spec, tile, pointers, given.move)
+            places = [mirror + (word.indexed - start).astype(np.int32) for word in words]
+            _transfer(spec, [w._replace(indexed=p) for w, p in zip(words, places, strict=True)])
+            _trap_if(_any_is_bad(words), given.move)
+        ptx.barrier()  # the block's sums are final
+        for at in loop(*own, THREADS * spec.word_bytes):
+            (total,) = ptx.load_shared(mirror + at, 0, bits)
+            ptx_sync.accumulate(
+                "add", start + at, 0, total.view(spec.summed_as), total != untouched
+            )
+
+    @cuda_jit
+    def add_through_mirror(pointers: tuple[int, ...], constants: MirrorConstants) -> None:
+        """Each block sums its tiles in a copy of the array's bytes, and adds that to the array."""
+        add_share(cuda.shared.array(0, np.float64), pointers, constants)
+
+    return add_through_mirror

@@ -14,7 +14,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import beside
 from ferrum_numba.tensor.indexing import keys
-from ferrum_numba.tensor.indexing.arrays import Picked, check_bounds, index_array
+from ferrum_numba.tensor.indexing.arrays import Bound, Picked, index_array
 from ferrum_numba.tensor.shapes import replaced
 from ferrum_numba.tensor.strided import Strided
 from ferrum_numba.tensor.views import reshape
@@ -63,8 +63,8 @@ def take(
     (source, axis), index = _with_axis(strided(x), axis), _integers(indices, TypeError)
     size = source.shape[axis]
     if mode == "raise" or not size:
-        check_bounds(index, axis, size)
-        return take_unchecked(source, index, axis, out)
+        bounds = [Bound(index, axis, size)]
+        return Picked.along(source, (axis,), [index], axis, bounds=bounds).read(out)
     wide = xp.astype(index, np.uint64 if index.dtype.kind == "u" else np.int64, copy=False)
     within = xp.remainder(wide, size) if mode == "wrap" else xp.clip(wide, 0, size - 1)
     return take_unchecked(source, within, axis, out)
@@ -81,9 +81,8 @@ def _along_axis(x: Strided, indices: Any, axis: int) -> Picked:
         raise IndexError(
             f"indices of shape {index.shape} do not broadcast with shape {x.shape} off axis {axis}"
         ) from None
-    if 0 not in shape:
-        check_bounds(index, axis, x.shape[axis])
-    return _in_lines(x, index, axis, shape)
+    bounds = () if 0 in shape else [Bound(index, axis, x.shape[axis])]
+    return _in_lines(x, index, axis, shape)._replace(bounds=bounds)
 
 
 def _in_lines(x: Strided, index: Strided, axis: int, shape: tuple[int, ...]) -> Picked:
@@ -91,10 +90,10 @@ def _in_lines(x: Strided, index: Strided, axis: int, shape: tuple[int, ...]) -> 
     return Picked(indexed, [beside(x, index)], shape)
 
 
-def take_along_unchecked(x: Any, indices: Any, axis: int) -> Any:
-    """`take_along_axis`, without waiting, for a permutation of each line."""
+def take_along_unchecked(x: Any, indices: Any, axis: int, out: Any = None) -> Any:
+    """`take_along_axis`, without waiting, for positions that are known to lie in each line."""
     index = strided(indices)
-    return _in_lines(strided(x), index, axis, index.shape).read()
+    return _in_lines(strided(x), index, axis, index.shape).read(out)
 
 
 def take_along_axis(x: Any, /, indices: Any, axis: int | None = -1, *, out: Any = None) -> Any:

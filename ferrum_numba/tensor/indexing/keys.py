@@ -7,7 +7,7 @@ from typing import Any
 
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign, beside, fitted, is_number
-from ferrum_numba.tensor.indexing.arrays import Picked, check_bounds, index_array
+from ferrum_numba.tensor.indexing.arrays import Bound, Picked, index_array
 from ferrum_numba.tensor.indexing.basic import basic_view, too_many
 from ferrum_numba.tensor.shapes import reshaped
 from ferrum_numba.tensor.strided import Strided
@@ -51,9 +51,10 @@ def _by_one_mask(x: Strided, axis: int, mask: Strided) -> tuple[Strided, Strided
 
 def select(x: Strided, key: Any) -> Strided | Picked:
     """A view or, if the key holds an array, the picked elements."""
-    if isinstance(key, Strided) and key.dtype.kind in "iu" and x.shape:  # the commonest, quickly
-        return _pick(x, [(0, 0, index_array(key))], 0)
-    items = tuple(map(_item, key if isinstance(key, tuple) else (key,)))
+    items = tuple(map(_item, key)) if isinstance(key, tuple) else (_item(key),)
+    index = items[0] if len(items) == 1 else None
+    if isinstance(index, Strided) and not _is_mask(index) and x.shape:  # the commonest, quickly
+        return Picked.along(x, (0,), [index], 0, bounds=[Bound(index, 0, x.shape[0])])
     if (view := basic_view(x, items)) is not None:
         return view
     taken = sum(map(_axes_taken, items))
@@ -90,12 +91,9 @@ def _pick(view: Strided, arrays: list[tuple[int, int, Strided]], at: int) -> Pic
         found = [*map(strided, xp.nonzero(array))] if _is_mask(array) else [array]
         axes += range(place, place + len(found))
         indices += found
-    picked = Picked.along(view, axes, indices, at, unique=all(_is_mask(a) for *_, a in arrays))
-    if all(index.size for index in indices):
-        for axis, place, array in arrays:
-            if not _is_mask(array):
-                check_bounds(array, axis, view.shape[place])
-    return picked
+    bounds = [Bound(a, axis, view.shape[place]) for axis, place, a in arrays if not _is_mask(a)]
+    is_empty = not all(index.size for index in indices)
+    return Picked.along(view, axes, indices, at, not bounds, () if is_empty else bounds)
 
 
 def get(x: Strided, key: Any) -> Any:

@@ -22,6 +22,8 @@ from ferrum_numba.tensor.shapes import broadcast_strides
 from ferrum_numba.tensor.strided import Shape
 
 Action = Literal["gather", "scatter", "scatter_add"]
+# When a GPU's plan looks for bad indices: before it writes, or while it fills a new array.
+Check = Literal["", "before", "meanwhile"]
 DENSE, INDEXED, FIRST_INDEX = range(3)  # positions in a Dimension's strides
 
 
@@ -33,23 +35,29 @@ class Move:
     dtype: DType
     action: Action
     space: Shape
+    check: Check
     unique: bool = False
     batch_axes: tuple[int, ...] = ()
 
 
-def _check_gather(x: Layout, *indices: Layout) -> Move:
+class BadIndexError(IndexError):
+    """From a plan that checks its indices. The caller finds out which it was."""
+
+
+def _check_gather(x: Layout, *rest: Any) -> Move:
+    *indices, check = rest
     space = np.broadcast_shapes(x.shape[: -len(indices)], *(index.shape for index in indices))
-    return Move(space, x.dtype, "gather", space)
+    return Move(space, x.dtype, "gather", space, check)
 
 
 def _check_scatter(action: Action, values: Layout, *rest: Any) -> Move:
-    *_, shape, unique = rest
-    return Move(shape, values.dtype, action, values.shape, unique)
+    *_, shape, unique, check = rest
+    return Move(shape, values.dtype, action, values.shape, check, unique)
 
 
 @functools.cache
 def operation(action: Action, count: int) -> Operation:
-    """A scatter's options are the shape of `out`, which is the indexed array, and `unique`."""
+    """The last option is `check`; a scatter's first are the shape of `out` and `unique`."""
     indices = [f"index {k}" for k in range(count)]
     if action == "gather":
         found = Operation(action, _check_gather, ("x", *indices))
@@ -60,6 +68,20 @@ def operation(action: Action, count: int) -> Operation:
     return found
 
 
+@dataclass(frozen=True)
+class Below:
+    """Raise BadIndexError unless every element is below `size`. The result means nothing."""
+
+    size: int
+    shape: Shape = ()
+    dtype: DType = np.dtype(bool)  # noqa: RUF009  (a dtype is immutable)
+    batch_axes: Shape = ()
+
+
+CHECK = Operation("check_indices", lambda index, size: Below(size))
+registry.implement(CHECK, cuda=f"{__package__}.cuda:plan_check")
+
+
 class Lookup(NamedTuple):
     """The axis that an index array picks along."""
 
@@ -68,7 +90,7 @@ class Lookup(NamedTuple):
 
 
 class Walk(NamedTuple):
-    """A task in words, which are as wide as its layouts allow, or for sums one real number.
+    """A task in words, which are as wide as its layouts allow, or for sums at most `widest_sum`.
 
     `dimensions` are innermost first. `slots` are the dense, the indexed and the index arrays'
     places among the runner's pointers.
@@ -81,7 +103,7 @@ class Walk(NamedTuple):
     slots: tuple[int, ...]
 
     @staticmethod
-    def of(task: Task[Move]) -> Walk:
+    def of(task: Task[Move], widest_sum: int = 0) -> Walk:
         move, (data, *indices) = task.problem, task.inputs
         count, rank, gathers = len(indices), len(move.space), move.action == "gather"
         dense, indexed = (task.result, data) if gathers else (data, task.result)
@@ -100,7 +122,7 @@ class Walk(NamedTuple):
         steps += [lookup.stride for lookup in lookups if lookup.size > 1]
         word = alignment_of(dense.alignment, indexed.alignment, run.size, *steps)
         if move.action == "scatter_add":
-            word = real_dtype(move.dtype).itemsize
+            word = max(real_dtype(move.dtype).itemsize, min(word, widest_sum))
         words = Dimension(run.size // word, (word, word, *still))
         ends = (count + 1, 0) if gathers else (0, count + 1)
         return Walk(
