@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ferrum_numba as fn
+from ferrum_numba.tensor.reductions import cuda
 from tests.comparing import in_double, noise, on, on_host
 from tests.operations.layouts import Placed, any_layout
 
@@ -222,3 +223,22 @@ def test_offloading_cuts_only_axes_that_keep_their_place(gpu, monkeypatch):
     with fn.offload(gpu):
         for axis in (0, 1):
             np.testing.assert_array_equal(fn.sum(x, axis), x.sum(axis))
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "dtype"),
+    [
+        ("sum", (20003, 3), "float32"),
+        pytest.param("argmax", (2, 5004, 3), "float32", marks=pytest.mark.exhaustive),
+        pytest.param("var", (3001, 3), "float32", marks=pytest.mark.exhaustive),
+        pytest.param("min", (3002, 6), "int32", marks=pytest.mark.exhaustive),
+        pytest.param("sum", (3001, 7), "float64", marks=pytest.mark.exhaustive),
+        pytest.param("sum", (3001, 3), "complex64", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_short_rows_are_read_several_at_a_time(name, shape, dtype, gpu, monkeypatch):
+    monkeypatch.setattr(cuda, "_WORTH_PACKING", 1000)
+    x = noise(shape, dtype) if name == "argmax" else whole_numbers(shape, dtype)
+    first = fn.explain(getattr(fn, name), on(gpu, x), axis=-2).plans[0].launches[0].kernel
+    assert (first.columns, first.run) == (shape[-1], 16 // x.itemsize)
+    check(name, gpu, x, axis=-2)

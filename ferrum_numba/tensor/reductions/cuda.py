@@ -26,6 +26,7 @@ THREADS = 256
 _WAVES = 4  # of blocks, so that the last is a small part of the time, unless one is enough
 _LEAST_CHAIN = 4  # chunks for each thread, to pay for combining the threads
 _MOST_COLUMNS = 4  # for each thread, which holds a state for each
+_WORTH_PACKING = 1 << 16  # rows, since each width of them has a kernel of its own
 _MOST_WORDS = 16  # of those states together, beyond which registers spill
 
 
@@ -47,7 +48,7 @@ class Constants(NamedTuple):
 
 @dataclass(frozen=True)
 class ReduceKernel:
-    """A chunk is `loads` accesses, each to `run` elements of one output or to `columns` outputs."""
+    """A chunk is `loads` accesses, each to `run` elements of each of `columns` outputs."""
 
     recipe: Recipe
     reads_states: bool
@@ -107,8 +108,26 @@ def _single_loads(step: Pass, words: int) -> int:
     return 4 if step.along.size <= 4 or (step.reads and words > 4) else 8
 
 
+def _is_packed(step: Pass, itemsize: int, alignment: int, words: int) -> bool:
+    """Whether short rows lie end to end, so that a few of them fill whole accesses together."""
+    (inner, *outer), row_bytes = step.kept, step.kept[0].size * itemsize
+    return (
+        not step.reads
+        and (inner.source, step.along.source) == (itemsize, row_bytes)
+        and itemsize >= 4
+        and row_bytes % WIDEST_ACCESS != 0
+        and inner.size * words <= _MOST_WORDS
+        and inner.size < 2 * _MOST_COLUMNS
+        and step.along.size >= _WORTH_PACKING
+        and alignment_of(alignment, *(axis.source for axis in outer)) == WIDEST_ACCESS
+    )
+
+
 def _down_columns(step: Pass, itemsize: int, alignment: int, words: int) -> Tiling:
     inner, n = step.kept[0], step.along.size
+    if _is_packed(step, itemsize, alignment, words):
+        loads = 2 if inner.size <= 3 else 1
+        return Tiling(loads, WIDEST_ACCESS // itemsize, inner.size, THREADS, across=True)
     columns = min(_MOST_COLUMNS, WIDEST_ACCESS // itemsize, 1 << log2(_MOST_WORDS // words))
     strides = [axis.source for axis in (step.along, *step.kept[1:])]
     aligned = alignment_of(alignment, inner.size * itemsize, *strides) >= columns * itemsize

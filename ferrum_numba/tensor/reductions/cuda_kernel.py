@@ -12,6 +12,7 @@ from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.backends.cuda.collectives import reduce_interleaved
 from ferrum_numba.backends.cuda.division import coordinates_of, quotient
 from ferrum_numba.backends.cuda.elements import load_elements, store_elements
+from ferrum_numba.core.layout import alignment_of
 from ferrum_numba.jit.bundles import Carried, leaves, shaped_like
 from ferrum_numba.jit.control import Condition, loop, minimum, when, where
 from ferrum_numba.jit.gpu import cuda_jit, unrolled
@@ -59,7 +60,7 @@ class _Thread:
         spec, reducer = self.spec, self.reducer
         if not spec.reads_states:
             dtype = spec.recipe.source
-            alignment = spec.alignments[0] if count == 1 else count * dtype.itemsize
+            alignment = spec.alignments[0] if count == 1 else alignment_of(count * dtype.itemsize)
             return load_elements(self.source + offset, 0, dtype, count, alignment, valid)
         starts = planes(self.source, self.given.source_pitch, reducer.fields)
         values = [

@@ -17,9 +17,10 @@ from ferrum_numba.tensor.elementwise.formulas import check_dtype
 from ferrum_numba.tensor.reductions.reducers import Recipe
 
 _AVERAGES = ("mean", "nanmean", "var", "std")
-_WITHOUT_IDENTITY = ("min", "max", "nanmin", "nanmax", "argmin", "argmax", "extent")
+_PLACES = ("argmin", "argmax", "nanargmin", "nanargmax")
+_WITHOUT_IDENTITY = ("min", "max", "nanmin", "nanmax", "extent", *_PLACES)
 _FIXED_RESULTS = {
-    **dict.fromkeys(("argmin", "argmax", "count_nonzero"), np.dtype(np.int64)),
+    **dict.fromkeys((*_PLACES, "count_nonzero"), np.dtype(np.int64)),
     **dict.fromkeys(("any", "all"), np.dtype(np.bool_)),
 }
 

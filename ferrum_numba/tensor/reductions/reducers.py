@@ -285,9 +285,9 @@ class PlaceOfExtreme(Extreme):
 
     positional = True
 
-    def __init__(self, source: DType, dtype: DType, largest: bool) -> None:
-        super().__init__(source, dtype, largest)
-        self.unplaced = Extreme(source, dtype, largest)
+    def __init__(self, source: DType, dtype: DType, largest: bool, skip_nan: bool = False) -> None:
+        super().__init__(source, dtype, largest, skip_nan)
+        self.unplaced = Extreme(source, dtype, largest, skip_nan)
         self.identity = self.worst, constant(np.iinfo(_INT64).max, _INT64)
 
     def gather(self, chunk: Chunk) -> Any:
@@ -369,6 +369,8 @@ REDUCERS: dict[str, Callable[[DType, DType], Reducer]] = {
     "nanmax": partial(Extreme, largest=True, skip_nan=True),
     "argmin": partial(PlaceOfExtreme, largest=False),
     "argmax": partial(PlaceOfExtreme, largest=True),
+    "nanargmin": partial(PlaceOfExtreme, largest=False, skip_nan=True),
+    "nanargmax": partial(PlaceOfExtreme, largest=True, skip_nan=True),
     "extent": Extent,
     "any": partial(Truth, every=False),
     "all": partial(Truth, every=True),
