@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ferrum_numba as fn
+from ferrum_numba.tensor.sorting import uniqueness
 from tests.comparing import noise, on, on_host
 from tests.sorting.rows import REALS, assert_same_bits, awkward, comparable, right_order
 
@@ -113,6 +114,22 @@ def test_unique_family(dtype, shape, device):
         expected = np.unique(comparable(x), True, True, True, equal_nan=equal_nan)
         assert_equal(fn.unique(array, True, True, True, equal_nan=equal_nan), expected)
         assert_equal(fn.unique(array, equal_nan=equal_nan), expected[0])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "least", "span"),
+    [
+        ("int8", -128, 256),
+        pytest.param("uint64", 2**64 - 50, 50, marks=pytest.mark.exhaustive),
+        pytest.param("int64", -(2**63), 50, marks=pytest.mark.exhaustive),
+        pytest.param("int32", 0, 2**20, marks=pytest.mark.exhaustive),
+    ],
+)
+def test_unique_integers_of_a_narrow_range_are_counted(dtype, least, span, device, monkeypatch):
+    monkeypatch.setattr(uniqueness, "_WORTH_COUNTING", 1)
+    offsets = np.random.default_rng(0).integers(span, size=(20, 10)).astype(object)
+    x = (least + offsets).astype(dtype)
+    assert_equal(fn.unique_counts(on(device, x).T), tuple(np.unique_counts(x)))
 
 
 @pytest.mark.parametrize(

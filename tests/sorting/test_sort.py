@@ -216,3 +216,10 @@ def test_scratch_is_at_most_twice_the_operands(dtype, shape, axis, device, monke
 def test_short_rows_stay_on_the_chip(gpu):
     plan = plan_of(fn.argsort, (100, 1024), gpu)
     assert (plan.launches, plan.scratch_bytes) == (1, 0)
+
+
+@pytest.mark.parametrize("largest", [True, pytest.param(False, marks=pytest.mark.exhaustive)])
+def test_the_one_best_is_a_nan_only_if_all_are(largest, gpu):
+    x = np.full((4, 300), np.nan, np.float32)
+    x[1, 200], x[2, [7, 290]], x[3, [5, 9]] = (-np.inf if largest else np.inf), 1, (-0.0, 0.0)
+    check_top_k(x, gpu, 1, largest=largest)

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ferrum_numba.core.dtypes import DType
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign
+from ferrum_numba.tensor.counting.histograms import count_each
 from ferrum_numba.tensor.elementwise.fusion import fuse
 from ferrum_numba.tensor.indexing.functions import take_unchecked
 from ferrum_numba.tensor.sorting.functions import order_by, sort
@@ -21,6 +23,9 @@ from ferrum_numba.tensor.views import moveaxis, narrow, reshape, unstack
 from ferrum_numba.tensor.windows import native, new_like, strided
 
 __all__ = ["unique", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
+
+_WORTH_COUNTING = 1 << 16
+_MOST_BINS = {"cpu": 1 << 16, "cuda": 1 << 13}  # which stay in a cache, or in shared memory
 
 
 class UniqueAll(NamedTuple):
@@ -88,9 +93,32 @@ class _Runs:
         return xp.subtract(self.stops, self.starts)
 
 
+class _Bins:
+    """The same answers, other than positions, from a count of each integer from `least` on."""
+
+    def __init__(self, least: int, counts: Any, dtype: DType) -> None:
+        self._least, self._counts, self._dtype = least, counts, dtype
+        self._present = xp.flatnonzero(counts)
+
+    def values(self) -> Any:
+        return xp.add(xp.astype(self._present, self._dtype), self._least)
+
+    def counts(self) -> Any:
+        return take_unchecked(self._counts, self._present, 0)
+
+
+def _distinct(x: Strided, needs_order: bool = False, equal_nan: bool = False) -> Any:
+    """Many integers of a narrow range are counted, which is quicker than sorting them."""
+    if x.dtype.kind in "iu" and x.size >= _WORTH_COUNTING and not needs_order:
+        counted = count_each(x, _MOST_BINS.get(x.device.type, 0))
+        if counted is not None:
+            return _Bins(*counted, x.dtype)
+    return _Runs(reshape(x, -1), needs_order, equal_nan)
+
+
 def unique_values(x: Any, /) -> Any:
     """The distinct elements in ascending order. Each NaN is distinct. Waits for the GPU."""
-    return _Runs(reshape(strided(x), -1), needs_order=False).values()
+    return _distinct(strided(x)).values()
 
 
 def unique_counts(x: Any, /) -> UniqueCounts:
@@ -99,7 +127,7 @@ def unique_counts(x: Any, /) -> UniqueCounts:
     >>> unique_counts([3, 1, 3])
     UniqueCounts(values=array([1, 3]), counts=array([1, 2]))
     """
-    runs = _Runs(reshape(strided(x), -1), needs_order=False)
+    runs = _distinct(strided(x))
     return UniqueCounts(runs.values(), runs.counts())
 
 
@@ -140,7 +168,7 @@ def unique(
     axis = None if axis is None else normalize_axis_index(axis, array.ndim)
     needs_order = bool(return_index or return_inverse)
     if axis is None or array.ndim == 1:
-        runs, shape = _Runs(reshape(array, -1), needs_order, equal_nan), array.shape
+        runs, shape = _distinct(array, needs_order, equal_nan), array.shape
         values = runs.values()
     else:
         slices = moveaxis(array, axis, 0)

@@ -18,6 +18,9 @@ from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout, alignment_of
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.tensor import copy
+from ferrum_numba.tensor.composite import Placeholder, plan_steps
+from ferrum_numba.tensor.indexing.functions import take_along_unchecked
+from ferrum_numba.tensor.reductions.functions import reduce
 from ferrum_numba.tensor.sorting.cuda import specs, tuning
 from ferrum_numba.tensor.sorting.cuda.specs import DIGITS, THREADS
 from ferrum_numba.tensor.sorting.keys import Keys, Order
@@ -249,5 +252,13 @@ def _plan_in(task: Task[Sorting], batches: int) -> Plan:
     return gpu_plan(task.device, algorithm, schedule.launches, schedule.scratch.offset)
 
 
+def _best(problem: Sorting, x: Placeholder, values: Placeholder, indices: Placeholder) -> None:
+    name = "nanargmax" if problem.descending else "nanargmin"
+    reduce(name, x, problem.axis, out=indices, keepdims=True)
+    take_along_unchecked(x, indices, problem.axis, values)
+
+
 def plan(task: Task[Sorting]) -> Plan:
+    if task.other_results and task.result.shape[task.problem.axis] == 1:
+        return plan_steps(task, partial(_best, task.problem))
     return within_scratch_limit(task, partial(_plan_in, task))
