@@ -255,21 +255,20 @@ def as_tensor(x: Strided) -> Tensor:
     return Tensor(storage, x._layout, device, x._pointer - storage.pointer, x._writable)
 
 
+def _is_small_and_foreign(x: Strided) -> bool:
+    if isinstance(x, Tensor) or isinstance(x._storage.array, Tensor):
+        return False
+    return x.size == 1 or (0 < x.size <= _FEW and x._layout.is_contiguous)
+
+
 def in_numpy(x: Any) -> np.ndarray[Any, Any]:
-    """`as_tensor(strided(x)).numpy()`. A few of another library's values are quicker copied on
-    its own stream than borrowed."""
+    """A view of host data, or a copy of a GPU's, which waits for its work."""
     found = strided(x)
     base, device = found._storage, found.device
-    if (
-        isinstance(found, Tensor)
-        or not isinstance(device, Gpu)
-        or isinstance(base.array, Tensor)
-        or (found.size != 1
-        and not (0 < found.size <= _FEW and found._layout.is_contiguous))
-    ):
+    if not isinstance(device, Gpu) or not _is_small_and_foreign(found):
         return as_tensor(found).numpy()
-    host = np.empty(found.shape, found.dtype)
-    stream = base.kind.stream(base.array, device)
+    # Borrowing the array would take longer than the copy, so that goes on the array's own stream.
+    host, stream = np.empty(found.shape, found.dtype), base.kind.stream(base.array, device)
     device.refuse_during_capture("copying to or from the host")
     device.do(device.driver.copy, numpy_address(host), found._pointer, host.nbytes, stream)
     device.do(device.driver.synchronize_stream, stream)
