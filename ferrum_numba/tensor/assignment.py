@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ferrum_numba.core import dispatch
+from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import numpy_view
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.shapes import broadcast_strides
@@ -19,6 +20,12 @@ _NUMBERS = int, float, complex, np.generic
 
 def is_number(value: Any) -> bool:
     return isinstance(value, _NUMBERS)
+
+
+def number_in(dtype: DType, value: Any) -> Any:
+    """A number as assignment converts it."""
+    number = np.array(value, dtype)[()]
+    return float(number) if dtype.kind == "V" else number  # bfloat16
 
 
 def beside(x: Strided, array: Any) -> Strided:
@@ -61,8 +68,7 @@ def _are_one_view(a: Strided, b: Strided) -> bool:
 def assign(target: Strided, values: Any) -> None:
     """`target[...] = values`, which are broadcast and cast as in NumPy and may overlap it."""
     if is_number(values):
-        number = np.array(values, target.dtype)[()]
-        xp.copyto(target, float(number) if target.dtype.kind == "V" else number)  # bfloat16
+        xp.copyto(target, number_in(target.dtype, values))
         return
     source = _spread(_as_array(values, target), target.shape)
     if source.dtype != target.dtype:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,17 +10,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ferrum_numba.core import dispatch
-from ferrum_numba.core.device import Device
+from ferrum_numba.core.device import Device, Storage
 from ferrum_numba.core.dtypes import DType, as_dtype
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.registry import as_device
 from ferrum_numba.tensor import namespace as xp
-from ferrum_numba.tensor.assignment import assign
+from ferrum_numba.tensor.assignment import assign, is_number, number_in
 from ferrum_numba.tensor.composite import Composite
-from ferrum_numba.tensor.creation import empty
 from ferrum_numba.tensor.shapes import as_shape
-from ferrum_numba.tensor.strided import Strided
+from ferrum_numba.tensor.strided import Shape, Strided
 from ferrum_numba.tensor.tensor import Tensor
 from ferrum_numba.tensor.windows import native, new_like, strided
 
@@ -29,19 +29,41 @@ Place = Device | str | None
 Sizes = int | Sequence[int]
 
 
-def _filled(result: Strided, value: Any) -> Any:
-    assign(result, value)
+def _check_filled(x: Layout, number: Layout, shape: Shape, dtype: DType) -> Composite:
+    return Composite(shape, dtype, lambda _, number, out: xp.copyto(out, number, "unsafe"))
+
+
+_FILLED = Operation("composite", _check_filled, ("x", "fill_value"), scalars=True)
+
+
+def _filled_like(x: Strided, shape: Shape, dtype: DType, number: Any) -> Any:
+    """One call takes half the time of allocating and then filling, but `offload` would upload x."""
+    if dispatch.interceptor.get() is None:
+        return dispatch.call(_FILLED, (shape, dtype), x, None, number)
+    result = new_like(x, shape, dtype)
+    xp.copyto(result, number, "unsafe")
     return native(result)
+
+
+@functools.cache
+def _nothing_on(device: Device) -> Tensor:
+    return Tensor(Storage(0), Layout.contiguous((0,), np.dtype(bool)), device)
+
+
+def filled(shape: Sizes, number: Any, dtype: DType, device: Place) -> Tensor:
+    return _filled_like(_nothing_on(as_device(device)), as_shape(shape), dtype, number)
 
 
 def zeros(shape: Sizes, dtype: DTypeLike | None = None, *, device: Place = None) -> Tensor:
     """A Tensor of zeros, float64 by default, on `device` or else the default device."""
-    return _filled(empty(shape, dtype, device=device), 0)
+    wanted = as_dtype(float if dtype is None else dtype)
+    return filled(shape, number_in(wanted, 0), wanted, device)
 
 
 def ones(shape: Sizes, dtype: DTypeLike | None = None, *, device: Place = None) -> Tensor:
     """A Tensor of ones."""
-    return _filled(empty(shape, dtype, device=device), 1)
+    wanted = as_dtype(float if dtype is None else dtype)
+    return filled(shape, number_in(wanted, 1), wanted, device)
 
 
 def identity(n: int, dtype: DTypeLike | None = np.float64, *, device: Place = None) -> Tensor:
@@ -49,48 +71,36 @@ def identity(n: int, dtype: DTypeLike | None = np.float64, *, device: Place = No
     return xp.eye(n, dtype=dtype, device=device)
 
 
-def _like(x: Any, dtype: DTypeLike | None, shape: Sizes | None, device: Place) -> Strided:
+def _like(
+    x: Any, dtype: DTypeLike | None, shape: Sizes | None, device: Place
+) -> tuple[Strided, Shape, DType]:
+    """An array of the result's kind and device, and the result's shape and dtype."""
     model = strided(x)
     sizes = model.shape if shape is None else as_shape(shape)
     wanted = model.dtype if dtype is None else as_dtype(dtype)
-    if device is None or as_device(device) is model.device:
-        return new_like(model, sizes, wanted)
-    return empty(sizes, wanted, device=device)
-
-
-def _check_alike(x: Layout, value: int, dtype: DType | None) -> Composite:
-    dtype = x.dtype if dtype is None else dtype
-    return Composite(x.shape, dtype, lambda _, out: assign(out, value))
-
-
-_ALIKE = Operation("composite", _check_alike)
-
-
-def _alike(x: Any, value: int, dtype: DTypeLike | None, shape: Sizes | None, device: Place) -> Any:
-    if shape is None and device is None and dispatch.interceptor.get() is None:
-        return dispatch.call(_ALIKE, (value, None if dtype is None else as_dtype(dtype)), x)
-    return _filled(_like(x, dtype, shape, device), value)
+    place = model.device if device is None else as_device(device)
+    return model if place is model.device else _nothing_on(place), sizes, wanted
 
 
 def empty_like(
     x: Any, /, dtype: DTypeLike | None = None, *, shape: Sizes | None = None, device: Place = None
 ) -> Any:
     """An uninitialised array of the kind, shape and dtype of `x`; a Tensor if on another device."""
-    return native(_like(x, dtype, shape, device))
+    return native(new_like(*_like(x, dtype, shape, device)))
 
 
 def zeros_like(
     x: Any, /, dtype: DTypeLike | None = None, *, shape: Sizes | None = None, device: Place = None
 ) -> Any:
     """`empty_like`, filled with zeros."""
-    return _alike(x, 0, dtype, shape, device)
+    return full_like(x, 0, dtype, shape=shape, device=device)
 
 
 def ones_like(
     x: Any, /, dtype: DTypeLike | None = None, *, shape: Sizes | None = None, device: Place = None
 ) -> Any:
     """`empty_like`, filled with ones."""
-    return _alike(x, 1, dtype, shape, device)
+    return full_like(x, 1, dtype, shape=shape, device=device)
 
 
 def full_like(
@@ -103,4 +113,9 @@ def full_like(
     device: Place = None,
 ) -> Any:
     """`empty_like`, filled with a number or an array that broadcasts."""
-    return _filled(_like(x, dtype, shape, device), fill_value)
+    model, sizes, wanted = _like(x, dtype, shape, device)
+    if is_number(fill_value):
+        return _filled_like(model, sizes, wanted, number_in(wanted, fill_value))
+    result = new_like(model, sizes, wanted)
+    assign(result, fill_value)
+    return native(result)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from ferrum_numba.tensor.composite import Composite
 from ferrum_numba.tensor.copy import Roll
 from ferrum_numba.tensor.indexing.functions import take_unchecked
 from ferrum_numba.tensor.shapes import as_shape, integers, replaced, shared_order
-from ferrum_numba.tensor.strided import Shape
+from ferrum_numba.tensor.strided import Shape, Strided
 from ferrum_numba.tensor.views import (
     Axes,
     atleast_1d,
@@ -161,19 +162,26 @@ def meshgrid(
     return tuple(native(copied(grid) if copy else grid) for grid in grids)
 
 
-@any_kind
-def diag(x: Any, /, k: int = 0) -> Any:
-    """A matrix's `k`-th diagonal, or the matrix that has a vector there and zeros elsewhere."""
-    if x.ndim == 2:
-        return diagonal(x, k)
-    if x.ndim != 1:
-        raise ValueError(f"x must be a vector or a matrix, got shape {x.shape}")
-    result = new_like(x, (x.size + abs(k),) * 2, x.dtype)
+def _on_diagonal(k: int, x: Strided, result: Strided) -> None:
     assign(result, 0)
     line = diagonal(result, k)
     line._writable = True
     assign(line, x)
-    return result
+
+
+def _check_diag(x: Layout, k: int) -> Composite:
+    if x.ndim != 1:
+        raise ValueError(f"x must be a vector or a matrix, got shape {x.shape}")
+    return Composite((x.size + abs(k),) * 2, x.dtype, partial(_on_diagonal, k))
+
+
+_DIAG = Operation("composite", _check_diag)
+
+
+@any_kind
+def diag(x: Any, /, k: int = 0) -> Any:
+    """A matrix's `k`-th diagonal, or the matrix that has a vector there and zeros elsewhere."""
+    return diagonal(x, k) if x.ndim == 2 else dispatch.call(_DIAG, (operator.index(k),), x)
 
 
 @any_kind

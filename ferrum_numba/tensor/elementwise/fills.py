@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ferrum_numba.core.device import Device
-from ferrum_numba.core.dispatch import Operand, call
+from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType, as_dtype
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.promotion import computed_as, kind_of_dtype, real_dtype
@@ -26,7 +26,9 @@ from ferrum_numba.tensor.elementwise.formulas import (
 )
 from ferrum_numba.tensor.elementwise.functions import copyto
 from ferrum_numba.tensor.elementwise.walk import Mapped, mapping
+from ferrum_numba.tensor.filled import filled
 from ferrum_numba.tensor.tensor import Tensor
+from ferrum_numba.tensor.windows import strided
 
 __all__ = ["arange", "eye", "full", "linspace", "tri", "tril", "triu"]
 
@@ -81,13 +83,11 @@ def full(
     device: Place = None,
 ) -> Tensor:
     """A Tensor filled with a number, or with an array that broadcasts to `shape`."""
-    source = fill_value
-    if not isinstance(fill_value, int | float | complex | np.number | np.bool_):
-        source = asarray(fill_value, device=device)
-        device = source.device
-    if dtype is None:
-        dtype = Operand.of(source).interpret()[0].dtype
-    result = empty(shape, dtype=dtype, device=device)
+    if isinstance(fill_value, (int, float, complex, np.number, np.bool_)):
+        wanted = strided(fill_value).dtype if dtype is None else as_dtype(dtype)
+        return filled(shape, fill_value, wanted, device)
+    source = asarray(fill_value, device=device)
+    result = empty(shape, source.dtype if dtype is None else dtype, device=source.device)
     copyto(result, source, "unsafe")
     return result
 
