@@ -192,7 +192,7 @@ def _through_mirrors(task: Task[Move], device: Device) -> Launch | None:
     plain = _launch(kernel, walk, walk.dimensions, traps=not move.check)
     worthwhile = plain.constants[0] * walk.word_bytes // (_LEAST_TERMS * (high - low))
     blocks = min(worthwhile, plain.blocks, _MIRRORS_PER_SM * device.limits.sm_count)
-    if blocks < device.limits.sm_count:
+    if 2 * blocks < device.limits.sm_count:
         return None
     constants = MirrorConstants(plain.constants, low, high - low, plain.blocks, blocks)
     return replace(plain, blocks=blocks, constants=constants)
