@@ -49,6 +49,15 @@ def test_sequences_of_different_lengths(device, dtype, tokens, size, widths):
     assert np.isfinite(exact).all()
 
 
+@pytest.mark.parametrize(
+    ("dtype", "widths"), [("bfloat16", (64, 64)), pytest.param("float16", (16, 200), marks=slow)]
+)
+def test_a_long_sequence_in_many_parts(gpu, dtype, widths):
+    lengths = np.array([2300], np.int32)
+    cache = filled_cache(dtype, lengths, 16, widths, heads=1)
+    check_paged(gpu, noise((1, 3, 1, widths[0]), dtype), *cache, lengths)
+
+
 def test_a_bad_block_or_length_spoils_only_its_sequence(device):
     lengths = np.array([200] * 6, np.int32)
     *caches, table = filled_cache("bfloat16", lengths, 16, (64, 64))

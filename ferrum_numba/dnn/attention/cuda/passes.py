@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from ferrum_numba.backends.cuda import ptx
@@ -13,6 +13,7 @@ from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.backends.cuda.ptx_async import follow_earlier_launches
 from ferrum_numba.dnn.attention.cuda.operands import LOG2_E, Line, Operands
 from ferrum_numba.dnn.attention.cuda.specs import (
+    MOST_PARTS,
     PLAIN_WARPS,
     SUMMARY_LANES,
     Constants,
@@ -67,10 +68,10 @@ def _join(arrays: Operands, query: Line) -> None:
     def part(number: Value) -> Line:
         return Line((*query.item, number), query.position, number < parts)
 
-    peak, total = Variable(arrays.number(-math.inf)), Variable(arrays.number(0))
-    for number in loop(lane, parts, WARP, rolled=True):
-        peak.set(ptx.larger_number(peak.get(), views["peaks"].read(part(number))[0]))
-    top, reference, _ = arrays.raised(peak.get(), warp_reduce(peak.get(), ptx.larger_number))
+    lines = [part(lane + first) for first in range(0, MOST_PARTS, WARP)]
+    peaks = (where(x.valid, views["peaks"].read(x)[0], -math.inf) for x in lines)
+    peak, total = reduce(ptx.larger_number, peaks), Variable(arrays.number(0))
+    top, reference, _ = arrays.raised(peak, warp_reduce(peak, ptx.larger_number))
     columns = range(0, arrays.setting.width("out"), WARP)
     sums = Carried(tuple(arrays.number(0) for _ in columns))
     for first in loop(0, parts, _PARTS_AT_ONCE, rolled=True):

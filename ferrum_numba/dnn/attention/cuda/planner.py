@@ -23,6 +23,7 @@ from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.core.promotion import computed_as, is_half
 from ferrum_numba.dnn.attention.cuda import specs
 from ferrum_numba.dnn.attention.cuda.specs import (
+    MOST_PARTS,
     PLAIN_WARPS,
     SUMMARIES,
     Constants,
@@ -40,8 +41,8 @@ _MOST_ROWS = 2**30
 _LONGEST_STEP = 128
 _FEW_ROWS = 64  # that half of a Hopper tile would be wasted on
 _LEAST_PART = 64  # keys
-_MOST_PARTS = 128
-_WARPS_FOR_EACH_SM = 24  # about four waves, which cost sequences of one length 3% on an H100
+_WARPS_FOR_EACH_SM = 24  # about four waves
+_LEAST_WARPS, _BYTES_IN_FLIGHT = 4, 64 << 10  # for each SM, which keep memory busy
 _GAIN_OF_THREE_GROUPS = 1.18  # on an H100 at a width of 64, where exponentials are the limit
 _OF_ROWS = "query", "key", "grad_query", "grad_key", *OF_VALUES
 
@@ -208,7 +209,10 @@ def _main_launch(call: _Call) -> Launch:
 
 
 def _parts(call: _Call, launch: Launch) -> int:
-    """Enough for several waves of warps, so that sequences of different lengths even out."""
+    """Enough for several waves of warps, so that sequences of different lengths even out.
+
+    A few that have one length are quicker in one wave.
+    """
     kernel, problem = launch.kernel, call.problem
     if not isinstance(kernel, TiledKernel) or problem.queries * problem.group > 16 * _FEW_ROWS:
         return 1
@@ -218,8 +222,12 @@ def _parts(call: _Call, launch: Launch) -> int:
         else problem.keys
     )
     warps = launch.blocks * kernel.rows // WARP_ROWS
-    wanted = _WARPS_FOR_EACH_SM * call.limits.sm_count // warps
-    return max(1, min(wanted, keys // (_LEAST_PART * kernel.rows // WARP_ROWS), _MOST_PARTS))
+    each, is_even = _WARPS_FOR_EACH_SM, not problem.page_size or math.prod(call.batch) == 1
+    is_light = kernel.rows == WARP_ROWS and is_half(problem.dtype)
+    if is_even and is_light and warps <= call.limits.sm_count:
+        each = max(_LEAST_WARPS, _BYTES_IN_FLIGHT // kernel.stage_bytes)
+    wanted = each * call.limits.sm_count // warps
+    return max(1, min(wanted, keys // (_LEAST_PART * kernel.rows // WARP_ROWS), MOST_PARTS))
 
 
 def _forward(call: _Call, scratch: Scratch) -> list[Launch]:

@@ -25,6 +25,7 @@ from ferrum_numba.dnn.attention.problem import OF_VALUES
 ROW_BYTES = 128  # that shared memory swizzles as one
 PLAIN_WARPS = 4
 SUMMARY_LANES = 8
+MOST_PARTS = 128
 SUMMARIES = "reference", "delta"
 
 
