@@ -37,6 +37,7 @@ class Constants(NamedTuple):
     group_filters: Divisor
     filter_steps: tuple[Any, ...]
     products: Any
+    channel_bytes: Any
     depth: tuple[Divisor, ...]
     taps: tuple[Any, ...]
     height: Any
@@ -75,11 +76,13 @@ def row_words(height: int) -> int:
     return rounded_up(5 + height, 4)
 
 
-def _rows(axes: tuple[Axis, ...], channels: int, height: int, steps: tuple[int, ...]) -> np.ndarray:
+def _rows(
+    axes: tuple[Axis, ...], channels: range, height: int, steps: tuple[int, ...]
+) -> np.ndarray:
     """It ends with an entry that is read ahead but not used."""
     x, y, z = axes
     starts = range(0, x.taps, patches.unrolled_taps(x))
-    ranges = range(channels), range(z.taps), places_read(height, y), starts
+    ranges = channels, range(z.taps), places_read(height, y), starts
     channel, plane, row, tap = np.array(list(itertools.product(*ranges))).T
     places = [tap * x.dilation, row, plane * z.dilation]
     firsts = []
@@ -109,7 +112,8 @@ def _windows(patch: Patch, problem: Correlation) -> Windows:
     ]
     image = problem.x
     steps = image.across, *image.row_steps[:3]
-    table = Table(_rows, (problem.axes[:3], problem.channels, patch.height, steps))
+    channels = range(0, problem.channels, patches.row_of(patch, problem).channels)
+    table = Table(_rows, (problem.axes[:3], channels, patch.height, steps))
     return Windows.of(table, axes, image.row_steps, *image.batch)
 
 
@@ -125,7 +129,7 @@ def route_by(patch: Patch, problem: Correlation) -> Route:
     rows = patches.rows_read(patch.height, problem)
     constants = Constants(
         windows, np.int32(rows), np.int32(filters), Divisor.of(across), Divisor.of(problem.filters),
-        (weight.down, *weight.batch), np.int32(depth),
+        (weight.down, *weight.batch), np.int32(depth), np.int32(problem.taps * kernel.pitch),
         tuple(map(Divisor.of, (x.taps, y.taps, z.taps, problem.channels))),
         (*weight.folded[:3], weight.across), np.int32(y.results), Targets.of(results),
     )  # fmt: skip

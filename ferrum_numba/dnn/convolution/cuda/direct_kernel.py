@@ -91,12 +91,12 @@ class _Thread:
         spec, count, size = self.spec, self.spec.patch.filters, self.dtype.itemsize
         own = self.shared + first * spec.pitch + self.own_filter * size
         totals, alignment = list(map(list, sums.get())), min(WIDEST_ACCESS, count * size)
-        for tap in taps:
-            at = tap * spec.pitch
-            weights = load_elements(own, at, self.dtype, count, alignment, load=ptx.load_shared)
+        for channel, tap in itertools.product(range(spec.row.channels), taps):
+            at = own + channel * self.given.channel_bytes, tap * spec.pitch
+            weights = load_elements(*at, self.dtype, count, alignment, load=ptx.load_shared)
             for j, i in itertools.product(range(spec.patch.width), range(count)):
-                channels = columns[j * spec.row.stride + tap * spec.row.dilation]
-                totals[j][i] += channels[i % len(channels)] * weights[i]
+                run = columns[j * spec.row.stride + tap * spec.row.dilation]
+                totals[j][i] += run[channel if spec.row.channels > 1 else i % len(run)] * weights[i]
         sums.set(tuple(map(tuple, totals)))
 
     def write(self, sums: Sequence[Carried]) -> None:

@@ -20,6 +20,7 @@ _SHALLOW = {2: 48, 4: 256, 8: 256}  # products, below which gathering colours co
 _MOST_TAPS, _TAPS_OF_A_PIECE = 13, 8  # a longer row of taps is taken in pieces
 _MOST_HELD, _MOST_SUMS = 40, 64  # registers
 _MOST_SHARED = 48 << 10
+_MOST_CHANNELS_AT_ONCE = 4
 _LINE_BYTES = 128
 _SIDES = 1, 2, 4, 7, 8
 
@@ -37,12 +38,13 @@ class Patch(NamedTuple):
 class Row(NamedTuple):
     """How a thread reads a row of the image: `access` at each of `loads`, from its first tap.
 
-    A run `is_pixels`, or else it has a channel for each filter, or one that they all share. A piece
-    of the row has so many `taps`, but for the last, which has `last_taps`.
+    A run `is_pixels`, or else it has a channel for each filter, or so many `channels` that they all
+    share. A piece of the row has so many `taps`, but for the last, which has `last_taps`.
     """
 
     access: Access
     is_pixels: bool
+    channels: int
     loads: tuple[int, ...]
     taps: int
     last_taps: int
@@ -59,11 +61,18 @@ def unrolled_taps(axis: Axis) -> int:
     return axis.taps if axis.taps <= _MOST_TAPS else _TAPS_OF_A_PIECE
 
 
+def _channel_access(problem: Correlation) -> Access:
+    """A longer row of taps needs the registers for itself."""
+    most = _MOST_CHANNELS_AT_ONCE if problem.axes[0].taps <= 3 else 1
+    return _run_dividing(problem.x, problem.channels, most)
+
+
 def rows_read(height: int, problem: Correlation) -> int:
     """By a patch, counting each piece."""
     x, y, z, _ = problem.axes
     pieces = ceil_div(x.taps, unrolled_taps(x))
-    return problem.channels * z.taps * len(places_read(height, y)) * pieces
+    runs = problem.channels // _channel_access(problem).run
+    return runs * z.taps * len(places_read(height, y)) * pieces
 
 
 def along_filters(x: Matrix, problem: Correlation) -> Matrix:
@@ -80,17 +89,20 @@ def row_of(patch: Patch, problem: Correlation) -> Row:
     x, image = problem.axes[0], problem.x
     part = x._replace(taps=unrolled_taps(x))
     loads, is_pixels = places_read(patch.width, part), False
-    access = Access.of(image)
+    access = _channel_access(problem)
+    channels = access.run
     if problem.filters == 1 < patch.filters:
         access = Access.of(along_filters(image, problem), patch.filters)
-    else:
+    elif channels == 1:
         moves = x.size, patch.width * x.stride, part.taps * x.dilation * (part.taps < x.taps)
         pixels = _run_dividing(image.transposed, *moves)
         runs = sorted({at - (at + x.start) % pixels.run for at in loads})
         if len(runs) < len(loads) and len(runs) * pixels.run < 2 * len(loads):
             access, is_pixels, loads = pixels, True, runs
     last_taps = x.taps % part.taps or part.taps
-    return Row(access, is_pixels, tuple(loads), part.taps, last_taps, x.stride, x.dilation)
+    return Row(
+        access, is_pixels, channels, tuple(loads), part.taps, last_taps, x.stride, x.dilation
+    )
 
 
 def writes_pixels(problem: Correlation) -> bool:
