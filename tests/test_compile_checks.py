@@ -37,6 +37,7 @@ FROM_AMPERE = ("quantized_rows",)
 ONLY_ON_HOPPER = (
     "hopper_attention",
     "hopper_gemm",
+    "make_strips",
 )
 
 

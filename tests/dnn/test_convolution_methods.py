@@ -8,7 +8,7 @@ import pytest
 
 import ferrum_numba as fn
 from ferrum_numba.dnn.convolution.cpu import blocks
-from ferrum_numba.dnn.convolution.cuda import patches, planner, ways
+from ferrum_numba.dnn.convolution.cuda import patches, planner, strips, ways
 from tests.blas.forcing import hopper, only, tiled
 from tests.comparing import assert_close, in_double, noise, on, on_host
 from tests.dnn.convolving import channels_last, check, convolved
@@ -119,6 +119,7 @@ DOUBLING = (2, 3, 9, 19), (6, 1, 3, 3), {"groups": 3, "stride": 2, "dilation": (
 STEM = (2, 3, 9, 24), (40, 3, 7, 7), {"stride": 2, "padding": 3}
 LONG = (1, 8, 96), (8, 4, 29), {"groups": 2, "padding": 5}
 LARGE = (1, 4, 9, 20), (4, 1, 5, 17), {"groups": 4, "padding": "same", "dilation": (1, 2)}
+NARROW = (2, 24, 5, 9), (12, 8, 3, 3), {"groups": 3, "padding": 1}
 CUBES = (2, 70, 4, 5, 6), (70, 1, 2, 3, 2), {"groups": 70}
 
 
@@ -131,6 +132,8 @@ CUBES = (2, 70, 4, 5, 6), (70, 1, 2, 3, 2), {"groups": 70}
         case((4, 4), DEPTHWISE, "bfloat16", arranged, exhaustive),
         case((1, 4), STEM, "float32", channels_last, exhaustive),
         case((1, 8), LONG, "float16", arranged),
+        case((2, 4), NARROW, "float16", channels_last),
+        case((1, 2), NARROW, "float64", channels_last, exhaustive),
         case((1, 7), LONG, "bfloat16", channels_last, exhaustive),
         case((2, 2), LARGE, "float32", channels_last, exhaustive),
         case((2, 2), CUBES, "float64", channels_last, exhaustive),
@@ -151,6 +154,52 @@ def test_direct_patches(gpu, sides, problem, dtype, layout):
 def test_padded_colours(gpu, layout):
     with forced(gpu, tiled("f16", 128), pads_colours=True):
         assert "padded" in check(gpu, *STEM[:2], "float16", layout, **STEM[2])
+
+
+@contextlib.contextmanager
+def in_strips(gpu, method):
+    with forced(gpu, method), mock.patch.object(strips, "_LEAST_PRODUCTS", 0):
+        yield
+
+
+SLANTED = (3, 5, 11, 14), (33, 5, 3, 4), {"stride": (1, 3), "padding": (4, 2), "dilation": (2, 1)}
+CLIP = (2, 3, 4, 5, 9), (32, 3, 2, 3, 3), {"padding": (0, 1, 1)}
+WAVE = (2, 6, 50), (32, 6, 9), {"stride": 4, "padding": 3}
+WIDENING = (2, 8, 5, 6), (8, 32, 4, 4), {"stride": 2, "padding": 1, "output_padding": 1}
+
+
+@pytest.mark.parametrize(
+    ("method", "problem", "dtype", "layout"),
+    [
+        case(hopper(128, 64), STEM, "float16", channels_last),
+        case(hopper(64, 64), SLANTED, "bfloat16", arranged, exhaustive),
+        case(hopper(64, 64), SLANTED, "float16", LAYOUTS["odd-address"], exhaustive),
+        case(hopper(64, 32), CLIP, "float16", channels_last, exhaustive),
+        case(hopper(64, 32), WAVE, "float16", arranged, exhaustive),
+        case(hopper(64, 32), WIDENING, "float16", channels_last, exhaustive),
+        case(tiled("f16", 64, packs=False), STEM, "float16", arranged, exhaustive),
+    ],
+)
+def test_strips(gpu, method, problem, dtype, layout):
+    with in_strips(gpu, method):
+        assert "strips" in check(gpu, *problem[:2], dtype, layout, **problem[2])
+
+
+def test_a_nan_in_a_strip_spoils_only_its_windows(gpu):
+    x, weight = (in_pixels(noise(shape, "float16")) for shape in STEM[:2])
+    x[0, 1, 4, 12] = x[1, 2, 0, 0] = np.nan
+    with in_strips(gpu, hopper(128, 64)):
+        result = on_host(ours(gpu, "conv2d", x, weight, **STEM[2]))
+    np.testing.assert_array_equal(np.isnan(result), np.isnan(convolved(x, weight, **STEM[2])))
+
+
+@exhaustive
+def test_the_phases_of_a_transposed_layer_are_packed_in_one_launch(gpu):
+    x, weight = (on(gpu, noise(shape, "float32")) for shape in SPREAD[:2])
+    with forced(gpu, hopper(64, 32, planes=3)):
+        check(gpu, *SPREAD[:2], "float32", **SPREAD[2])
+        plan = fn.explain(lambda *given: fn.dnn.conv_transpose2d(*given, **SPREAD[2]), x, weight)
+    assert plan.launches == 5
 
 
 def test_a_problem_beyond_int32_is_cut_into_pieces(gpu):

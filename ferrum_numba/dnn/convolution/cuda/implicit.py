@@ -6,6 +6,7 @@ stand in for the gathered operands.
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from ferrum_numba.blas.cuda.grid import Grid
 from ferrum_numba.blas.cuda.hopper import HopperKernel, HopperTile
 from ferrum_numba.blas.cuda.methods import Method
 from ferrum_numba.blas.cuda.operands import Targets
-from ferrum_numba.blas.cuda.packing import STEP_BYTES, Packed
+from ferrum_numba.blas.cuda.packing import STEP_BYTES, Copy, Packed
 from ferrum_numba.blas.cuda.parts import in_parts
 from ferrum_numba.blas.cuda.routes import Route, Scratch
 from ferrum_numba.blas.cuda.tiled import TiledKernel
@@ -194,28 +195,41 @@ def _on_hopper(
 
 
 def _packed(
-    problem: Correlation, way: Way, scratch: Scratch, limits: Limits
-) -> tuple[list[Launch], Correlation]:
-    if way.pads_colours:
-        launch, padded = colours.padded(problem, scratch)
-        return [launch], padded
-    operands, copies, method = [problem.x, problem.weight], [], way.method
+    problem: Correlation,
+    method: Method,
+    scratch: Scratch,
+    made: dict[Hashable, tuple[Copy, Matrix]],
+) -> Correlation:
+    """It adds to the copies that are `made`, unless the same one is there."""
+    operands = [problem.x, problem.weight]
+    shapes = [axis.size for axis in problem.axes], [axis.taps for axis in problem.axes]
     for i, pack in enumerate((pack_image, pack_weights)):
         if method.forms and method.packs[i]:
-            copy, operands[i] = pack(problem, method.forms[i], scratch)
-            copies.append(copy)
-    launches = [packing.launch(copies, limits)] if copies else []
-    return launches, replace(problem, x=operands[0], weight=operands[1])
+            key = operands[i], *shapes[i], method.forms[i]
+            if key not in made:
+                made[key] = pack(problem, method.forms[i], scratch)
+            operands[i] = made[key][1]
+    return replace(problem, x=operands[0], weight=operands[1])
 
 
-def route_by(way: Way, problem: Correlation, limits: Limits) -> Route:
-    method, scratch = way.method, Scratch(problem.scratch_slot)
-    packings, packed = _packed(problem, way, scratch, limits)
-    whole = product_of(problem, way.order, _by_elements(problem.x), _by_elements(problem.weight))
-    product, summing = in_parts(whole, method.parts, scratch, limits)
-    if isinstance(method.tile, HopperTile):
-        launch = _on_hopper(product, problem, packed, way, limits)
-    else:
-        launch = _on_tiles(product, packed, way, limits)
-    name = f"implicit {method.describe()}{', padded channels' * way.pads_colours}"
-    return Route(name, (*packings, launch, *summing), scratch.nbytes)
+def route_by(chosen: Sequence[tuple[Way, Correlation]], scratch: Scratch, limits: Limits) -> Route:
+    """One launch packs for all of them."""
+    made: dict[Hashable, tuple[Copy, Matrix]] = {}
+    launches, names = [], []
+    for way, problem in chosen:
+        method = way.method
+        if way.pads_colours:
+            padding, packed = colours.padded(problem, scratch)
+            launches.append(padding)
+        else:
+            packed = _packed(problem, method, scratch, made)
+        operands = _by_elements(problem.x), _by_elements(problem.weight)
+        whole = product_of(problem, way.order, *operands)
+        product, summing = in_parts(whole, method.parts, scratch, limits)
+        if isinstance(method.tile, HopperTile):
+            launches += [_on_hopper(product, problem, packed, way, limits), *summing]
+        else:
+            launches += [_on_tiles(product, packed, way, limits), *summing]
+        names.append(f"implicit {method.describe()}{', padded channels' * way.pads_colours}")
+    packings = [packing.launch([copy for copy, _ in made.values()], limits)] if made else []
+    return Route("; ".join(dict.fromkeys(names)), (*packings, *launches), scratch.nbytes)
