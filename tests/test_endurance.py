@@ -1,5 +1,6 @@
 """Every namespace at once, on real sizes: from eight threads, and for long with changing shapes."""
 
+import functools
 import gc
 import threading
 import tracemalloc
@@ -16,6 +17,7 @@ from tests.comparing import noise
 pytestmark = pytest.mark.exhaustive
 
 THREADS = 8
+MEMOIZED = type(functools.cache(int))
 LOWPASS = scipy.signal.butter(4, 0.2, output="sos")
 
 
@@ -62,8 +64,17 @@ def test_eight_threads_on_their_own_streams(gpu):
         assert list(pool.map(repeat, sizes)) == [{tuple(each)} for each in alone]
 
 
-def bytes_held_by_the_package():
+def empty_the_bounded_caches():
+    """They would still be filling. One without a bound keeps what it has, and so counts."""
+    fn.plan_cache.clear()
+    gc.unfreeze()
+    for each in gc.get_objects():
+        if type(each) is MEMOIZED and each.cache_info().maxsize is not None:
+            each.cache_clear()
     gc.collect()
+
+
+def bytes_held_by_the_package():
     ours = tracemalloc.Filter(True, f"{fn.__path__[0]}/*")
     return sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces([ours]).traces)
 
@@ -81,7 +92,7 @@ def test_memory_stays_flat_while_shapes_change(name, request):
     for phase in phases:
         for rows in phase:
             program(device, rows)
-        fn.plan_cache.clear()
+        empty_the_bounded_caches()
         on_gpu = device.memory_usage().used if name == "cuda" else 0
         held.append((bytes_held_by_the_package(), on_gpu))
     (host_before, gpu_before), (host_after, gpu_after) = held
