@@ -188,10 +188,8 @@ def _plan(
     dtype, index, count = x.dtype, spans.dtype, spans.shape[0] - 1
     tiling = Tiling.of(values.size // TILE, dtype, device)
     if device.type == "cuda":
-        light = dtype.itemsize == index.itemsize == 4
-        routines = [
-            SpanOfStream(dtype, index, columns.dtype, n) for n in ((10, 8, 6) if light else (5, 4))
-        ]
+        residents = (4, 3) if index.itemsize == 8 else (8, 10) if dtype.itemsize == 4 else (6, 4)
+        routines = [SpanOfStream(dtype, index, columns.dtype, n) for n in residents]
         routine = choose("spmv", f"stream {dtype} {columns.dtype}", routines, device.name)
         first = Pass(routine, count, {"span": tiling.span, "entries": values.size})
     else:
