@@ -49,15 +49,16 @@ class Bounded:
         return [low + scaled_down(philox(key, position, half), high - low - (not self.endpoint))]
 
 
-def _is_accepted(k: Value, mean: Value, height: Value) -> Value:
-    """Whether `height` is at most the probability of k, without cancellation for a large mean."""
+def _is_accepted(k: Value, mean: Value, above: Value, below: Value) -> Value:
+    """Whether `above / below` is at most the probability of k, however large the mean is."""
     shifted = k + _SHIFT
-    inverse = 1 / mean
+    both = 1 / (mean * shifted)  # divisions are most of the cost
+    inverse, small = both * shifted, both * mean
     ratio = math.prod((k + i) * inverse for i in range(1, _SHIFT + 1))
-    excess, small = shifted - mean, 1 / (shifted * shifted)
-    stirling = (1 / 12 - (1 / 360 - (1 / 1260 - small / 1680) * small) * small) / shifted
+    excess, square = shifted - mean, small * small
+    stirling = (1 / 12 - (1 / 360 - (1 / 1260 - square * (1 / 1680)) * square) * square) * small
     logarithm = excess - shifted * _log1p(excess * inverse) - stirling
-    return _log(height * _sqrt(2 * math.pi * shifted) / ratio) <= logarithm
+    return _log(above * _sqrt(2 * math.pi * shifted) / (below * ratio)) <= logarithm
 
 
 @dataclass(frozen=True)
@@ -101,20 +102,21 @@ class Poisson:
     def _reject(result: Variable, mean: Value, fractions: Any, wanted: Value) -> None:
         pending = Variable(wanted)
         b = 0.931 + 2.53 * _sqrt(mean)
-        a, scale, sure = 0.02483 * b - 0.059, 1.1239 + 1.1328 / (b - 3.4), 0.9277 - 3.6224 / (b - 2)
+        a = 0.02483 * b - 0.059
         for _ in while_loop(lambda: any_lane(pending.get())):
             u, v = fractions()
             edge = 0.5 - absolute(u - 0.5)
             k = FUNCTIONS["floor"]((2 * a / edge + b) * (u - 0.5) + mean + 0.43)
             result.set(select(pending.get(), k, result.get()))
-            pending.set(pending.get() & ~((edge >= 0.07) & (v <= sure)))
+            pending.set(pending.get() & ~((edge >= 0.07) & ((0.9277 - v) * (b - 2) >= 3.6224)))
             possible = pending.get() & (k >= 0) & ((edge >= 0.013) | (v <= edge))
 
             def test(
                 k: Value = k, edge: Value = edge, v: Value = v, live: Value = possible
             ) -> None:
-                height = v * scale / (a / (edge * edge) + b)
-                pending.set(pending.get() & ~(live & _is_accepted(k, mean, height)))
+                above = v * (1.1239 * (b - 3.4) + 1.1328) * (edge * edge)
+                below = (a + b * (edge * edge)) * (b - 3.4)
+                pending.set(pending.get() & ~(live & _is_accepted(k, mean, above, below)))
 
             when(any_lane(possible), test)
 
