@@ -97,16 +97,12 @@ class GpuOverlapAdd:
         return overlap_add
 
 
-def _window_dtype(problem: OverlapAdd) -> DType:
-    return problem.dtype if problem.synthesis.windows.is_complex else problem.precision
-
-
 def plan_on_gpu(task: Task[OverlapAdd]) -> Plan:
-    problem, given = task.problem, task.problem.numbers
+    problem, given = task.problem, task.problem.overlaps()
     pieces = -(-given.length // (_THREADS * _SAMPLES_PER_THREAD))
     wide = max(given.length + given.offset, given.frames * given.n, given.hop) >= 1 << 30
     constants = given, (Divisor.of(pieces), Divisor.of(problem.signals)), Divisor.of(given.hop)
-    kernel = GpuOverlapAdd(problem.dtype, _window_dtype(problem), wide)
+    kernel = GpuOverlapAdd(problem.dtype, problem.window_dtype, wide)
     launch = Launch(kernel, pieces * problem.signals, (Buffer(0), Buffer(1)), constants)
     return gpu_plan(task.device, "overlap-add", [launch])
 
@@ -151,10 +147,10 @@ class CpuOverlapAdd(Kernel):
 
 
 def plan_on_cpu(task: Task[OverlapAdd]) -> Plan:
-    problem, given = task.problem, task.problem.numbers
+    problem, given = task.problem, task.problem.overlaps()
     size, lanes = problem.dtype.itemsize, vector_bytes() // problem.precision.itemsize
     piece, signal = Counter(-(-given.length // _PIECE)), Counter(problem.signals)
-    call = CpuOverlapAdd(problem.dtype, _window_dtype(problem), lanes)(
+    call = CpuOverlapAdd(problem.dtype, problem.window_dtype, lanes)(
         Linear.of(Slot(0)) + Linear.of(signal) * (given.frames * given.n * size),
         Linear.of(Slot(1)) + Linear.of(signal) * (given.length * size),
         Work().holding((_PIECE + 2 * lanes) * size),

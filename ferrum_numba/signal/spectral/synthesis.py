@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ferrum_numba.blas.composite import Composite, Placeholder, composite
 from ferrum_numba.core import registry
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
-from ferrum_numba.core.plans import Operation, Table
+from ferrum_numba.core.plans import Operation, Plan, Table, Task
 from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.fft import ifft, irfft
 from ferrum_numba.fft.problem import complex_dtype, working_precision
@@ -21,6 +20,7 @@ from ferrum_numba.signal.spectral.given_windows import measured
 from ferrum_numba.signal.spectral.stepwise import product
 from ferrum_numba.signal.spectral.windows import Window, rounded
 from ferrum_numba.signal.steps import in_precision
+from ferrum_numba.tensor.composite import Composite, Placeholder, composite, plan_steps
 from ferrum_numba.tensor.elementwise.fusion import fuse
 from ferrum_numba.tensor.views import moveaxis, narrow
 
@@ -66,11 +66,13 @@ class OverlapAdd:
         return math.prod(self.shape[:-1])
 
     @property
-    def numbers(self) -> Overlaps:
+    def window_dtype(self) -> DType:
+        return self.dtype if self.synthesis.windows.is_complex else self.precision
+
+    def overlaps(self, gain: float = 1.0) -> Overlaps:
+        """With this `gain` in the windows too."""
         each = self.synthesis
-        table = rounded(
-            each.windows.table, self.dtype if each.windows.is_complex else self.precision, each.gain
-        )
+        table = rounded(each.windows.table, self.window_dtype, each.gain * gain)
         sizes = each.rows, each.windows.size, each.n, each.hop, each.offset, each.length
         return Overlaps(table, *sizes, self.frames, each.roll)
 
@@ -123,19 +125,39 @@ def _frames(
     )
 
 
+@dataclass(frozen=True)
+class Inverse:
+    """`axes` are those of the spectra's bins and frames."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    synthesis: Synthesis
+    axes: tuple[int, int]
+    frames: int
+    batch_axes: tuple[int, ...] = ()
+
+    @property
+    def adding(self) -> OverlapAdd:
+        return OverlapAdd(self.shape, self.dtype, self.synthesis, self.frames)
+
+
 def _check(
     spectra: Layout, synthesis: Synthesis, bin_axis: int, frame_axis: int, precision: DType | None
-) -> Composite:
+) -> Inverse:
     natural = working_precision(spectra.dtype, "the spectrum")
-    real = natural if precision is None else precision
+    real, axes = natural if precision is None else precision, (bin_axis, frame_axis)
     dtype = real if synthesis.onesided else complex_dtype(real)
-    batch = [n for axis, n in enumerate(spectra.shape) if axis not in (bin_axis, frame_axis)]
+    batch = [n for axis, n in enumerate(spectra.shape) if axis not in axes]
+    return Inverse((*batch, synthesis.length), dtype, synthesis, axes, spectra.shape[frame_axis])
+
+
+def plan_in_steps(task: Task[Inverse]) -> Plan:
+    synthesis, axes = task.problem.synthesis, task.problem.axes
 
     def steps(given: Placeholder, out: Placeholder) -> None:
-        frames = _frames(given, synthesis, (bin_axis, frame_axis), dtype)
-        call(_OVERLAP_ADD, (synthesis,), frames, out)
+        call(_OVERLAP_ADD, (synthesis,), _frames(given, synthesis, axes, out.dtype), out)
 
-    return Composite((*batch, synthesis.length), dtype, steps)
+    return plan_steps(task, steps)
 
 
 @fuse
@@ -172,8 +194,12 @@ def _check_windowed(
         call(_OVERLAP_ADD, (plain,), product(wide, wide, out=squares), norms)
         _per_norm(out, norms, out=out)
 
-    return replace(_check(spectra, synthesis, bin_axis, frame_axis, None), steps=steps)
+    result = _check(spectra, synthesis, bin_axis, frame_axis, None)
+    return Composite(result.shape, result.dtype, steps)
 
 
-SYNTHESIS = composite(_check, ("the spectrum",), in_place=False)
+SYNTHESIS = Operation("synthesis", _check, ("the spectrum",))
+registry.implement(
+    SYNTHESIS, cpu=plan_in_steps, cuda="ferrum_numba.signal.spectral.cuda_synthesis:plan"
+)
 WINDOWED_SYNTHESIS = composite(_check_windowed, ("the spectrum", "window"), in_place=False)
