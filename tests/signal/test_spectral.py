@@ -9,7 +9,7 @@ import pytest
 import scipy.signal
 
 import ferrum_numba as fn
-from ferrum_numba.signal.spectral import cpu, stepwise
+from ferrum_numba.signal.spectral import cpu, pieces
 from tests.comparing import in_double, noise, on, on_host
 from tests.signal.spectral_models import assert_near, check, recordings
 
@@ -62,6 +62,14 @@ def test_every_frame_of_an_average_counts_once(frames, any_gpu):
         compare("welch", device, x, nperseg=64)
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("detrend", [False, "constant"])
+def test_samples_after_the_last_frame_spoil_no_average(detrend, device):
+    x = noise((2, 32 * 300 + 20), "f4")
+    x[:, -20:] = np.nan
+    compare("welch", device, x, nperseg=64, detrend=detrend)
+
+
 def test_a_large_offset_does_not_drown_the_noise(device):
     x = noise(5000, "f4") + np.float32(1000)
     exact = scipy.signal.welch(in_double(x), nperseg=64)[1]
@@ -77,11 +85,11 @@ def test_frames_never_reach_memory(gpu):
 
 
 def test_long_frames_go_step_by_step_a_few_at_a_time(monkeypatch):
-    monkeypatch.setattr(stepwise, "_LEAST_PIECE_BYTES", 0)
+    monkeypatch.setattr(pieces, "_LEAST_ROOM", 0)
     monkeypatch.setattr(cpu, "_LARGEST_BUFFER_BYTES", 0)
     x, host = noise((2, 1501), "f4"), fn.devices()[-1]
     assert not is_fused(fn.signal.welch, host, x, nperseg=64, noverlap=60)
-    assert fn.explain(fn.signal.welch, x, nperseg=64, noverlap=60).scratch_bytes < 20 * x.nbytes
+    assert fn.explain(fn.signal.welch, x, nperseg=64, noverlap=60).scratch_bytes < 2.1 * x.nbytes
     compare("welch", host, x, nperseg=64, noverlap=60)
     compare("stft", host, x, nperseg=64, noverlap=60, boundary="odd")
 
@@ -90,6 +98,11 @@ def test_a_function_that_detrends():
     x, host = noise((2, 200), "f4"), fn.devices()[-1]
     compare("welch", host, x, nperseg=64, detrend=lambda frame: frame - frame.mean())
     compare("stft", host, x.T, nperseg=64, axis=0, detrend=lambda frames: frames - frames[:1])
+
+
+def test_the_inverse_takes_no_scratch_on_the_gpu(gpu):
+    spectra = fn.empty((8, 513, 1000), dtype="c8", device=gpu)
+    assert fn.explain(fn.signal.istft, spectra, noverlap=768).scratch_bytes == 0
 
 
 def test_the_inverse_of_a_changed_spectrum(device):

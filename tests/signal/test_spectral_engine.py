@@ -7,7 +7,7 @@ import scipy.signal
 import ferrum_numba as fn
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.core import tuning
-from ferrum_numba.signal.spectral import cpu, cuda
+from ferrum_numba.signal.spectral import cpu, cuda_specs
 from tests.backends.processors import check_at_width
 from tests.comparing import in_double, noise, on, on_host
 from tests.signal import spectral_models as models
@@ -27,6 +27,9 @@ CALLS = {
     "stft": lambda device, x: compare("stft", device, x, nperseg=1024, noverlap=768),
     "welch": lambda device, x: compare("welch", device, x, nperseg=1024, noverlap=768),
     "csd": lambda device, x: compare("csd", device, x, x[::-1] + x, nperseg=400, detrend="linear"),
+    "istft": lambda device, x: compare(
+        "istft", device, scipy.signal.stft(x, nperseg=64, noverlap=48)[2], noverlap=48
+    ),
     "log-mel": lambda device, x: check_log_mel(device, x, **test_audio.WHISPER),
     "long mel": lambda device, x: check_log_mel(device, x),
 }
@@ -46,7 +49,7 @@ def test_every_kernel_that_tuning_may_choose(name, gpu, fresh_plans):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_lines_counted_in_64_bits(name, any_gpu, monkeypatch, fresh_plans):
-    monkeypatch.setattr(cuda, "_NARROW_LINES", 0)
+    monkeypatch.setattr(cuda_specs, "_NARROW_LINES", 0)
     CALLS[name](any_gpu, noise((3, 3000), "f4"))
 
 

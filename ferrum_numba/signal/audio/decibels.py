@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from ferrum_numba.blas.composite import Composite, Placeholder, composite
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.promotion import with_weak
@@ -17,6 +16,7 @@ from ferrum_numba.core.scalars import Scalar
 from ferrum_numba.fft.problem import working_precision
 from ferrum_numba.signal.spectral.calls import described
 from ferrum_numba.tensor import namespace as xp
+from ferrum_numba.tensor.composite import Composite, Placeholder, composite
 from ferrum_numba.tensor.designs import resident
 from ferrum_numba.tensor.elementwise.fusion import fuse
 from ferrum_numba.tensor.reductions.functions import reduce

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ferrum_numba.blas.composite import Composite, Placeholder, composite
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType, as_dtype
 from ferrum_numba.core.layout import Layout
@@ -28,6 +27,7 @@ from ferrum_numba.signal.spectral.analysis import Bands
 from ferrum_numba.signal.spectral.stepwise import product, weigh_bands
 from ferrum_numba.signal.spectral.windows import rounded, values_of
 from ferrum_numba.signal.steps import converted
+from ferrum_numba.tensor.composite import Composite, Placeholder, composite
 from ferrum_numba.tensor.views import narrow
 
 _LOGARITHMS = {None: 0.0, "log": 1.0, "log10": 1 / math.log(10), "db": 10 / math.log(10)}

@@ -54,6 +54,9 @@ class Analysis(NamedTuple):
     `margin` samples after its last it is zero. The window is multiplied by `gain`.
     The result is the spectrum, or with a `power` that of its magnitude, times each bin's
     `weights`. Of two signals it is the first's conjugate times the second's, and `power` is 2.
+
+    One that `is_piece` has been cut down to the scratch that it may take. If `trend_is_given`, the
+    second signal is instead the frames' means, followed by their slopes.
     """
 
     window: Window
@@ -71,6 +74,8 @@ class Analysis(NamedTuple):
     averaged: bool = False
     bands: Bands | None = None
     summary: Summary | None = None
+    is_piece: bool = False
+    trend_is_given: bool = False
 
     @property
     def outputs(self) -> int:
@@ -156,7 +161,7 @@ def _check(*arguments: Any) -> Spectra:
     if rows or not analysis.averaged:
         order = (*others, len(shape), place) if analysis.keeps_bins else ()
         shape = (*shape, rows or analysis.frames)
-    is_complex = analysis.power is None or len(signals) > 1
+    is_complex = analysis.power is None or len(signals) > 1 + analysis.trend_is_given
     dtype = complex_dtype(precision) if is_complex else precision
     separable = others if len(signals) == 1 else ()
     return Spectra(shape, dtype, separable, order, analysis, axis, precision, rows)

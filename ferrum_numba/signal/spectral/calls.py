@@ -18,7 +18,8 @@ from ferrum_numba.fft.problem import complex_dtype, working_precision
 from ferrum_numba.signal.spectral.analysis import Analysis, spectra
 from ferrum_numba.signal.spectral.given_windows import WINDOW_TABLE
 from ferrum_numba.signal.spectral.stepwise import frames_of
-from ferrum_numba.signal.spectral.windows import Given, Ticks, Window, bin_weights
+from ferrum_numba.signal.spectral.ticks import Ticks
+from ferrum_numba.signal.spectral.windows import Given, Window, bin_weights
 from ferrum_numba.tensor.assignment import assign
 from ferrum_numba.tensor.designs import Design
 from ferrum_numba.tensor.views import moveaxis, narrow, reshape, squeeze

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import operator
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,13 +16,13 @@ from ferrum_numba.fft.cuda.slots import Held, Slot
 from ferrum_numba.fft.cuda.workspace import Workspace
 from ferrum_numba.jit.bundles import pairwise
 from ferrum_numba.jit.complex import Complex
-from ferrum_numba.jit.control import Condition, both, clamped, where
-from ferrum_numba.jit.indices import Index, staged
+from ferrum_numba.jit.control import Condition, both, clamped, minimum, where
+from ferrum_numba.jit.indices import Index
 from ferrum_numba.jit.native import Variable, branch
 from ferrum_numba.jit.trace import remember
 from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.signal.spectral.arithmetic import Extent, extended, slope_factor
-from ferrum_numba.signal.spectral.cuda import (
+from ferrum_numba.signal.spectral.cuda_specs import (
     Constants,
     FramesKernel,
     SignalWalk,
@@ -59,6 +61,16 @@ class Framer:
         """Whether one access serves both."""
         return len(samples) == 2 and (self.spec.window_size % 2 == 0 or not samples[1].guards)
 
+    @property
+    def _wanted(self) -> list[Slot]:
+        return [s for slot in self.slots for s in self._samples_of(slot) if not s.is_void]
+
+    def _frame(self, number: Value) -> GlobalLine:
+        given, access = self.given, self.source.access
+        step = access.dtype.itemsize if access.contiguous else self.walk.step
+        start = self.signal + given.start * step + number * (given.hop * step)
+        return GlobalLine(access, self.spec.precision, start, self.walk.step, True)
+
     def _inside(self, line: GlobalLine) -> Samples:
         found: Samples = {}
         for slot in self.slots:
@@ -71,19 +83,24 @@ class Framer:
         return found
 
     def _at_an_end(self, line: GlobalLine, position: Value, wanted: list[Slot]) -> Samples:
-        def relative(index: Value) -> Value:
-            return clamped(index - position, -_FAR, _FAR).astype(np.int32)
-
         length, boundary = self.walk.length, self.source.boundary
-        if boundary is None:
-            return dict.fromkeys(wanted, Complex(0.0))
-        extent = Extent(*map(relative, (0 * length, length - 1, length + self.given.margin)))
+        assert boundary is not None
+
+        @functools.cache
+        def seen_from(origin: Index) -> tuple[GlobalLine, Extent]:
+            """A thread's samples then have constant indices, which take no registers."""
+            own = origin.staged().astype(np.int64)
+            ends = 0 * length, length - 1, length + self.given.margin
+            extent = (clamped(end - position - own, -_FAR, _FAR).astype(np.int32) for end in ends)
+            return replace(line, start=line.start + own * line.step), Extent(*extent)
 
         def sample(slot: Slot) -> Complex:
-            def read(index: Any, valid: Condition) -> Complex:
-                return line.load(index, both(valid, slot.valid))
+            own, extent = seen_from(slot.index.varying)
 
-            return extended(read, staged(slot.index), extent, boundary)
+            def read(index: Any, valid: Condition) -> Complex:
+                return own.load(index, both(valid, slot.valid))
+
+            return extended(read, slot.index.offset, extent, boundary)
 
         return {slot: sample(slot) for slot in wanted}
 
@@ -91,16 +108,14 @@ class Framer:
         """A frame beyond the last, which only an average has, is zeros."""
         spec, given, walk = self.spec, self.given, self.walk
         position = given.start + number * given.hop
-        start = self.signal + position * walk.step
-        line = GlobalLine(self.source.access, spec.precision, start, walk.step, True)
-        if self.source.boundary is None and not spec.averaged:
+        line = self._frame(number)
+        if self.source.boundary is None:
             return self._inside(line)
         inside = (position >= 0) & (position + spec.window_size <= walk.length)
         if spec.averaged:
             inside &= number < given.frames
             position = where(number < given.frames, position, walk.length + given.margin)
-        wanted = [s for slot in self.slots for s in self._samples_of(slot) if not s.is_void]
-        zero = constant(0, spec.precision)
+        wanted, zero = self._wanted, constant(0, spec.precision)
         kept = {slot: [Variable(zero) for _ in range(self._parts)] for slot in wanted}
 
         def keep(samples: Samples) -> None:
@@ -158,18 +173,21 @@ class Framer:
     def _distance(self, index: Index) -> Any:
         return self.as_real(index, (self.spec.window_size - 1) / 2)
 
-    def _detrended(self, samples: Samples) -> Samples:
-        size, linear = self.spec.window_size, self.spec.detrend == "linear"
-        terms = [list(samples.values())]
-        if linear:
+    def _trend(self, samples: Samples) -> list[Complex]:
+        """The mean and, if the trend is linear, the slope."""
+        size, terms = self.spec.window_size, [list(samples.values())]
+        if self.spec.detrend == "linear":
             terms.append([z * self._distance(slot.index) for slot, z in samples.items()])
         total, *moment = self.totals([pairwise(operator.add, each) for each in terms])
-        mean = Complex(*(x / size for x in (total.real, total.imag)))
-        samples = {slot: z - mean for slot, z in samples.items()}
-        if not linear:
-            return samples
-        slope = moment[0] * slope_factor(size)
-        return {slot: z - slope * self._distance(slot.index) for slot, z in samples.items()}
+        exact = size.bit_count() == 1  # as a reciprocal
+        mean = Complex(*(x * (1 / size) if exact else x / size for x in (total.real, total.imag)))
+        return [mean, *(z * slope_factor(size) for z in moment)]
+
+    def _detrended(self, samples: Samples, trend: list[Complex]) -> Samples:
+        samples = {slot: z - trend[0] for slot, z in samples.items()}
+        for slope in trend[1:]:
+            samples = {slot: z - slope * self._distance(slot.index) for slot, z in samples.items()}
+        return samples
 
     def _window(self, slot: Slot) -> list[Complex]:
         """Zero where a thread has no sample."""
@@ -181,22 +199,58 @@ class Framer:
         address = address_of(table, slot.index, spec.precision.itemsize)
         return [Complex(*ptx.load_table(*address, spec.precision, 1, valid))]
 
-    def windowed(self, number: Value) -> Held:
-        """The FFT's input from frame `number` and, for twins, the next."""
-        spec, samples = self.spec, self._load(number)
-        if spec.twins:
-            second = self._load(number + 1)
-            samples = {slot: Complex(z.real, second[slot].real) for slot, z in samples.items()}
-        if spec.averaged and self.source.access.contiguous:
-            self._prefetch(number + spec.twins)
-        if spec.detrend:
-            samples = self._detrended(samples)
+    def _first_of(self, number: Value) -> Value:
+        """Where no frame leaves the signal, the last ones stand in for those beyond them."""
+        if self.source.boundary is not None or not self.spec.averaged:
+            return number
+        return minimum(number, self.given.frames - (1 + self.spec.twins))
+
+    def samples(self, number: Value) -> Samples:
+        """Those of frame `number` and, for twins, of the next as their imaginary parts."""
+        spec, first = self.spec, self._first_of(number)
+        samples = self._load(first)
+        if spec.shared_hop and self.source.boundary is None:
+            line = self._frame(first)
+            for slot, z in list(samples.items()):
+                later = slot.at(slot.index + spec.shared_hop)
+                second = samples[later] if later in samples else line.load(later.index, slot.valid)
+                samples[slot] = Complex(z.real, second.real)
+        elif spec.twins:
+            seconds = self._load(first + 1)
+            samples = {slot: Complex(z.real, seconds[slot].real) for slot, z in samples.items()}
+        if spec.averaged and self.source.access.contiguous and not spec.loads_ahead:
+            self._prefetch(first + spec.twins)
+        return samples
+
+    def _without_stand_ins(self, number: Value) -> Callable[[Complex], Complex]:
+        """Multiplies by 0 or 1, which costs nothing when it is fused with removing the mean."""
+        first = self._first_of(number)
+        if first is number:
+            return lambda z: z
+        counts = first >= number, first + self.spec.twins >= number
+        real, imag = (each.astype(self.spec.precision) for each in counts)
+        return lambda z: Complex(z.real * real, (z * imag).imag)
+
+    def window(self, slot: Slot) -> list[Complex]:
+        def scaled() -> list[Complex]:
+            window = self._window(slot)
+            return [w * self.given.gain for w in window] if self.spec.given_window else window
+
+        return remember(("window", slot), scaled)
+
+    def windowed(
+        self, number: Value, samples: Samples | None = None, trend: Sequence[Complex] = ()
+    ) -> Held:
+        """The FFT's input from frame `number`. Its `trend` is found unless that is given."""
+        spec, samples = self.spec, samples or self.samples(number)
+        counted = self._without_stand_ins(number)
+        trend = [*map(counted, trend or self._trend(samples))] if spec.detrend else []
+        samples = {slot: counted(z) for slot, z in samples.items()}
+        samples = self._detrended(samples, trend) if trend else samples
         held: Held = {}
         for slot in self.slots:
             own = [samples[each] for each in self._samples_of(slot) if not each.is_void]
-            window = self._window(slot) if own else []
-            window = [w * self.given.gain for w in window] if spec.given_window else window
-            products = list(map(operator.mul, own, window))
+            products = list(map(operator.mul, own, self.window(slot) if own else []))
             if spec.recipe.paired:
                 products = [Complex(*(z.real for z in products))] if products else []
             held[slot] = products[0] if products else Complex(0.0)

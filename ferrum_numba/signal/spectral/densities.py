@@ -12,7 +12,8 @@ from ferrum_numba.core.dtypes import DType
 from ferrum_numba.signal.spectral import calls
 from ferrum_numba.signal.spectral.analysis import Analysis
 from ferrum_numba.signal.spectral.calls import Request, described, length_of
-from ferrum_numba.signal.spectral.windows import Ticks, hashable, sums_of
+from ferrum_numba.signal.spectral.ticks import Ticks, labels
+from ferrum_numba.signal.spectral.windows import hashable, sums_of
 from ferrum_numba.tensor.elementwise.fusion import fuse
 from ferrum_numba.tensor.sorting.quantiles import median
 from ferrum_numba.tensor.views import narrow
@@ -118,7 +119,7 @@ def csd(
     )
     if not request.analysis.averaged:
         result = _median_over_frames(result)
-    return request.ticks[0].like(signals[0]), result
+    return labels(request.ticks, signals[0])[0], result
 
 
 def welch(

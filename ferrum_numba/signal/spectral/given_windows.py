@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ferrum_numba.blas.composite import Composite, Placeholder, composite
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.fft.problem import complex_dtype
 from ferrum_numba.signal.steps import converted
 from ferrum_numba.tensor.assignment import assign
+from ferrum_numba.tensor.composite import Composite, Placeholder, composite
 from ferrum_numba.tensor.elementwise.fusion import fuse
 from ferrum_numba.tensor.reductions.functions import reduce
 from ferrum_numba.tensor.views import narrow

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrum_numba.blas.composite import Placeholder, plan_steps
 from ferrum_numba.blas.numpy_products import matmul
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Plan, Table, Task
@@ -17,20 +16,25 @@ from ferrum_numba.fft import fft, rfft
 from ferrum_numba.fft.problem import complex_dtype
 from ferrum_numba.signal.spectral.analysis import Analysis, Bands, Spectra, spectra
 from ferrum_numba.signal.spectral.arithmetic import slope_factor
+from ferrum_numba.signal.spectral.pieces import MANY_PIECES, frames_at_once, pieces
 from ferrum_numba.signal.spectral.summaries import FromMemory
 from ferrum_numba.signal.spectral.windows import rounded
 from ferrum_numba.signal.steps import apply, continue_past, converted
 from ferrum_numba.tensor.assignment import assign
+from ferrum_numba.tensor.composite import Placeholder, plan_steps
 from ferrum_numba.tensor.elementwise.fusion import fuse
 from ferrum_numba.tensor.reductions.functions import reduce
 from ferrum_numba.tensor.views import expand_dims, flip, moveaxis, narrow, squeeze, swapaxes
-
-_LEAST_PIECE_BYTES = 1 << 26
 
 
 @fuse
 def product(a: Any, b: Any) -> Any:
     return a * b
+
+
+@fuse
+def _added(a: Any, b: Any) -> Any:
+    return a + b
 
 
 @fuse
@@ -105,31 +109,53 @@ def _ramp(size: int) -> Any:
     return np.arange(size) - (size - 1) / 2
 
 
-def _windowed(x: Placeholder, analysis: Analysis, precision: DType, given: Any) -> Placeholder:
-    size, wide = analysis.window.size, complex_dtype(precision)
-    dtype = wide if x.dtype.kind == "c" else precision
+def _frames(x: Placeholder, analysis: Analysis, precision: DType) -> tuple[Placeholder, DType]:
+    """And the dtype that they are worked on in."""
+    dtype = complex_dtype(precision) if x.dtype.kind == "c" else precision
     if x.dtype.kind in "fc" and x.dtype.itemsize > dtype.itemsize:
         x = converted(x, dtype)
-    frames = frames_of(x, analysis, dtype, x.temporary)
-    kind = wide if analysis.window.is_complex else precision
+    return frames_of(x, analysis, dtype, x.temporary), dtype
+
+
+def _distances(frames: Placeholder, precision: DType, gain: float = 1.0) -> Placeholder:
+    size = frames.shape[-1]
+    return frames.constant(rounded(Table(_ramp, (size,)), precision, gain), (size,), precision)
+
+
+def _trend(frames: Placeholder, kind: str, dtype: DType) -> Placeholder:
+    """The frames' means along the last axis, followed by their slopes if the trend is linear."""
+    *batch, count, size = frames.shape
+    trend = frames.temporary((*batch, count * (1 + (kind == "linear"))), dtype)
+    mean = reduce("mean", frames, -1, dtype, _along(trend, 0, count))
+    if kind == "linear":
+        with frames.scope():
+            lever = _distances(frames, real_dtype(dtype), slope_factor(size))
+            moments = frames.temporary(frames.shape, dtype)
+            _levelled(frames, expand_dims(mean, -1), lever, out=moments)
+            reduce("sum", moments, -1, dtype, _along(trend, count, count))
+    return trend
+
+
+def _windowed(x: Placeholder, analysis: Analysis, precision: DType, given: Any) -> Placeholder:
+    size, count, (frames, dtype) = (
+        analysis.window.size,
+        analysis.frames,
+        _frames(x, analysis, precision),
+    )
+    kind = complex_dtype(precision) if analysis.window.is_complex else precision
     if given is None:
         window = x.constant(analysis.window_table(precision, analysis.gain), (size,), kind)
     else:
         window = product(_along(given, 0, size), analysis.gain, out=x.temporary((size,), kind))
+    trend = _trend(frames, analysis.detrend, dtype) if analysis.detrend else None
     result = x.temporary(frames.shape, np.result_type(dtype, kind))
-    if analysis.detrend is None:
+    if trend is None:
         return product(frames, window, out=result)
-    mean, slope = (x.temporary((*frames.shape[:-1], 1), dtype) for _ in range(2))
-    reduce("mean", frames, -1, dtype, mean, keepdims=True)
+    mean = expand_dims(_along(trend, 0, count), -1)
     if analysis.detrend == "constant":
         return _levelled(frames, mean, window, out=result)
-    ramp, lever = (
-        x.constant(rounded(Table(_ramp, (size,)), precision, gain), (size,), precision)
-        for gain in (1.0, slope_factor(size))
-    )
-    moments = result if result.dtype == dtype else x.temporary(frames.shape, dtype)
-    reduce("sum", _levelled(frames, mean, lever, out=moments), -1, dtype, slope, keepdims=True)
-    return _straightened(frames, mean, slope, ramp, window, out=result)
+    slope = expand_dims(_along(trend, count, count), -1)
+    return _straightened(frames, mean, slope, _distances(frames, precision), window, out=result)
 
 
 def weigh_bands(powers: Placeholder, bands: Bands, out: Placeholder) -> None:
@@ -142,10 +168,15 @@ def weigh_bands(powers: Placeholder, bands: Bands, out: Placeholder) -> None:
 
 
 class _Steps(NamedTuple):
-    """Signals lie along the last axis, and a result's last two axes are its rows and its bins."""
+    """Signals lie along the last axis, and a result's last two axes are its rows and its bins.
+
+    `between_passes` is the bytes for a frame, if the back end can do all but find its trend.
+    It is 0 if one kernel can do all but the average.
+    """
 
     precision: DType
     window: Placeholder | None
+    between_passes: int | None
 
     def recurse(self, signals: list[Any], analysis: Analysis, out: Any, rows: int = 0) -> None:
         target = swapaxes(out, -1, -2)
@@ -167,33 +198,30 @@ class _Steps(NamedTuple):
         return result
 
     def run(self, signals: list[Any], analysis: Analysis, out: Any) -> None:
-        """Frames that would take more memory than the operands go a few at a time."""
-        operands = out.nbytes + sum(x.nbytes for x in signals)
-        each = math.prod(out.shape[:-2]) * analysis.n * self.precision.itemsize
-        each *= (2 + analysis.averaged) * len(signals) * (1 if analysis.onesided else 2)
-        most = max(1, max(_LEAST_PIECE_BYTES, operands) // each)
+        most = frames_at_once(signals, analysis, out, self.precision, self.between_passes)
+        analysis = analysis._replace(is_piece=True)
         if analysis.frames <= most:
             return self.whole(signals, analysis, out)
-        firsts = range(0, analysis.frames, most)
-        rows = out
-        if analysis.averaged:
-            rows = out.temporary((*out.shape[:-2], len(firsts), out.shape[-1]), out.dtype)
-        for number, first in enumerate(firsts):
-            count = min(most, analysis.frames - first)
-            piece = analysis._replace(start=analysis.start + first * analysis.hop, frames=count)
-            parts = signals
-            if piece.start >= 0 and all(piece.stop <= x.shape[-1] for x in signals):
-                parts = [_along(x, piece.start, piece.stop - piece.start) for x in signals]
-                piece = piece._replace(start=0)  # such pieces share a plan
-            if analysis.averaged:
-                piece = piece._replace(gain=piece.gain * math.sqrt(count / analysis.frames))
-                first, count = number, 1
-            self.recurse(parts, piece, narrow(rows, rows.ndim - 2, first, count))
-        if analysis.averaged:
-            reduce("sum", rows, -2, out=out, keepdims=True)
+        if not analysis.averaged:
+            for number, (parts, piece) in enumerate(pieces(signals, analysis, most)):
+                self.recurse(parts, piece, narrow(out, out.ndim - 2, number * most, piece.frames))
+            return
+        total, term = out, out.temporary(out.shape, out.dtype)
+        if analysis.frames > most * MANY_PIECES:
+            total = out.temporary(out.shape, np.result_type(out.dtype, np.float64))
+        for number, (parts, piece) in enumerate(pieces(signals, analysis, most)):
+            self.recurse(parts, piece, term)
+            _added(total if number else 0.0, term, out=total)
+        if total is not out:
+            assign(out, total)
 
     def whole(self, signals: list[Any], analysis: Analysis, out: Any) -> None:
-        if analysis.averaged:
+        if self.between_passes:
+            if analysis.detrend:
+                frames, dtype = _frames(signals[0], analysis, self.precision)
+                signals = [*signals, _trend(frames, analysis.detrend, dtype)]
+            self.recurse(signals, analysis._replace(trend_is_given=len(signals) > 1), out)
+        elif analysis.averaged:
             each = analysis._replace(averaged=False)
             if analysis.frames == 1:
                 return self.recurse(signals, each, out)
@@ -231,14 +259,15 @@ class _Steps(NamedTuple):
             product(spectrum, weights, out=out)
 
 
-def plan(task: Task[Spectra], rows: int = 0) -> Plan:
+def plan(task: Task[Spectra], rows: int = 0, between_passes: int | None = None) -> Plan:
     """With `rows`, a kernel leaves so many terms of the average, which are then added."""
     problem = task.problem
     analysis = problem.analysis
 
     def run(*operands: Any) -> None:
         *inputs, out = operands
-        steps = _Steps(problem.precision, inputs[-1] if analysis.window.is_given else None)
+        window = inputs[-1] if analysis.window.is_given else None
+        steps = _Steps(problem.precision, window, between_passes)
         signals = [moveaxis(x, problem.axis, -1) for x in problem.signals_of(inputs)]
         out = expand_dims(out, -1) if analysis.averaged else out
         out = moveaxis(out, problem.axis % (out.ndim - 1), -1)

@@ -25,7 +25,8 @@ from ferrum_numba.signal.spectral.synthesis import (
     WINDOWED_SYNTHESIS,
     Synthesis,
 )
-from ferrum_numba.signal.spectral.windows import Ticks, Window, hashable, sums_of, values_of
+from ferrum_numba.signal.spectral.ticks import Ticks, labels
+from ferrum_numba.signal.spectral.windows import Window, hashable, sums_of, values_of
 from ferrum_numba.tensor.elementwise.fusion import fuse
 from ferrum_numba.tensor.scan.functions import cumulative_sum
 from ferrum_numba.tensor.views import moveaxis, narrow
@@ -112,7 +113,8 @@ def _short_time(
         return moveaxis(detrend(moveaxis(frames, -1, axis)), axis, -1)
 
     result = calls.analysed(request, (x,), axis, along_axis if custom else None, window)
-    return request.ticks[0].like(x), request.ticks[1].like(x), result
+    frequencies, times = labels(request.ticks, x)
+    return frequencies, times, result
 
 
 def _density_named(scaling: str) -> str:
@@ -238,4 +240,4 @@ def istft(
         x = call(SYNTHESIS, (synthesis, *axes, None), Zxx)
     if (place := axes[1] - (axes[0] < axes[1])) != array.ndim - 2:
         x = moveaxis(x, -1, place)
-    return Ticks.times(int(x.shape[0]), 1, 0.0, float(fs)).like(Zxx), x
+    return labels((Ticks.times(int(x.shape[0]), 1, 0.0, float(fs)),), Zxx)[0], x

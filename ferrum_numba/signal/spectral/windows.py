@@ -8,15 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrum_numba.blas.composite import Composite, Placeholder, composite
-from ferrum_numba.core.dispatch import COPY, call
 from ferrum_numba.core.dtypes import DType
-from ferrum_numba.core.layout import Layout, numpy_view
 from ferrum_numba.core.plans import Table
 from ferrum_numba.core.room import check_table
 from ferrum_numba.fft.roots import Array, unit_roots
 from ferrum_numba.tensor.designs import Design, fetched, is_on_host
-from ferrum_numba.tensor.windows import native, new_like, strided
+from ferrum_numba.tensor.windows import strided
 
 
 def values_of(table: Table) -> Array:
@@ -113,45 +110,3 @@ def bin_weights(n: int, bins: int, inner: float, roll: int = 0, first: int = 0) 
     weights = np.ones(bins)
     weights[1 : (n + 1) // 2] = inner
     return weights * unit_roots(-roll * (first + np.arange(bins)), n) if roll else weights
-
-
-def _check_ticks(x: Layout, table: Table, count: int) -> Composite:
-    def steps(x: Placeholder, out: Placeholder) -> None:
-        call(COPY, (), x.constant(table, out.shape, out.dtype), out)
-
-    return Composite((count,), np.dtype(np.float64), steps)
-
-
-_TICKS = composite(_check_ticks, ("x",), in_place=False)
-
-
-class Ticks(NamedTuple):
-    """The frequencies or the times that label an axis of a result."""
-
-    table: Table
-    size: int
-
-    @staticmethod
-    def frequencies(n: int, fs: float, onesided: bool) -> Ticks:
-        compute = np.fft.rfftfreq if onesided else np.fft.fftfreq
-        return Ticks(Table(compute, (n, 1 / fs)), n // 2 + 1 if onesided else n)
-
-    @staticmethod
-    def times(count: int, hop: int, first: float, fs: float, shift: float = 0.0) -> Ticks:
-        return Ticks(Table(_times, (count, hop, first, fs, shift)), count)
-
-    def like(self, x: Any) -> Any:
-        """As an array of the kind of `x`, on its device."""
-        if type(x) is np.ndarray:
-            return values_of(self.table)
-        data = strided(x)
-        if data.device.type != "cpu":
-            return call(_TICKS, self, x)
-        result = new_like(data, (self.size,), np.dtype(np.float64))
-        numpy_view(result._pointer, result._layout)[...] = values_of(self.table)
-        return native(result)
-
-
-def _times(count: int, hop: int, first: float, fs: float, shift: float) -> Array:
-    times = np.arange(first, first + (count - 0.5) * hop, hop) / fs
-    return times - shift / fs if shift else times
