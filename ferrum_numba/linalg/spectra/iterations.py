@@ -50,11 +50,11 @@ class Iteration:
     negligible: ClassVar[float]  # in epsilons of the sum of its neighbours on the diagonal
 
     def __init__(
-        self, team: Team, diagonal: Tile, beside: Tile, vectors: Sequence[Tile], held: int
+        self, team: Team, diagonal: Tile, beside: Tile, sides: Sequence[tuple[Tile, int]]
     ) -> None:
-        """A GPU's member has at most `held` elements of a vector."""
-        self.team, self.diagonal, self.beside, self.vectors = team, diagonal, beside, vectors
-        self.n, self.zero, self.held = diagonal.columns, team.constant(0, diagonal.dtype), held
+        """Each side has its vectors, and how many elements of one a GPU's member has at most."""
+        self.team, self.diagonal, self.beside, self.sides = team, diagonal, beside, sides
+        self.n, self.zero = diagonal.columns, team.constant(0, diagonal.dtype)
 
     def _sweep(self, block: _Block) -> None:
         raise NotImplementedError
@@ -68,8 +68,8 @@ class Iteration:
         team = self.team
         state = Carried((self.zero, self.zero, self.diagonal[0, 0], self.beside[0, 1]))
         sides = [
-            TurningInRegisters(team, side, self.held) if on_gpu() else Turning(team, side)
-            for side in self.vectors
+            TurningInRegisters(team, vectors, held) if on_gpu() else Turning(team, vectors)
+            for vectors, held in self.sides
         ]
         for i in self._rows(block.bound):
             ahead, number = (self.diagonal[0, i + 1], self.beside[0, i + 2]), team.number(i)
@@ -160,7 +160,7 @@ class Iteration:
         for k in team.steps(0, self.n - 1):
             team.sync()
             _, best = team.fold(k + 1, self.n, entry, _lesser, entry(k))
-            for tile in (values, *self.vectors):
+            for tile in (values, *(vectors for vectors, _ in self.sides)):
                 team.swap_rows(tile, k, best)
         team.sync()
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from ferrum_numba.backends.cuda.device import Device as Gpu
@@ -26,12 +25,12 @@ from ferrum_numba.linalg.numbers import (
     like,
     real_part,
     size_bits,
-    squared_modulus,
 )
 from ferrum_numba.linalg.onchip import Algorithm, Held, Team, Tile, fits, on_chip
 from ferrum_numba.linalg.sizes import is_small, tuned
-from ferrum_numba.linalg.spectra.arithmetic import Reflector, unit_of
+from ferrum_numba.linalg.spectra.arithmetic import unit_of
 from ferrum_numba.linalg.spectra.iterations import Bidiagonal, Iteration, Tridiagonal
+from ferrum_numba.linalg.spectra.tiles import Rows, accumulate, make_reflector, reflect_rows
 from ferrum_numba.tensor.reductions.cuda import power_of_two_from
 from ferrum_numba.tensor.views import matrix_transpose
 
@@ -56,59 +55,6 @@ def _unit(team: Team, a: Tile, columns_of: Callable[[Value], Any]) -> Value:
     return unit_of(team.fold(0, a.rows, of_row, larger, size_bits(zero)).view(zero.dtype))
 
 
-def _make_reflector(team: Team, line: Tile, pivot: Value, beta: Tile, tau: Tile) -> Any:
-    """The row `line` becomes its vector from the pivot on. Returns its tau."""
-    alpha = line[0, pivot]
-    zero = like(real_part(alpha), 0)
-    tail = team.sum((pivot + 1, line.columns), lambda j: squared_modulus(line[0, j]), zero)
-    reflector = Reflector.of(alpha, tail)
-    team.sync()
-    for j in team.share(pivot, line.columns):
-        line[0, j] = choose(j == pivot, like(alpha, 1), line[0, j] * reflector.scale)
-    beta.put(reflector.beta, team.rank == 0)
-    tau.put(reflector.tau, team.rank == 0)
-    team.sync()
-    return reflector.tau
-
-
-def _dot(team: Team, span: Any, x: Tile, y: Tile) -> Any:
-    """One member's sum of a row's products with the conjugate of another."""
-    zero = team.constant(0, x.dtype)
-
-    def negated(stretch: Any) -> Any:
-        return team.less_products(zero, stretch, lambda j: (x[0, j], conjugate(y[0, j])))
-
-    return -team.in_stretches(span, negated, zero)
-
-
-def _reflect(team: Team, a: Tile, first: Value, vector: Tile, pivot: Value, tau: Any) -> None:
-    """The rows from the `first` on."""
-    span = pivot, a.columns
-    for i in team.share(first, a.rows):
-        factor = _dot(team, span, a.at(i, 0), vector) * tau
-        team.subtract_multiple(a.at(i, 0), factor, vector, span)
-    team.sync()
-
-
-def _accumulate(team: Team, q: Tile, vectors: Tile, taus: Tile, offset: int, unit: Value) -> None:
-    """The rows of `q` become the columns of the reflectors' product, or NaN if the unit is.
-
-    Vector `k` has its pivot at `k + offset`. With an offset, `q` may be the vectors' tile.
-    """
-    one, zero = (like(team.constant(0, q.dtype), x) for x in (unit - unit + 1, unit - unit))
-    for back in team.steps(1, q.rows + 1):
-        pivot = q.rows - back
-        for tile in (q, q.transposed):
-            for j in team.share(pivot, tile.columns):
-                tile[pivot, j] = choose(j == pivot, one, zero)
-        team.sync()
-
-        def reflect(pivot: Value = pivot, k: Value = pivot - offset) -> None:
-            _reflect(team, q, pivot, vectors.at(k, 0), pivot, taus[0, k])
-
-        when((pivot >= offset) & (pivot < taus.columns), reflect)
-
-
 def _finish(iteration: Iteration, failed: Value, unit: Value, status: Tile) -> None:
     team, values = iteration.team, iteration.diagonal
     for i in team.share(0, values.columns):
@@ -123,7 +69,10 @@ def _clear_ends(team: Team, beside: Tile) -> None:
 
 @dataclass(frozen=True)
 class Eigenvalues(Algorithm):
-    """Of the lower triangle, or of its conjugate if the sign is negative."""
+    """Of the lower triangle, or of its conjugate if the sign is negative.
+
+    A member has up to `held` of the rows.
+    """
 
     with_vectors: bool
     held: int
@@ -135,14 +84,14 @@ class Eigenvalues(Algorithm):
         _clear_ends(team, beside)
         for k in team.steps(0, n - 1):
             v = columns.at(k, 0)
-            tau = _make_reflector(team, v, k + 1, beside.at(0, k + 1), taus.at(0, k))
+            tau = make_reflector(team, v, k + 1, beside.at(0, k + 1), taus.at(0, k))
             self._update(team, columns, v, w, k + 1, tau)
         for i in team.share(0, n):
             values[0, i] = real_part(a[i, i])
         team.sync()
         if self.with_vectors:
-            _accumulate(team, columns, columns, taus, 1, unit)
-        iteration = Tridiagonal(team, values, beside, [columns] * self.with_vectors, self.held)
+            accumulate(team, columns, columns, taus, 1, unit, self.held)
+        iteration = Tridiagonal(team, values, beside, [(columns, self.held)] * self.with_vectors)
         failed = iteration.converge()
         iteration.sort(1.0)
         _finish(iteration, failed, unit, status)
@@ -163,31 +112,29 @@ class Eigenvalues(Algorithm):
 
     def _update(self, team: Team, columns: Tile, v: Tile, w: Tile, first: Value, tau: Any) -> None:
         """`A - v w^H - w v^H`, which is the reflector applied from both sides."""
-        span, zero = (first, columns.rows), like(tau, 0)
-
-        def multiply(i: Value) -> Any:
-            w[0, i] = product = conjugate(_dot(team, span, columns.at(i, 0), v)) * tau
-            return conjugate(product) * v[0, i]
-
-        multiple = 0.5 * real_part(team.fold(*span, multiply, add, zero) * tau)
-        for i in team.share(*span):
+        form = Carried(like(tau, 0))
+        for rows in Rows.each(team, columns, first, self.held, first):
+            for i, dot, present in zip(rows.numbers, rows.dots(v), rows.present, strict=True):
+                w.at(0, i).put(product := conjugate(dot) * tau, present)
+                form.set(choose(present, form.get() + conjugate(product) * v[0, i], form.get()))
+        multiple = 0.5 * real_part(team.reduce(form.get(), add) * tau)
+        for i in team.share(first, columns.rows):
             w[0, i] = w[0, i] - v[0, i] * multiple
         team.sync()
-        for i in team.share(*span):
-            of_v, of_w, column = conjugate(w[0, i]), conjugate(v[0, i]), columns.at(i, 0)
-            for start, count in team.bunches(*span):
-                own, x, y = (tile.at(0, start) for tile in (column, v, w))
-                updated = [own[0, j] - x[0, j] * of_v - y[0, j] * of_w for j in range(count)]
-                for j, element in enumerate(updated):
-                    own[0, j] = element
+        for rows in Rows.each(team, columns, first, self.held, first):
+            of_v, of_w = ([conjugate(x[0, i]) for i in rows.numbers] for x in (w, v))
+            rows.subtract((of_v, v), (of_w, w))
         team.sync()
 
 
 @dataclass(frozen=True)
 class SingularValues(Algorithm):
-    """Of a matrix that is not wide. Any further tiles get `vh`, and the transpose of `u`."""
+    """Of a matrix that is not wide. Any further tiles get `vh`, and the transpose of `u`.
 
-    held: int
+    A member has up to `held` of the rows and of the columns.
+    """
+
+    held: tuple[int, int]
 
     def run(self, team: Team, /, *given: Any) -> None:
         a, values, status, beside, taus, *vectors = given
@@ -201,14 +148,16 @@ class SingularValues(Algorithm):
         for k in team.steps(0, n):
 
             def eliminate(lines: Tile, pivot: Value, beta: Tile, side: int, k: Value = k) -> None:
-                tau = _make_reflector(team, lines.at(k, 0), pivot, beta, taus.at(side, k))
-                _reflect(team, lines, k + 1, lines.at(k, 0), pivot, conjugate(tau))
+                tau = make_reflector(team, lines.at(k, 0), pivot, beta, taus.at(side, k))
+                reflect_rows(
+                    team, lines, k + 1, lines.at(k, 0), pivot, conjugate(tau), self.held[side]
+                )
 
             eliminate(columns, k, values.at(0, k), 1)
             when(k + 1 < n, lambda k=k, f=eliminate: f(a, k + 1, beside.at(0, k + 1), 0))  # type: ignore[misc]
         for side, (q, lines) in enumerate(zip(vectors, (a, columns), strict=False)):
-            _accumulate(team, q, lines, taus.at(side, 0), 1 - side, unit)
-        iteration = Bidiagonal(team, values, beside, vectors, self.held)
+            accumulate(team, q, lines, taus.at(side, 0), 1 - side, unit, self.held[1])
+        iteration = Bidiagonal(team, values, beside, [*zip(vectors, self.held[::-1], strict=False)])
         failed = iteration.converge()
         for i in team.share(0, n):
             sign = copysign(like(unit, 1), values[0, i])
@@ -231,7 +180,14 @@ def _members(family: str, a: Any, tiles: Sequence[Held]) -> int:
     return tuned(family, a, [*dict.fromkeys(filling + shares[::-1])])
 
 
-def _if_small(kind: Any, a: Any, dtype: Any, results: Any, *more: Any, **numbers: Any) -> bool:
+def _if_small(
+    kind: Callable[[int, int], Algorithm],
+    a: Any,
+    dtype: Any,
+    results: Any,
+    *more: Any,
+    **numbers: Any,
+) -> bool:
     (values, status, in_place), (m, n) = results, a.shape[-2:]
     held = [
         Held(target=as_row(values)), Held(target=as_element(status)),
@@ -242,11 +198,12 @@ def _if_small(kind: Any, a: Any, dtype: Any, results: Any, *more: Any, **numbers
     if n > _LARGEST or too_tall or not is_small(a, tile, *held, alone=_LARGEST_IN_IDLE_LANES):
         return False
     if not fits(
-        a.device, tile, *held, members=(members := _members(kind(held=0).name, a, [tile, *held]))
+        a.device, tile, *held, members=(members := _members(kind(0, 0).name, a, [tile, *held]))
     ):
         return False
     first = Held(converted(a, dtype), in_place)
-    algorithm = kind(held=-(-m // members) if isinstance(a.device, Gpu) else 0)
+    shares = (-(-size // members) if isinstance(a.device, Gpu) else 1 for size in (m, n))
+    algorithm = kind(*shares)
     on_chip(algorithm, first, *held, members=members, numbers=[*numbers.values()])
     return True
 
@@ -257,10 +214,12 @@ def small_eigenvalues(a: Any, lower: bool, dtype: Any, values: Any, status: Any,
     if is_idle and a.shape[-1] > _LARGEST_ON_IDLE_SMS:
         return False
     triangle, sign = (a, 1) if lower else (matrix_transpose(a), -1)
-    kind = partial(Eigenvalues, v is not None)
-    return _if_small(kind, triangle, dtype, (values, status, v), sign=sign)
+    results = values, status, v
+    return _if_small(
+        lambda held, _: Eigenvalues(v is not None, held), triangle, dtype, results, sign=sign
+    )
 
 
 def small_singular_values(a: Any, dtype: Any, values: Any, status: Any, u: Any, vh: Any) -> bool:
     vectors = () if u is None else (Held(target=vh), Held(target=matrix_transpose(u)))
-    return _if_small(SingularValues, a, dtype, (values, status, None), *vectors)
+    return _if_small(lambda *held: SingularValues(held), a, dtype, (values, status, None), *vectors)
