@@ -1,5 +1,7 @@
 """Eigenvalues and singular values, by their backward errors beside LAPACK's."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -132,6 +134,17 @@ def test_a_matrix_that_the_whole_card_shares(hermitian, n, dtype, gpu):
     misses.append((a @ probes - u @ (s[:, None] * (vh @ probes))) / abs(s).max())
     bound = 2 * np.sqrt(n) * np.finfo(dtype).eps * np.linalg.norm(probes)
     assert (np.linalg.norm(misses, axis=(1, 2)) <= bound).all()
+
+
+@pytest.mark.gpu
+def test_blocks_that_wait_for_each_other_in_graphs_and_on_several_streams(gpu):
+    a, values = on(gpu, noise((1000, 1000), "f4")), partial(fn.linalg.eigvalsh, check=False)
+    expected, graph, found = values(a).numpy(), fn.capture(values, a), []
+    for function in (values, graph) * 4:
+        with fn.cuda.Stream(gpu):
+            found.append(function(a))
+    for each in found:
+        np.testing.assert_array_equal(each.numpy(), expected)
 
 
 @exhaustive

@@ -88,6 +88,16 @@ def _as_extra(start: int, size: ctypes.c_size_t) -> Any:
     return (ctypes.c_void_p * 5)(1, start, 2, ctypes.addressof(size), 0)
 
 
+def _as_pointers(function: Any, start: int, nbytes: int) -> Any:
+    """One to each argument, which is the only way that a graph takes a cooperative launch's."""
+    pointers: list[int] = []
+    offset = size = 0
+    while offset + size < nbytes:
+        offset, size = _check(cu.cuFuncGetParamInfo(function, len(pointers)))
+        pointers.append(start + offset)
+    return (ctypes.c_void_p * len(pointers))(*pointers)
+
+
 class _PreparedCalls(threading.local):
     """A launch releases the GIL, so each thread passes its arguments in buffers of its own."""
 
@@ -105,8 +115,10 @@ class _PreparedCalls(threading.local):
         skip = -(ctypes.addressof(buffer) + padding) % MAP_BYTES
         start, size = ctypes.addressof(buffer) + skip, ctypes.c_size_t(len(arguments))
         ctypes.memmove(start, arguments, len(arguments))
-        extra = _as_extra(start, size)
-        self._held.append((size, extra))
+        given = (
+            _as_pointers(function, start, size.value) if call.together else _as_extra(start, size)
+        )
+        self._held.append((size, given))
         fill: Callable[..., None] = functools.partial(
             call.addresses.pack_into, memoryview(buffer).cast("B"), skip + before
         )
@@ -115,7 +127,7 @@ class _PreparedCalls(threading.local):
         is_special = call.cluster > 1 or call.follows or call.together
         attributes = (call.cluster, call.follows, call.together) if is_special else None
         grid = call.blocks, call.threads, call.shared_bytes, attributes
-        return fill, call.pick, function, *grid, ctypes.addressof(extra)
+        return fill, call.pick, function, *grid, ctypes.addressof(given)
 
 
 @contextmanager
@@ -245,15 +257,16 @@ class Driver:
                 if stream and is_capturing(stream)[1]:
                     on_capture()
                 queue = stream or default_stream
-                for fill, pick, function, blocks, threads, shared, special, extra in prepared.calls:
+                for fill, pick, function, blocks, threads, shared, special, given in prepared.calls:
                     fill(*pick(pointers))
                     if special is None:
                         returned = launch_kernel(
-                            function, blocks, 1, 1, threads, 1, 1, shared, queue, 0, extra
+                            function, blocks, 1, 1, threads, 1, 1, shared, queue, 0, given
                         )
                     else:
                         config = _launch_config(blocks, threads, shared, special, stream)
-                        returned = cu.cuLaunchKernelEx(config, function, 0, extra)
+                        pointers_or_extra = (given, 0) if special[-1] else (0, given)
+                        returned = cu.cuLaunchKernelEx(config, function, *pointers_or_extra)
                     if returned[0]:
                         _check(returned)
             finally:

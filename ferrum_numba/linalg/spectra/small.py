@@ -36,7 +36,7 @@ from ferrum_numba.tensor.views import matrix_transpose
 
 _LARGEST = 64  # beyond which divide and conquer does far less work
 _LARGEST_IN_IDLE_LANES = 32
-_LARGEST_ON_IDLE_SMS = 48  # for eigenvalues
+_LARGEST_ON_IDLE_SMS = 40  # for eigenvalues
 _TALLEST_ON_GPU = 128  # one thread sums a column, which QR shares out
 _WARPS_TO_FILL_AN_SM = 12
 _FEWEST_THREADS = 4
