@@ -39,7 +39,6 @@ _LARGEST_IN_IDLE_LANES = 32
 _LARGEST_ON_IDLE_SMS = 40  # for eigenvalues
 _TALLEST_ON_GPU = 128  # one thread sums a column, which QR shares out
 _WARPS_TO_FILL_AN_SM = 12
-_FEWEST_THREADS = 4
 
 
 def _unit(team: Team, a: Tile, columns_of: Callable[[Value], Any]) -> Value:
@@ -175,7 +174,7 @@ def _members(family: str, a: Any, tiles: Sequence[Held]) -> int:
     limits, rows = a.device.limits, power_of_two_from(a.shape[-2])
     nbytes = sum(m * n * dtype.itemsize for m, n, dtype in (tile.extent for tile in tiles))
     on_an_sm = min(math.prod(a.shape[:-2]) // limits.sm_count, limits.shared_per_sm // nbytes)
-    shares = sorted({min(max(rows // each, _FEWEST_THREADS), WARP) for each in (1, 2, 4)})
+    shares = sorted({min(max(rows // each, 1), WARP) for each in (1, 2, 4)})
     filling = [each for each in shares if on_an_sm * each >= _WARPS_TO_FILL_AN_SM * WARP]
     return tuned(family, a, [*dict.fromkeys(filling + shares[::-1])])
 
