@@ -10,9 +10,11 @@ from hypothesis import strategies as st
 import ferrum_numba as fn
 from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.launch import gpu_plan
+from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Task
 from ferrum_numba.tensor import copy
+from ferrum_numba.tensor.manipulation import _ROLL
 
 
 def numbered(shape, dtype):
@@ -88,9 +90,11 @@ def test_the_cpu_s_engine_rolls_transposes_and_short_rows(dtype, monkeypatch):
     base = numbered((3, 83, 75), dtype)
     for x in (base.transpose(0, 2, 1), base[::-1, ::-1].T, base[..., 1:3]):
         for shifts in ([0, 0, 0], [1, 70, 1], [0, -1, 9]):
-            assert "buffered" in fn.explain(fn.roll, x, shifts, (0, 1, 2)).algorithm
-            result = fn.roll(x, shifts, (0, 1, 2))
-            np.testing.assert_array_equal(result, np.roll(x, shifts, (0, 1, 2)), strict=True)
+            # Into C order, as `fftshift` does; `roll` itself would keep the input's order.
+            arguments = _ROLL, (tuple(shifts), (0, 1, 2)), x, np.empty(x.shape, dtype)
+            assert "buffered" in fn.explain(call, *arguments).algorithm
+            for result in call(*arguments), fn.roll(x, shifts, (0, 1, 2)):
+                np.testing.assert_array_equal(result, np.roll(x, shifts, (0, 1, 2)), strict=True)
     np.testing.assert_array_equal(fn.repeat(base, 3, -1), base.repeat(3, -1), strict=True)
 
 
