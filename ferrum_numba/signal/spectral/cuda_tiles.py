@@ -28,7 +28,8 @@ _CANDIDATES = 6
 _CACHE_LINE = 128
 # Factors on the FFT's model of the time, from about 150 of these kernels on an H200.
 _LOADING_AHEAD, _IDLE_THREADS, _NO_SHUFFLES, _OTHER_SHARE, _STAGE = 0.88, 1.3, 1.15, 1.15, 1.15
-_SLIGHTLY = 1.02
+_SLIGHTLY, _TINY_BLOCK = 1.02, 1.5
+_LEAST_ELEMENTS = 512  # in a block, or blocks end sooner than they can be started
 _BEST_SHARE, _BEST_THREADS = 16, 128  # elements for a thread, and threads for a block
 
 
@@ -112,6 +113,7 @@ def _time(option: Option, need: Need) -> float:
         time *= _OTHER_SHARE if _share(option) < _BEST_SHARE and tile.width >= WARP else 1
         time *= _SLIGHTLY if tile.threads < _BEST_THREADS and tile.width == WARP else 1
         time *= _SLIGHTLY if _share(option) > core.radices[0] else 1
+        time *= _TINY_BLOCK if tile.lines * core.size < _LEAST_ELEMENTS else 1
     return time / tile.lines
 
 
