@@ -41,6 +41,7 @@ def assert_near(ours, exact, precision, slack=1):
 def check(ours, model, device, *arrays, slack=1, **options):
     """The model's dtypes, shapes and warnings, and the values that it gives in double precision."""
     with warnings.catch_warnings(record=True, action="always") as given:
+        warnings.filterwarnings("ignore", module=r"numba(_cuda)?\.")  # imported by the first call
         results = ours(*(on(device, x) for x in arrays), **options)
     with warnings.catch_warnings(record=True, action="always") as expected:
         likes = model(*arrays, **options)
