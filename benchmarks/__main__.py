@@ -15,19 +15,7 @@ from benchmarks import catalogue
 from benchmarks.rows import Row
 from benchmarks.run import run
 
-PEERS = (
-    "torch",
-    "torch.compile",
-    "torch.flash",
-    "cupy",
-    "jax",
-    "numpy",
-    "scipy",
-    "pyfftw",
-    "pywt",
-    "librosa",
-    "ferrum_numba",
-)
+PEERS = sorted({name for row in catalogue.everything() for name in getattr(row, "peers", ())})
 
 
 def _parser() -> argparse.ArgumentParser:
