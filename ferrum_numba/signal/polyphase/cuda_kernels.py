@@ -47,7 +47,7 @@ def _is_filler(weight: Value) -> Value:
     return weight.view(f"i{weight.dtype.itemsize}") == bits_of(FILLER, weight.dtype)
 
 
-class _Arrays:
+class Arrays:
     """One line of each source, and then of each result."""
 
     def __init__(self, access: Access, given: Lines, starts: Sequence[Value]) -> None:
@@ -56,18 +56,21 @@ class _Arrays:
     def address(self, operand: int, index: Value) -> Value:
         return self.starts[operand] + index * self.given.steps[operand]
 
-    def load(self, address: Value) -> Value:
-        (element,) = load_elements(address, 0, self.form.stored, 1, self.access.reads)
+    def load(self, address: Value, wanted: Condition = True) -> Value:
+        (element,) = load_elements(address, 0, self.form.stored, 1, self.access.reads, wanted)
         return element.astype(self.form.dtype)
 
     def read(self, source: int, index: Value) -> Value:
         return self.load(self.address(source, index))
 
+    def outside(self, source: int, index: Value) -> Value:
+        return beyond(self.given.lines[source], index, self.form.dtype)(partial(self.read, source))
+
     def store(self, address: Value, number: Value, wanted: Condition = True) -> None:
         store_elements(address, 0, self.form.dtype, [number], self.access.writes, wanted)
 
 
-def _located(number: Value, buffers: Sequence[Value], given: Lines) -> tuple[list[Value], Any, Any]:
+def located(number: Value, buffers: Sequence[Value], given: Lines) -> tuple[list[Value], Any, Any]:
     """The arrays' addresses, the first output or cycle, and the first column."""
     *offsets, first, column = strided_offsets(number, given.grid.sizes, *given.grid.strides)
     return [start + offset for start, offset in zip(buffers, offsets, strict=False)], first, column
@@ -88,7 +91,7 @@ class _Mover:
         self.is_real = column < left
         moved = zip(block.starts, tiling.column_steps, strict=True)
         starts = [start + minimum(column, left - 1) * step for start, step in moved]
-        self.arrays = _Arrays(block.spec.access, block.given, starts)
+        self.arrays = Arrays(block.spec.access, block.given, starts)
 
     def place(self, which: int, position: Value) -> Value:
         planes, wide = self._planes, position.view(np.uint32).astype(np.uint64)
@@ -128,17 +131,16 @@ class _Block:
         self.given, self.tiling = constants
         self.shared = ptx.shared_address(shared)
         number = ptx.block_index().view(np.uint32)
-        self.starts, self.cycle, self.column = _located(number, buffers, self.given)
+        self.starts, self.cycle, self.column = located(number, buffers, self.given)
 
     def _outside(self, mover: _Mover, source: int, index: Value) -> Value:
-        line, dtype = self.given.lines[source], self.form.dtype
         return branch(
             index < self.tiling.stop,
-            lambda: beyond(line, index, dtype)(partial(mover.arrays.read, source)),
-            lambda: constant(0, dtype),
+            partial(mover.arrays.outside, source, index),
+            lambda: constant(0, self.form.dtype),
         )
 
-    def _fetch(self, arrays: _Arrays, pairs: list[tuple[Value, Value]]) -> None:
+    def _fetch(self, arrays: Arrays, pairs: list[tuple[Value, Value]]) -> None:
         if self.spec.copies_async:
             for address, place in pairs:
                 ptx_async.copy_async(place, 0, address, self.form.dtype.itemsize, constant(1, BOOL))
@@ -257,8 +259,8 @@ def build_direct(spec: DirectKernel) -> Any:
     def filter_output(buffers: tuple[Value, ...], constants: Any) -> None:
         given, rate, bank, total = constants
         number, lane = _thread_number() // spec.lanes, _thread_number() & spec.lanes - 1
-        starts, output, _ = _located(minimum(number, total - 1).view(np.uint64), buffers, given)
-        arrays, form = _Arrays(spec.access, given, starts), spec.access.form
+        starts, output, _ = located(minimum(number, total - 1).view(np.uint64), buffers, given)
+        arrays, form = Arrays(spec.access, given, starts), spec.access.form
         reads = [partial(arrays.read, source) for source in range(form.sources)]
 
         def read_tap(index: Value) -> Value:

@@ -46,6 +46,21 @@ class Planes(NamedTuple):
     magic: Any
 
 
+def grid_axes(job: Job, cycle: Cycle, cycles: int, width: int) -> list[Dimension]:
+    """For tiles of so many cycles and columns."""
+    columns, others = job.columns()
+    along = Dimension(ceil_div(job.outputs, cycles * cycle.up), (*[0] * len(job.steps), cycles, 0))
+    strides = (*(width * stride for stride in columns.strides), 0, width)
+    across = Dimension(ceil_div(columns.size, width), strides)
+    rest = [Dimension(axis.size, (*axis.strides, 0, 0)) for axis in others]
+    return [*((across, along) if job.has_columns else (along, across)), *rest]
+
+
+def is_across(job: Job, operand: int) -> bool:
+    """Whether its nearest elements belong to different lines."""
+    return nearest_first(job.columns()[0].strides[operand]) < abs(job.steps[operand])
+
+
 @dataclass(frozen=True)
 class Tile:
     job: Job = field(repr=False)
@@ -73,17 +88,13 @@ class Tile:
         cycle = self.cycle
         return (self.cycles - 1) * cycle.down + cycle.reach, self.cycles * cycle.up
 
-    def is_across(self, operand: int) -> bool:
-        columns, _ = self.job.columns()
-        return nearest_first(columns.strides[operand]) < abs(self.job.steps[operand])
-
     def _pitch(self, operand: int, period: int, cycles: int) -> int:
         """The one with which a warp's moves meet the fewest bank conflicts."""
         size = self.job.dtype.itemsize
         banks, run = _BANK_BYTES // size, self.threads // self.width
         thread = np.arange(self.threads)
-        position, column = divmod(thread, self.width if self.is_across(operand) else run)
-        if not self.is_across(operand):
+        position, column = divmod(thread, self.width if is_across(self.job, operand) else run)
+        if not is_across(self.job, operand):
             position, column = column, position
         pitches = cycles * self.width + np.arange(banks)
         places = position % period * pitches[:, None] + position // period * self.width + column
@@ -106,7 +117,7 @@ class Tile:
         pitch = self._pitch(operand, period, ceil_div(count, period))
         row_bytes = self.width * self.job.dtype.itemsize
         step = pitch if period > 1 else row_bytes
-        numbers = start, pitch, period, planes * pitch, count, self.is_across(operand), step
+        numbers = start, pitch, period, planes * pitch, count, is_across(self.job, operand), step
         magic = np.uint32(ceil_div(1 << 32, period) if period > 1 else 0)
         return Planes._make((*map(np.int32, (*numbers, row_bytes - period * step)), magic))
 
@@ -123,13 +134,7 @@ class Tile:
         return int(sums.start) + self._planes[1] * int(sums.pitch)
 
     def axes(self) -> list[Dimension]:
-        job, (columns, others) = self.job, self.job.columns()
-        tiles = ceil_div(job.outputs, self.cycles * self.cycle.up)
-        along = Dimension(tiles, (*[0] * len(job.steps), self.cycles, 0))
-        strides = (*(self.width * stride for stride in columns.strides), 0, self.width)
-        across = Dimension(ceil_div(columns.size, self.width), strides)
-        rest = [Dimension(axis.size, (*axis.strides, 0, 0)) for axis in others]
-        return [*((across, along) if job.has_columns else (along, across)), *rest]
+        return grid_axes(self.job, self.cycle, self.cycles, self.width)
 
     def cost(self, limits: Limits) -> float:
         """Shared memory and the first-level cache share one pipe, which sets the pace of a sum."""

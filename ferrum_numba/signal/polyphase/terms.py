@@ -67,9 +67,17 @@ class Cycle:
         return (phase * down + offset % up) // up
 
     @property
+    def starts(self) -> tuple[int, ...]:
+        return tuple(map(self._start, range(self.up)))
+
+    @property
     def reach(self) -> int:
         """The elements that a cycle reads."""
         return self._start(self.up - 1) + self.rate.taps
+
+    def stop(self, outputs: int) -> int:
+        """The element after the last that the cycles of so many outputs read."""
+        return (ceil_div(outputs, self.up) - 1) * self.down + self.reach + self.origin
 
     @property
     def halo(self) -> int:
