@@ -19,7 +19,7 @@ from ferrum_numba.core.plans import Plan, Table, Task
 from ferrum_numba.fft.cuda.cores import rounded
 from ferrum_numba.fft.cuda.cost import block_time
 from ferrum_numba.fft.cuda.options import Demand, Edge, Option, options, resident_blocks
-from ferrum_numba.fft.cuda.specs import Access, Core, Tile
+from ferrum_numba.fft.cuda.specs import Access, Core, Tile, tile_resources
 from ferrum_numba.fft.cuda.twiddles import stage_table
 from ferrum_numba.fft.roots import Roots
 from ferrum_numba.signal.convolution.blocks.problem import (
@@ -44,11 +44,6 @@ _SIZES_TRIED = 4
 _OFFERED = 4  # tiles of each size, to the autotuner
 
 
-def tile_resources(tile: Tile, precision: DType) -> Resources:
-    shared_bytes = tile.lines * tile.capacity * 2 * precision.itemsize
-    return Resources(tile.threads, shared_bytes, tile.blocks_per_sm)
-
-
 @dataclass(frozen=True)
 class BlockKernel:
     """`arrays` are the signal, the taps and the result. With `across`, lines are columns.
@@ -66,10 +61,11 @@ class BlockKernel:
     halved: bool
     mends: bool
     wide: bool
+    follows: bool
 
     @property
     def resources(self) -> Resources:
-        return tile_resources(self.tile, self.precision)
+        return tile_resources(self.tile, self.precision)._replace(follows=self.follows)
 
     def build(self) -> Any:
         from ferrum_numba.signal.convolution.blocks.cuda_kernel import build
@@ -227,6 +223,7 @@ def plan(task: Task[BlockConvolution]) -> Plan:
         halved=lines.halves == 2 and cut.blocks == 1 and lines.length <= cut.size,
         mends=task.problem.mends,
         wide=lines.count * cut.blocks > NARROW_BLOCKS,
+        follows=limits.architecture >= 90,
     )
     launches, scratch_bytes = [_launch(kernel, lines, cut)], 0
     if not makes:

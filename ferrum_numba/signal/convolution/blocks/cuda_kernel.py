@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ferrum_numba.backends.cuda import ptx, ptx_async
 from ferrum_numba.backends.cuda.addressing import strided_offsets
 from ferrum_numba.fft.butterflies import rotate
 from ferrum_numba.fft.cuda.cores import Stockham
@@ -18,6 +19,7 @@ from ferrum_numba.fft.cuda.specs import Access
 from ferrum_numba.fft.cuda.twiddles import coarse_step
 from ferrum_numba.fft.problem import complex_dtype
 from ferrum_numba.fft.recipes import swapped
+from ferrum_numba.jit.boundaries import is_inside
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import Condition, both, clamped, loop, minimum, when, where
 from ferrum_numba.jit.gpu import cuda, cuda_jit, step, unrolled
@@ -27,6 +29,8 @@ from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.signal.convolution.blocks.cuda import BlockKernel, Constants
 from ferrum_numba.signal.convolution.blocks.mending import direct_sum, is_spoiled
 from ferrum_numba.signal.convolution.blocks.problem import RESULT, SIGNAL, TAPS
+
+_CACHE_LINE = 128
 
 
 class Shifted(Stockham):
@@ -117,6 +121,18 @@ class _Block:
         )
         self.starts = [pointer + at for pointer, at in zip(pointers, offsets, strict=True)]
         self.held: Held = {}
+        if spec.role != "keeps" and spec.arrays[SIGNAL].contiguous and not spec.across:
+            self._prefetch()
+        ptx_async.follow_earlier_launches(spec.follows)
+
+    def _prefetch(self) -> None:
+        """Its samples start for the cache at once, even while the kernel before it still runs."""
+        spec, given, itemsize = self.spec, self.given, self.spec.arrays[SIGNAL].dtype.itemsize
+        samples, each = self.size * (1 if spec.halved else spec.halves), _CACHE_LINE // itemsize
+        for start in range(0, samples, spec.tile.width * each):
+            own = self.slots[0].index.staged() * each + start
+            index, line = self.first + given.origin + own, self.starts[SIGNAL]
+            ptx.prefetch(line + index * itemsize, (own < samples) & is_inside(index, given.length))
 
     def _line(self, which: int, origin: Any = 0) -> GlobalLine:
         spec, stride = self.spec, self.given.along[which]

@@ -25,7 +25,7 @@ from ferrum_numba.core.layout import Dimension, Layout, alignment_of, merge_dime
 from ferrum_numba.core.plans import Operation, Plan, Task
 from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.fft.cuda.options import Demand, Edge
-from ferrum_numba.fft.cuda.specs import Access, Core, Tile, Turn
+from ferrum_numba.fft.cuda.specs import Access, Core, Tile, Turn, tile_resources
 from ferrum_numba.fft.cuda.twiddles import turn_of
 from ferrum_numba.fft.problem import complex_dtype
 from ferrum_numba.fft.roots import Roots
@@ -33,7 +33,6 @@ from ferrum_numba.signal.convolution.blocks.cuda import (
     NARROW_BLOCKS,
     ranked_options,
     shifted_tables,
-    tile_resources,
 )
 from ferrum_numba.signal.convolution.blocks.problem import BLOCKS, BlockConvolution, Cut, Lines
 from ferrum_numba.tensor.shapes import replaced
