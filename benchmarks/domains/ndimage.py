@@ -70,10 +70,10 @@ def _bind_cupy(case: Case, x: Any) -> Any:
     import cupy
 
     if case.function == "gaussian_filter" and case.dtype == "int16":
-        # CuPy's own rounds the weights to float32, so some pixels are one off SciPy's.
-        line = importlib.import_module("cupyx.scipy.ndimage").correlate1d
+        # For int16 CuPy rounds the weights to float32, and some pixels are then one off SciPy's.
+        line = partial(importlib.import_module("cupyx.scipy.ndimage").correlate1d, output=x.dtype)
         taps = cupy.asarray(_bell(case.options["sigma"]))
-        return lambda: line(line(x, taps, 0), taps, 1)
+        return lambda: line(line(x.astype(float), taps, 0).astype(float), taps, 1)
     arrays = {k: cupy.asarray(v) for k, v in case.options.items() if isinstance(v, np.ndarray)}
     return partial(_call, "cupyx.scipy.ndimage", case, x, **arrays)
 

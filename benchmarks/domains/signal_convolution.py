@@ -69,7 +69,8 @@ def _gpu_peers(case: Case) -> dict[str, Form]:
         peers["torch"] = plain("torch", _torch_by_blocks)
     if (axis := case.options.get("axes")) is not None:
         peers["torch"] = plain("torch", partial(_by_whole_lines, "torch.fft", axis))
-        peers["jax.rfft"] = jitted(partial(_by_whole_lines, "jax.numpy.fft", axis))
+        by_lines = jitted(partial(_by_whole_lines, "jax.numpy.fft", axis))
+        peers["jax" if broadcasts else "jax.rfft"] = by_lines
     return peers
 
 
