@@ -54,12 +54,13 @@ def _window(x: Layout, structure: Footprint, method: Method, *options: Any) -> W
 
 
 def _step(x: Layout, _: DType, *design: Any) -> Filter:
+    check_real(x)
     window = _window(x, *design)
     if window.footprint is None or not window.footprint.values.all():
-        return Filter([window])
+        return Filter([window], binary=True)
     origins = tuple(at - taps // 2 for at, taps in zip(window.before, window.shape, strict=True))
     box = window.shape, origins, "constant", window.fill
-    return Filter(arguments.lines_over(x, window.method, *box, None))
+    return Filter(arguments.lines_over(x, window.method, *box, None), binary=True)
 
 
 def _spreading_window(x: Any, *design: Any) -> Window | None:
@@ -70,13 +71,20 @@ def _spreading_window(x: Any, *design: Any) -> Window | None:
     return window if window.footprint and window.footprint.values[window.before] else None
 
 
+def _as_array(x: Any) -> Any:
+    return x if is_array(x) and not isinstance(x, np.generic) else np.asarray(x)
+
+
 def _as_bools(x: Any) -> Any:
-    x = x if is_array(x) and not isinstance(x, np.generic) else np.asarray(x)
+    x = _as_array(x)
     return x if strided(x).dtype == bool else xp.not_equal(x, 0)
 
 
 def _repeated(x: Any, iterations: int, mask: Any, out: Any, *design: Any) -> Any:
     is_open_ended = not 1 <= iterations <= _MOST_UNCHECKED
+    if is_open_ended or mask is not None:
+        check_real(strided(x))
+        x = _as_bools(x)
     for done in itertools.count(1):
         is_last = done == iterations
         result = filtered(_step, x, out if is_last and mask is None else None, *design)
@@ -95,13 +103,7 @@ def _repeated(x: Any, iterations: int, mask: Any, out: Any, *design: Any) -> Any
     return result
 
 
-def _run(
-    methods: tuple[Method, ...], x: Any, structure: Any, iterations: Any, mask: Any, output: Any,
-    *options: Any,
-) -> Any:  # fmt: skip
-    if not hasattr(iterations, "__index__"):
-        raise TypeError(f"iterations should be an integer, got {iterations!r}")
-    source, target = strided(x), strided(output) if is_array(output) else None
+def _check_shapes(source: Any, mask: Any, target: Any) -> None:
     check_real(source)
     if mask is not None and strided(mask).shape != source.shape:
         raise RuntimeError(f"mask has shape {strided(mask).shape}; the input has {source.shape}")
@@ -109,7 +111,18 @@ def _run(
         raise TypeError(f"Complex output type not supported: got {target.dtype}")
     if target is not None and target.shape != source.shape:
         raise RuntimeError(f"output has shape {target.shape}; the input has shape {source.shape}")
-    x, mask = _as_bools(x), None if mask is None else _as_bools(mask)
+
+
+def _run(
+    methods: tuple[Method, ...], x: Any, structure: Any, iterations: Any, mask: Any, output: Any,
+    *options: Any,
+) -> Any:  # fmt: skip
+    if not hasattr(iterations, "__index__"):
+        raise TypeError(f"iterations should be an integer, got {iterations!r}")
+    x, target = _as_array(x), strided(output) if is_array(output) else None
+    if mask is not None or target is not None:
+        _check_shapes(strided(x), mask, target)
+    mask = None if mask is None else _as_bools(mask)
     structure, settings = arguments.left_in_place(structure), arguments.frozen(*options)
     for method in methods:
         is_direct = method == methods[-1] and target is not None and target.dtype == bool

@@ -15,7 +15,7 @@ from ferrum_numba.core.dtypes import DType, as_dtype
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import promote_types
-from ferrum_numba.ndimage.rules import may_reorder, passes_of
+from ferrum_numba.ndimage.rules import is_whole, may_reorder, passes_of
 from ferrum_numba.ndimage.stencils.frames import can_fuse
 from ferrum_numba.ndimage.stencils.problem import STENCIL, WEIGHTED_STENCIL, Pass, Stencil, Window
 from ferrum_numba.tensor import namespace as xp
@@ -23,7 +23,7 @@ from ferrum_numba.tensor.designs import Design
 from ferrum_numba.tensor.strided import Shape
 from ferrum_numba.tensor.windows import strided
 
-_BYTE = np.dtype(np.uint8)
+_BYTE, _BOOL = np.dtype(np.uint8), np.dtype(bool)
 _WORTH_TRANSPOSING = 1 << 16  # elements
 
 
@@ -31,12 +31,13 @@ class Filter(NamedTuple):
     """The `windows` one after another, or with `adds` the sum of each one's result.
 
     Every pass gives the result's dtype. The filter `after` another reads that one's result, which
-    has the input's dtype.
+    has the input's dtype. A `binary` one reads whether each element is nonzero, and gives bools.
     """
 
     windows: Sequence[Window]
     adds: bool = False
     after: Filter | None = None
+    binary: bool = False
 
     @property
     def every_window(self) -> list[Window]:
@@ -110,6 +111,14 @@ def _steps_on_bytes(whole: Filter, x: Placeholder, *others: Placeholder) -> None
         xp.copyto(out, target, casting="unsafe")
 
 
+def _binary_steps(whole: Filter, x: Placeholder, *others: Placeholder) -> None:
+    if x.itemsize == 1 and is_whole(x.dtype) and whole.windows:  # which load a bool as `byte != 0`
+        x = x._view(x.shape, x.strides, 0, _BOOL)
+    elif x.dtype != _BOOL:
+        x = xp.not_equal(x, 0, out=_temporary(x, _BOOL))
+    _steps(whole, x, *others)
+
+
 def _is_transposed(x: Placeholder, out: Placeholder) -> bool:
     is_large = x.size >= _WORTH_TRANSPOSING and all(x.strides)
     return is_large and _outermost_first(x)[-1] != _outermost_first(out)[-1]
@@ -139,11 +148,13 @@ def _result_dtype(x: Layout, output: _Output, has_complex_weights: bool) -> DTyp
 def _check(x: Layout, output: _Output, design: Callable[..., Filter], *options: Any) -> Composite:
     whole = design(x, x.dtype if output.dtype is None else output.dtype, *options)
     windows = whole.every_window
+    batch = tuple(axis for axis in range(x.ndim) if all(w.shape[axis] == 1 for w in windows))
+    if whole.binary:
+        return Composite(x.shape, _BOOL, partial(_binary_steps, whole), batch)
     dtype = _result_dtype(x, output, any(map(_has_complex_weights, windows)))
     for each in (x.dtype, dtype):
         if each.itemsize > 8 * (1 + (each.kind == "c")) or each.name.startswith("float8"):
             raise RuntimeError(f"array type {each} is not supported; use float32 or float64")
-    batch = tuple(axis for axis in range(x.ndim) if all(w.shape[axis] == 1 for w in windows))
     keeps_bools = whole.adds or (x.dtype == dtype and all(map(_is_logical, windows)))
     steps = _steps if keeps_bools or not windows else _steps_on_bytes
     return Composite(x.shape, dtype, partial(steps, whole), batch)
