@@ -213,7 +213,7 @@ def test_a_negative_fill_wraps_around_in_uint64(device, heights):
 
 @pytest.mark.parametrize("name", ["binary_erosion", "binary_dilation"])
 def test_an_empty_structure(device, name):
-    check(device, name, noise((9, 12), "bool"), np.zeros((3, 3), bool))
+    check(device, name, noise((9, 12), "u1"), structure=np.zeros((3, 3), bool), moved=["structure"])
 
 
 @pytest.mark.parametrize("mask", [None, noise((9, 12), "u1") // 50])

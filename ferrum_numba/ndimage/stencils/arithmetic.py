@@ -127,10 +127,10 @@ def _with_product(rule: Rule, total: Any, x: Any, weight: Any) -> Any:
     return combined(rule, total, Complex(product) if is_widened else product)
 
 
-def _wrapped(x: Value, dtype: DType, wanted: Value) -> Value:
+def _wrapped(x: Value, dtype: DType, wanted: Condition) -> Value:
     """A sum of two integers, as it overflows their dtype."""
     limits = np.iinfo(dtype)
-    period = select(wanted, constant(2.0**limits.bits, x.dtype), 0.0)
+    period = where(wanted, constant(2.0**limits.bits, x.dtype), constant(0, x.dtype))
     x = x - select(x > float(limits.max), period, 0.0)
     return x + select(x < float(limits.min), period, 0.0)
 

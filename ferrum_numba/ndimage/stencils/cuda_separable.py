@@ -2,147 +2,95 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ferrum_numba.backends.cuda import ptx
-from ferrum_numba.backends.cuda.limits import WARP
-from ferrum_numba.jit.boundaries import is_stored
-from ferrum_numba.jit.control import loop, when, where
+from ferrum_numba.jit.bundles import Carried
+from ferrum_numba.jit.control import Condition, loop, minimum, when, where
 from ferrum_numba.jit.gpu import cuda_jit, unrolled
-from ferrum_numba.jit.memory import static_shared
 from ferrum_numba.jit.values import Value
-from ferrum_numba.ndimage.stencils.arithmetic import Weight, located, tapped
-from ferrum_numba.ndimage.stencils.cuda import Lines, SeparableKernel
-from ferrum_numba.ndimage.stencils.cuda_tile import Tile, get, put
-from ferrum_numba.ndimage.stencils.taps import line_runs
+from ferrum_numba.ndimage.stencils.arithmetic import Weight
+from ferrum_numba.ndimage.stencils.cuda_strip_block import (
+    Read,
+    StripBlock,
+    flat_line,
+    weighted_line,
+)
+from ferrum_numba.ndimage.stencils.cuda_strips import MOST_STEPS, SeparableKernel, Strips
 
-_INT64 = np.dtype(np.int64)
+_SHORT_ROW = 33  # taps, up to which the rows of a strip are unrolled
+_LONG_SUM = 16  # taps. A shorter one keeps one order, so that a flat region stays exactly flat
 
 
-class _Block:
-    def __init__(self, spec: SeparableKernel, x: Value, out: Value, given: Lines) -> None:
-        self.spec, self.form, self.given, self.x = spec, spec.form, given, x
-        self.tile = Tile(spec.form, spec.access, given.tiles, out, spec.depth)
-        self.threads, self.height = spec.strip
-        self.itemsize, self.box_rows = spec.form.total.itemsize, self.height + spec.taps[0] - 1
-        self.pitch = self.threads * self.itemsize
-        self.strip = ptx.shared_address(static_shared(self.height * self.pitch))
-        self.offsets = ptx.shared_address(static_shared(8 * (self.box_rows + 1)))
+class _Block(StripBlock):
+    """It marches over its tile a strip at a time."""
 
-    def _filtered(self, axis: int, results: int, read: Callable[[int, int], Any]) -> list[Any]:
-        """`read(result, tap)` gives an element."""
-        taps = self.spec.taps[axis]
+    spec: SeparableKernel
+
+    def _filtered(self, axis: int, read: Read, results: int, apart: int = 1) -> list[Any]:
+        taps, rule = self.spec.taps[axis], self.form.rules[-axis]
         if taps == 1:
-            return [read(result, 0) for result in range(results)]
-        rule = self.form.rules[-axis]
-        weights = self.given.weights[-taps:] if axis else self.given.weights
-        totals: list[Any] = [None] * results
-        for start, count, sign in line_runs(taps, rule.order):
-            for tap in range(start, start + count):
-                weight = Weight(None if rule.weights is None else weights[tap])
-                for i, total in enumerate(totals):
-                    partner = partial(read, i, taps - 1 - tap)
-                    totals[i] = tapped(rule, total, read(i, tap), weight, sign, partner)
-        return totals
+            return [read(result) for result in range(results)]
+        given = self.given.weights[-taps:] if axis else self.given.weights[:taps]
+        weights = [Weight(None if rule.weights is None else each) for each in given]
+        may_regroup = rule.method != "sum" or (taps >= _LONG_SUM and not rule.exact)
+        if self.spec.equal and may_regroup:
+            return flat_line(rule, weights[0], taps, read, results, apart)
+        return weighted_line(rule, weights, read, range(results), apart)
 
-    def _list_rows(self) -> None:
-        """Rows are folded once for the block, so that the edges cost no more than the middle."""
-        tile = self.tile
-        for row in loop(tile.thread, self.box_rows + self.box_rows % 2, self.threads, rolled=True):
-            place, _ = located(tile.rows, tile.first[-2] + row)
-            put(self.offsets + 8 * row, 0, _INT64, [place * tile.rows.step])
+    def _down(self, column: Sequence[Any], has_column: Condition) -> None:
+        for row, total in enumerate(self._filtered(0, column.__getitem__, self.height)):
+            if len(self.form.rules) > 1:
+                total = self.form.handed_on(total, self.given.divisors[0])
+            self.keep(row, where(has_column, total, self.tile.fill))
 
-    def _down(self) -> None:
-        spec, form, tile = self.spec, self.form, self.tile
-        column, channel = _divided(tile.thread, spec.depth)
-        place, has_column = located(tile.columns, tile.first[-1] + column)
-        planes = zip(tile.first, tile.outer, strict=False)
-        source = sum((index * axis.step for index, axis in planes), self.x)
-        source += (place * spec.depth + channel) * tile.columns.step
-        offsets = [
-            x for i in range(0, self.box_rows, 2) for x in get(self.offsets, 8 * i, _INT64, 2)
-        ]
-        elements = [form.entered(tile.read(source + at)) for at in offsets[: self.box_rows]]
-        if spec.fills:
-            top, mode = tile.first[-2], tile.rows.mode.astype(np.int32)
-            size = tile.rows.size.astype(top.dtype)
-            elements = [
-                where(is_stored(top + row, size, mode), x, tile.fill)
-                for row, x in enumerate(elements)
-            ]
-        for row, total in enumerate(self._filtered(0, self.height, lambda i, k: elements[i + k])):
-            if len(form.rules) > 1:
-                total = form.handed_on(total, self.given.divisors[0])
-            total = where(not spec.fills or has_column, total, tile.fill)
-            put(self.strip + tile.thread * self.itemsize, row * self.pitch, form.total, [total])
+    def _across(self, row: Value, place: Value) -> list[list[Any]]:
+        return [self._filtered(1, self.row(row, place), self.spec.run, self.spec.depth)]
 
-    def _across(self, row: Value, place: Value) -> list[Any]:
-        run, address = self.spec.run, self.strip + row * self.pitch + place * self.itemsize
-
-        @functools.cache
-        def fetched(number: int) -> Any:
-            return get(address, number * run * self.itemsize, self.form.total, run)
-
-        def read(result: int, tap: int) -> Any:
-            number, within = divmod(result + tap * self.spec.depth, run)
-            return fetched(number)[within]
-
-        return self._filtered(1, run, read)
-
-    def _write_run(self, row: Value, place: Value) -> None:
-        self.tile.write(row, place, self._across(row, place), self.given.divisors[1])
-
-    def _write_through(self, spare: Value, top: Value, row: Value, place: Value) -> None:
-        """Where runs are not aligned, a warp trades them so that each store is still coalesced."""
-        tile, run, total = self.tile, self.spec.run, self.form.total
-        own = spare + tile.thread * (run * self.itemsize)
-        when(tile.has(row, place), lambda: put(own, 0, total, self._across(row, place)))
-        ptx.warp_barrier()
-
-        for start in range(0, run * WARP, WARP):
-            at = (tile.thread & -WARP) * run + (tile.thread & WARP - 1) + start
-            below, place = _divided(at, self.threads)
-            wanted = tile.has(top + below, place)
-            number = get(spare + at * self.itemsize, 0, total, 1, wanted)
-            tile.write(top + below, place, number, self.given.divisors[1], wanted)
-        ptx.warp_barrier()
+    def _all_entered(self, stored: Sequence[Any], top: Any) -> tuple[Any, ...]:
+        return tuple(self.entered(x, self.tile.first[-2] + top + i) for i, x in enumerate(stored))
 
     def run(self) -> None:
-        spec, tile, run = self.spec, self.tile, self.spec.run
-        self._list_rows()
-        ptx.barrier()
-        margin = (spec.taps[1] - 1) * spec.depth
-        when(tile.thread < (tile.length + run - 1 & -run) + margin + -margin % run, self._down)
-        ptx.barrier()
-        below, place = _divided(tile.thread * run, self.threads)
-        spare = None if spec.writes_runs else ptx.shared_address(static_shared(run * self.pitch))
-        for top in loop(0, tile.height, run, rolled=True):
-            row = top + below
-            if spare is None:
-                when(tile.has(row, place), partial(self._write_run, row, place))
-            else:
-                self._write_through(spare, top, row, place)
+        tile, height, margin = self.tile, self.height, self.spec.taps[0] - 1
+        strips, out, rows = self.strip, tile.out, tile.height
+        source, has_column = self.column_at()
+        odd = margin % 2  # one more row first, so that a step's offsets are aligned in pairs
+        most, count = (odd + margin + n for n in (MOST_STEPS * height, rows + height - 1 & -height))
+        table = self.list_rows(most, count, lambda i: tile.first[-2] + i - odd)
+        before, coming = self.listed(source, table, odd + margin)[odd:], Carried(self.blank(height))
 
+        def fetch(top: Any) -> None:
+            offsets = table + 8 * (odd + margin + top)
+            coming.set(self.blank(height))  # which frees the registers of the last ones
+            when(rows > top, lambda: coming.set(self.listed(source, offsets, height)))
 
-def _divided(number: Value, size: int) -> tuple[Value, Value]:
-    quotient = (number.view(np.uint32) // size).view(np.int32)
-    return quotient, number - quotient * size
+        fetch(0)
+        kept = Carried(self._all_entered(before, 0))
+        for top in loop(0, rows, height, rolled=True):
+            self.strip = strips + (top & height) * self.pitch
+            column = kept.get() + self._all_entered(coming.get(), top + margin)
+            if self.spec.fetches_first:
+                fetch(top + height)
+            self._down(column, has_column)
+            kept.set(column[height:])
+            if not self.spec.fetches_first:
+                fetch(top + height)
+            ptx.barrier()  # the strip is full, and nobody still reads the other one
+            tile.out, tile.height = out + top * self.out_step, rows - top
+            unrolls = self.spec.taps[1] <= _SHORT_ROW
+            self.write_patches(self._across, 1, height if unrolls else minimum(rows - top, height))
 
 
 def build(spec: SeparableKernel) -> Any:
     @unrolled
-    def filter_tile(x: Value, out: Value, given: Lines) -> None:
-        _Block(spec, x, out, given).run()
+    def filter_tile(buffers: tuple[Value, ...], given: Strips) -> None:
+        _Block(spec, buffers, given, 2 * spec.strip.height).run()
 
     @cuda_jit
-    def separable_filter(x: int, out: int, constants: Lines) -> None:
-        """A thread loads a column of the tile and its margins, filters it, and leaves it in shared
-        memory (at most 32 KiB). After a barrier it makes 16 bytes of a row at a time."""
-        filter_tile(x, out, constants)
+    def separable_filter(buffers: tuple[int, ...], constants: Strips) -> None:
+        """A thread filters its column in registers, and leaves a strip of it in shared memory.
+        While the next rows load, it makes 16 bytes of a row of that strip at a time."""
+        filter_tile(buffers, constants)
 
     return separable_filter

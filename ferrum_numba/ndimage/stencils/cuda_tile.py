@@ -1,21 +1,54 @@
-"""What both GPU kernels know of their block's tile."""
+"""What the GPU's kernels know of their block's tile."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ferrum_numba.backends.cuda import ptx
-from ferrum_numba.backends.cuda.division import coordinates_of
+from ferrum_numba.backends.cuda.division import Divisor, coordinates_of
 from ferrum_numba.backends.cuda.elements import load_elements, store_elements
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.jit.control import Condition, minimum
 from ferrum_numba.jit.values import Value
 from ferrum_numba.ndimage.stencils.arithmetic import Form
-from ferrum_numba.ndimage.stencils.cuda import Access, Tiles
+from ferrum_numba.ndimage.stencils.frames import Axis, Frame
+from ferrum_numba.ndimage.stencils.problem import Pass
+from ferrum_numba.ndimage.stencils.taps import bits_of
+
+SECTOR = 8  # elements of four bytes in the least that memory moves
+
+
+class Tiles(NamedTuple):
+    """`grid` has the digits of a block's number, innermost first. `width` counts columns."""
+
+    grid: tuple[Divisor, ...]
+    axes: tuple[Axis, ...]
+    height: Any
+    width: Any
+    fill: tuple[Any, Any]
+
+
+class Access(NamedTuple):
+    """The alignments of an element of each array, and the dtype that indexes an axis."""
+
+    source: int
+    weights: int
+    result: int
+    counter: DType
+
+
+def tiles_of(frame: Frame, form: Form, first: Pass, height: int, width: int) -> tuple[Tiles, int]:
+    """And how many there are."""
+    sizes = *[1] * (len(frame.axes) - 2), height, width
+    counts = [-(-axis.outputs // size) for axis, size in zip(frame.axes, sizes, strict=True)]
+    grid = tuple(map(Divisor.of, counts[::-1]))
+    fill = bits_of(first.window.fill, form.dtype)
+    return Tiles(grid, frame.axes, height, width, fill), math.prod(counts)
 
 
 def get(address: Value, offset: int, dtype: DType, count: int = 1, where: Condition = True) -> Any:
@@ -56,22 +89,19 @@ class Tile:
 
     def read(self, address: Value) -> Any:
         source, alignment = self.form.source, self.access.source
-        return load_elements(address, 0, source, 1, alignment, True, ptx.load_table)[0]
+        return load_elements(address, 0, source, 1, alignment)[0]
+
+    def address(self, row: Value, place: Value) -> Value:
+        return self.out + wide(row) * self.rows.out_step + wide(place) * self.columns.out_step
 
     def write(
-        self,
-        row: Value,
-        place: Value,
-        totals: Sequence[Any],
-        divisor: Value,
-        where: Condition = True,
+        self, address: Value, totals: Sequence[Any], divisor: Value, where: Condition = True
     ) -> None:
         """Neighbours, which are aligned to their size if there are several."""
         result = self.form.result
         numbers = [self.form.finished(total, divisor) for total in totals]
         together = min(WIDEST_ACCESS, len(totals) * result.itemsize)
         alignment = together if len(totals) > 1 else self.access.result
-        address = self.out + wide(row) * self.rows.out_step + wide(place) * self.columns.out_step
         store_elements(address, 0, result, numbers, alignment, where)
 
     def has(self, row: Value, place: Value) -> Value:

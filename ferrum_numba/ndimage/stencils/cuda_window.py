@@ -144,7 +144,7 @@ class _Block:
             row, place = _divided(tile.thread + step, self.given.pitch)
             wanted = tile.has(row, place)
             total = get(first, step * dtype.itemsize, dtype, 1, wanted)
-            tile.write(row, place, total, self.given.taps.divisor, wanted)
+            tile.write(tile.address(row, place), total, self.given.taps.divisor, wanted)
 
     def run(self) -> None:
         rule, table, first = self.rule, self.given.taps.table, self.tile.first

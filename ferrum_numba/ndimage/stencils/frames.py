@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.jit.boundaries import MODES
 from ferrum_numba.ndimage.stencils.problem import Pass
@@ -14,7 +16,7 @@ from ferrum_numba.tensor.strided import Shape
 
 _DEEPEST = 16  # more channels than this fill the lanes by themselves
 # What a GPU's thread can hold of a separable filter, and how much of its tile may be margin.
-MOST_UNROLLED_TAPS, _MOST_UNROLLED_BYTES, _WIDEST_MARGIN = 65, 520, 128
+_MOST_FUSED_TAPS, _MOST_UNROLLED_BYTES, _WIDEST_MARGIN = 65, 520, 128
 _NARROWEST = 8  # fewer columns than this waste most lanes
 
 
@@ -94,6 +96,11 @@ class Frame:
         """A number for each of the array's axes, as one for each of these."""
         return tuple(missing if origin is None else numbers[origin] for origin in self.origins)
 
+    def turned(self, taps: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+        """An array with a window's shape, in these axes."""
+        order = [origin for origin in self.origins if origin is not None]
+        return np.moveaxis(taps, order, range(len(order))).reshape(self.arranged(taps.shape))
+
     @property
     def planes(self) -> int:
         return math.prod(axis.outputs for axis in self.axes[:-2])
@@ -117,7 +124,7 @@ def can_unroll(frame: Frame, passes: Sequence[Pass]) -> bool:
     origins = frame.origins[-2:]
     for window, rule in passes:
         taps = math.prod(window.shape)
-        is_short = taps <= MOST_UNROLLED_TAPS and taps * rule.dtype.itemsize <= _MOST_UNROLLED_BYTES
+        is_short = taps * rule.dtype.itemsize <= _MOST_UNROLLED_BYTES
         is_real = rule.weights is None or (rule.weights.kind != "c" and rule.method == "sum")
         is_known = not isinstance(window.weights, Layout) and window.footprint is None
         if not (is_short and is_real and is_known and len(window.axes) == 1):
@@ -130,4 +137,5 @@ def can_unroll(frame: Frame, passes: Sequence[Pass]) -> bool:
 
 
 def can_fuse(x: Layout, out: Layout, passes: Sequence[Pass]) -> bool:
-    return can_unroll(Frame.of(x, out, passes), passes)
+    is_short = all(math.prod(window.shape) <= _MOST_FUSED_TAPS for window, _ in passes)
+    return is_short and can_unroll(Frame.of(x, out, passes), passes)

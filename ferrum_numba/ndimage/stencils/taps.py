@@ -77,6 +77,12 @@ def line_runs(taps: int, order: Order) -> list[tuple[int, int, int]]:
     return [(taps - 1, 1, 0), (0, taps - 1, 0)] if order == "last first" else [(0, taps, 0)]
 
 
+def runs_in(line: np.ndarray[Any, Any]) -> list[tuple[int, int]]:
+    """The start and length of each run of true values."""
+    edges = np.flatnonzero(np.diff(line, prepend=False, append=False))
+    return [(start, stop - start) for start, stop in edges.reshape(-1, 2).tolist()]
+
+
 def bits_of(number: Any, dtype: DType) -> tuple[int, int]:
     """A number's real and imaginary parts, each in the low bits of an int64."""
     with np.errstate(all="ignore"):
@@ -84,7 +90,7 @@ def bits_of(number: Any, dtype: DType) -> tuple[int, int]:
     return int(parts[0]), int(parts[1])
 
 
-def _weight_strides(window: Window, weights: Layout) -> tuple[int, Shape]:
+def weight_strides(window: Window, weights: Layout) -> tuple[int, Shape]:
     """The offset of the first tap's weight, and the steps from it."""
     steps = (stride for n, stride in zip(weights.shape, weights.strides, strict=True) if n > 1)
     strides = [next(steps, 0) if taps > 1 else 0 for taps in window.shape]
@@ -114,8 +120,7 @@ class _Walk(NamedTuple):
         for line in itertools.product(*map(range, self.shape[:along])):
             runs = line_runs(taps, self.order)
             if present is not None:
-                edges = np.flatnonzero(np.diff(present[line].ravel(), prepend=False, append=False))
-                runs = [(start, stop - start, 0) for start, stop in edges.reshape(-1, 2).tolist()]
+                runs = [(start, count, 0) for start, count in runs_in(present[line].ravel())]
             if is_first and runs:
                 (start, count, _), is_first = runs[0], False
                 runs[:1] = [(start, 1, 1), (start + 1, count - 1, 0)]
@@ -178,12 +183,11 @@ def taps_of(frame: Frame, one: Pass, boxes: Boxes, operands: Sequence[Layout]) -
     window, rule = one
     shape, footprint = frame.arranged(window.shape), window.footprint
     if footprint is not None:
-        order = [origin for origin in frame.origins if origin is not None]
-        footprint = Design(np.moveaxis(footprint.values, order, range(len(order))).reshape(shape))
+        footprint = Design(frame.turned(footprint.values))
     along = -2 if frame.runs_down(window.shape) else -1
     dtype = rule.dtype if rule.weights is None else rule.weights
     stored = Layout.contiguous(window.weights.shape if window.weights else (), dtype)
-    first, strides = _weight_strides(window, operands[0] if operands else stored)
+    first, strides = weight_strides(window, operands[0] if operands else stored)
     strides = frame.arranged(strides, 0)
     walk = _Walk(shape, footprint, rule.order, along, boxes, frame.depth, first, strides)
     return Taps(

@@ -20,10 +20,10 @@ from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign
 from ferrum_numba.tensor.views import narrow
 
-# Costs are in multiply-adds of the direct sum. These are for each element that is transformed:
-# measured on a CPU with AVX2, and for a GPU, as many as it can do while the element crosses memory.
-_IN_BLOCKS, _THROUGH_MEMORY = {"cpu": 28, "cuda": 54}, {"cpu": 90, "cuda": 200}
-_FOR_A_LIMB = 40
+# Costs are in multiply-adds of the direct sum. These are for each element that is transformed,
+# measured on a CPU with AVX2 and on an H200.
+_IN_BLOCKS, _THROUGH_MEMORY = {"cpu": 28, "cuda": 20}, {"cpu": 90, "cuda": 200}
+_FOR_A_LIMB = {"cpu": 40, "cuda": 140}
 _WIDE_INTEGER_PRODUCT = 3  # no device has one instruction for it
 _TO_START_TRANSFORMS = 30_000
 _LEAST_TRANSFORMED_TAPS = 24
@@ -49,7 +49,7 @@ def quicker_method(problem: Convolution, in1: Layout, in2: Layout, device: Devic
     elements, kind = math.prod(periods), "cpu" if device.type == "cpu" else "cuda"
     direct = result.size * taps.size * (2 if problem.dtype.kind == "c" else 1)
     if kind_of_dtype(problem.dtype) in "bi":
-        each = _FOR_A_LIMB + (_IN_BLOCKS if len(problem.axes) == 1 else _THROUGH_MEMORY)[kind]
+        each = _FOR_A_LIMB[kind] + (_IN_BLOCKS if len(problem.axes) == 1 else _THROUGH_MEMORY)[kind]
         direct *= _WIDE_INTEGER_PRODUCT if problem.dtype.itemsize == 8 else 1
         rounds = len(limb_pairs(problem, in1.size, in2.size))
     else:
