@@ -133,6 +133,23 @@ class Triangularize(Algorithm):
         triangularize(team, a, taus, sums)
 
 
+def _copy_triangle(team: Team, a: Tile, r: Tile) -> None:
+    for i in team.share(0, r.rows):
+        for j in team.steps(0, r.columns):
+            r[i, j] = where(i <= j, a[i, j], team.constant(0, a.dtype))
+
+
+@dataclass(frozen=True)
+class OnlyTriangle(Algorithm):
+    """R alone, in place of a small matrix that is no taller than it is wide."""
+
+    unrolls = True
+
+    def run(self, team: Team, a: Tile, taus: Tile, sums: Tile) -> None:
+        triangularize(team, a, taus, sums)
+        _copy_triangle(team, a, a)
+
+
 @dataclass(frozen=True)
 class Orthogonalize(Algorithm):
     """Both factors of a small matrix, in full."""
@@ -142,9 +159,7 @@ class Orthogonalize(Algorithm):
     def run(self, team: Team, a: Tile, q: Tile, r: Tile, taus: Tile, sums: Tile) -> None:
         zero, one = team.constant(0, a.dtype), team.constant(1, a.dtype)
         triangularize(team, a, taus, sums)
-        for i in team.share(0, r.rows):
-            for j in team.steps(0, r.columns):
-                r[i, j] = where(i <= j, a[i, j], zero)
+        _copy_triangle(team, a, r)
         for i in team.share(0, q.rows):
             for j in team.steps(0, q.columns):
                 q[i, j] = where(i == j, one, zero)

@@ -7,19 +7,22 @@ applying them one after another would compute, so no triangular factor is ever i
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from ferrum_numba.blas.routines import add_product
 from ferrum_numba.linalg.arguments import as_column
 from ferrum_numba.linalg.householder import Triangularize
 from ferrum_numba.linalg.onchip import Held, on_chip
+from ferrum_numba.linalg.panels import QrPanel, in_registers
 from ferrum_numba.linalg.sizes import (
     ALONG_ROWS,
     holds_panel,
     is_small,
     members_for,
+    panel_shape,
     panel_width,
+    prefers_panels,
     reflectors_at_once,
     tree_sizes,
 )
@@ -31,7 +34,8 @@ from ferrum_numba.linalg.steps import (
     subtract_product,
     unit_lower,
 )
-from ferrum_numba.linalg.trees import Tree
+from ferrum_numba.linalg.trees import Tree, orthogonalize_on_chip
+from ferrum_numba.tensor.elementwise.fills import triu
 from ferrum_numba.tensor.elementwise.functions import copyto
 from ferrum_numba.tensor.elementwise.table import conj
 from ferrum_numba.tensor.views import matrix_transpose
@@ -96,19 +100,36 @@ def _tiles(a: Any, packed: Any, tau: Any) -> tuple[Held, ...]:
     return Held(a, packed), Held(target=tau), Held(shape=(1, a.shape[-1]), dtype=a.dtype)
 
 
+def _both_factors(width: int, x: Any, q: Any, r: Any) -> None:
+    """Of a tree's band, which has at most `width` columns."""
+    shape, columns = panel_shape(x, width), x.shape[-1]
+    if shape is None:
+        return orthogonalize_on_chip(x, q, r)
+    with x.scope():
+        packed, tau = x.temporary(x.shape, x.dtype), x.temporary((*x.shape[:-2], columns), x.dtype)
+        in_registers(QrPanel(shape), x, packed, as_column(tau))
+        triu(block(packed, (0, columns)), out=r)
+        form_q(packed, tau, q)
+
+
 def factor_qr(a: Any, packed: Any, tau: Any) -> None:
     """`packed`, which may be `a`, gets R and the reflectors. `tau` is (..., min(m, n))."""
     tiles = _tiles(a, packed, as_column(tau))
-    if a.dtype == packed.dtype and is_small(packed, *tiles, alone=ALONG_ROWS):
+    is_whole = is_small(packed, *tiles, alone=ALONG_ROWS) and not prefers_panels(packed)
+    if is_whole and a.dtype == packed.dtype:
         return on_chip(Triangularize(), *tiles, members=members_for(a, max(a.shape[-2:])))
     if a is not packed:
         copyto(packed, a, "unsafe")
     blocks, sizes = _Blocks(packed, tau, packed), tree_sizes(packed)
-    width, tree = (sizes[0], Tree(packed, *sizes)) if sizes else (panel_width(packed), None)
+    width, tree = panel_width(packed), None
+    if sizes:
+        width, tree = sizes.width, Tree(packed, sizes, partial(_both_factors, sizes.width))
 
     def panel(start: int, stop: int) -> None:
         part = block(packed, (start, None), (start, stop))
         taus = block(blocks.tau, (start, stop))
+        if shape := panel_shape(part, width):
+            return in_registers(QrPanel(shape), part, part, taus)
         if tree and not holds_panel(part, stop - start):
             return tree.factor(part, taus)
         on_chip(Triangularize(), *_tiles(part, part, taus), members=part.shape[-2])

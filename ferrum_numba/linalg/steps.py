@@ -24,6 +24,13 @@ def block(x: Any, rows: tuple[int, int | None], columns: tuple[int, int | None] 
     return part_of(x, *((span.start, len(span)) for span in spans))
 
 
+def bands(x: Any, corner: tuple[int, int], shape: tuple[int, int, int], shift: int = 0) -> Any:
+    """Blocks from `corner` down, as another axis of the batch. Each is `shift` further right."""
+    *strides, down, across = x.strides
+    steps = *strides, shape[1] * down + shift * across, down, across
+    return x._view((*x.shape[:-2], *shape), steps, corner[0] * down + corner[1] * across)
+
+
 def subtract_product(a: Any, b: Any, c: Any, **settings: Any) -> None:
     """`c -= a @ b`, with `blas.problem.Settings`."""
     add_product(a, b, c, -1, 1, c, **settings)

@@ -7,7 +7,7 @@ needs no pivoting (Ballard and others, "Reconstructing Householder vectors from 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,8 @@ from ferrum_numba.jit.control import where
 from ferrum_numba.linalg.householder import Orthogonalize, tiles_of_both
 from ferrum_numba.linalg.numbers import dividing_by, like, real_part
 from ferrum_numba.linalg.onchip import Algorithm, Held, Team, Tile, on_chip
-from ferrum_numba.linalg.steps import block, substitute
+from ferrum_numba.linalg.sizes import TreeSizes
+from ferrum_numba.linalg.steps import bands, block, substitute
 
 
 @dataclass(frozen=True)
@@ -39,25 +40,21 @@ class _Reconstruct(Algorithm):
             team.sync()
 
 
-def _bands(x: Any, first: int, count: int, rows: int) -> Any:
-    """So many bands of `rows` from row `first` on, as another axis of the batch."""
-    (*batch, _, columns), (*strides, down, across) = x.shape, x.strides
-    return x._view(
-        (*batch, count, rows, columns), (*strides, rows * down, down, across), first * down
-    )
+def orthogonalize_on_chip(x: Any, q: Any, r: Any) -> None:
+    on_chip(Orthogonalize(), *tiles_of_both(x, q, r), members=x.shape[-2])
 
 
 class Tree:
-    """With work space for panels of `a` that are `width` wide, in bands of at most `height`."""
+    """With work space for the panels of `a`. `both(x, q, r)` factors a band, or the last stack."""
 
-    def __init__(self, a: Any, width: int, height: int) -> None:
+    def __init__(self, a: Any, sizes: TreeSizes, both: Callable[[Any, Any, Any], None]) -> None:
         def new(rows: int) -> Any:
-            return a.temporary((*a.shape[:-2], rows, width), a.dtype)
+            return a.temporary((*a.shape[:-2], rows, sizes.width), a.dtype)
 
-        self.height, rows = height, a.shape[-2]
-        self._r, self._levels = new(width), []
-        while rows > height:
-            self._levels.append((new(rows), new(rows := -(-rows // height) * width)))
+        self._sizes, self._both, rows = sizes, both, a.shape[-2]
+        self._r, self._levels = new(sizes.width), []
+        while rows > sizes.last:
+            self._levels.append((new(rows), new(rows := -(-rows // sizes.band) * sizes.width)))
 
     def _groups(self, x: Any, q: Any, stack: Any) -> Iterator[tuple[Any, Any, Any]]:
         """The bands that have one row more than the rest, and then the rest."""
@@ -66,21 +63,22 @@ class Tree:
         least, taller = divmod(rows, count)
         for done, number, height in ((0, taller, least + 1), (taller, count - taller, least)):
             if number:
-                own, factors = (_bands(each, done * (least + 1), number, height) for each in (x, q))
-                yield own, factors, _bands(stack, done * width, number, width)
+                corner, shape = (done * (least + 1), 0), (number, height, width)
+                own, factors = (bands(each, corner, shape) for each in (x, q))
+                yield own, factors, bands(stack, (done * width, 0), (number, width, width))
 
     def _orthogonalize(self, x: Any, r: Any, level: int = 0) -> None:
         """Overwrite `x` with its Q."""
         rows, width = x.shape[-2:]
-        if rows <= self.height:
-            return on_chip(Orthogonalize(), *tiles_of_both(x, x, r), members=self.height)
-        heights = rows, -(-rows // self.height) * width
+        if rows <= self._sizes.last:
+            return self._both(x, x, r)
+        heights = rows, -(-rows // self._sizes.band) * width
         q, stack = (
             block(each, (0, height), (0, width))
             for each, height in zip(self._levels[level], heights, strict=True)
         )
         for group in self._groups(x, q, stack):
-            on_chip(Orthogonalize(), *tiles_of_both(*group), members=self.height)
+            self._both(*group)
         self._orthogonalize(stack, r, level + 1)
         for own, factors, later in self._groups(x, q, stack):
             add_product(factors, later, None, 1, 0, own)

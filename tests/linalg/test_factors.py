@@ -9,7 +9,7 @@ import pytest
 import scipy.linalg
 
 import ferrum_numba as fn
-from ferrum_numba.linalg import reflectors
+from ferrum_numba.linalg import reflectors, sizes
 from ferrum_numba.linalg.factors import definite, lu, orthogonal
 from ferrum_numba.linalg.onchip import room
 from tests.comparing import assert_close, in_double, noise, on, on_host
@@ -71,13 +71,13 @@ def check(name, kinds, shape, dtype, device):
 def in_narrow_blocks():
     """Small matrices take the steps of large ones, which the interpreter could not afford."""
     with contextlib.ExitStack() as stack:
-        for module, sizes in (
-            (lu, {"panel_width": 8}),
-            (definite, {"square_width": 8}),
-            (reflectors, {"panel_width": 4, "reflectors_at_once": 8}),
-            (orthogonal, {}),
+        for module, answers in (
+            (lu, {"is_small": False, "panel_width": 8}),
+            (definite, {"holds_square": False, "square_width": 8}),
+            (reflectors, {"is_small": False, "panel_width": 4, "reflectors_at_once": 8}),
+            (orthogonal, {"is_small": False}),
         ):
-            for name, value in {**sizes, "is_small": False}.items():
+            for name, value in answers.items():
                 stack.enter_context(mock.patch.object(module, name, return_value=value))
         stack.callback(fn.plan_cache.clear)
         fn.plan_cache.clear()
@@ -150,7 +150,8 @@ def test_a_panel_too_tall_for_the_chip_lies_in_scratch(any_gpu):
 def in_low_bands():
     with (
         in_narrow_blocks(),
-        mock.patch.object(reflectors, "tree_sizes", return_value=(4, 12)),
+        mock.patch.object(reflectors, "tree_sizes", return_value=sizes.TreeSizes(4, 12, 12)),
+        mock.patch.object(reflectors, "panel_shape", return_value=None),
         mock.patch.object(reflectors, "holds_panel", return_value=False),
     ):
         yield

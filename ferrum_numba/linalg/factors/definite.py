@@ -13,24 +13,34 @@ from typing import Any
 
 import numpy as np
 
+from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.blas.sums import multiply_add
 from ferrum_numba.jit.bundles import Carried
 from ferrum_numba.jit.control import minimum, when, where
 from ferrum_numba.jit.values import Value
 from ferrum_numba.linalg.arguments import as_element, converted
 from ferrum_numba.linalg.factors import registers
-from ferrum_numba.linalg.factors.lu import find_zero_on_diagonal
+from ferrum_numba.linalg.factors.lu import find_zero_on_diagonal, flags_for
 from ferrum_numba.linalg.numbers import conjugate, like, positive_root, real_part
 from ferrum_numba.linalg.onchip import Held, Team, Tile, on_chip
 from ferrum_numba.linalg.onchip.team import AT_ONCE
-from ferrum_numba.linalg.sizes import is_small, register_size, square_width
-from ferrum_numba.linalg.steps import block, by_halves, substitute, subtract_product
+from ferrum_numba.linalg.panels import CholeskyPanel, in_registers
+from ferrum_numba.linalg.sizes import (
+    holds_square,
+    is_on_gpu,
+    rows_with_square,
+    square_shape,
+    square_width,
+    team_for,
+)
+from ferrum_numba.linalg.steps import bands, block, by_halves, substitute, subtract_product
 from ferrum_numba.tensor.elementwise.fills import tril
 from ferrum_numba.tensor.elementwise.functions import copyto
 from ferrum_numba.tensor.views import matrix_transpose
 
 # From this depth the rows below the square get a product of their own, whose stores are wider.
 _WORTH_TWO_PRODUCTS = 512
+_TRIANGLE_BYTES = 512  # of a lane's rows, about half of which take no registers
 
 
 class _Band:
@@ -98,11 +108,10 @@ def _less_dot(x: Any, left: Sequence[Any], right: Sequence[Any]) -> Any:
 
 
 def _by_bands(team: Team, a: Tile) -> Value:
-    """Whether it failed. Wider bands spare a team its barriers, but need a GPU's registers."""
-    width = 8 if team.size > 1 and a.dtype.itemsize <= 8 else 4
+    """Whether it failed."""
     failed = Carried(team.constant(False, np.bool_))
-    for first in team.steps(0, a.rows, width):
-        band = _Band(team, a, first, width)
+    for first in team.steps(0, a.rows, AT_ONCE):
+        band = _Band(team, a, first, AT_ONCE)
         when(first > 0, band.subtract_earlier_columns)
         team.sync()
         failed.set(failed.get() | band.finish())
@@ -112,24 +121,44 @@ def _by_bands(team: Team, a: Tile) -> Value:
 
 @dataclass(frozen=True)
 class Cholesky(registers.MaybeInRegisters):
-    def run(self, team: Team, a: Tile, status: Tile) -> None:
+    def run(self, team: Any, a: Tile, status: Tile) -> None:
         failed = registers.cholesky(team, a, self.size) if self.size else _by_bands(team, a)
         team.report(status, failed)
 
 
-def factor(a: Any, lower: Any, status: Any) -> None:
+def _by_squares(a: Any, lower: Any, width: int, status: Any = None) -> None:
+    flags = () if status is None else (as_element(status),)
+    in_registers(CholeskyPanel(square_shape(lower, width)), a, lower, *flags)
+
+
+def _as_one(a: Any, lower: Any, status: Any) -> None:
+    size, members = team_for(lower, lower, _TRIANGLE_BYTES)
+    if is_on_gpu(lower) and a.shape[-1] > 2 and not 0 < size <= WARP:
+        return _by_squares(a, lower, a.shape[-1], status)
+    on_chip(Cholesky(size), Held(a, lower), flags_for(status), members=members)
+
+
+def factor(a: Any, lower: Any, status: Any = None) -> None:
     """Only the lower triangle of `a` has an effect."""
-    n, flags = a.shape[-1], Held(target=as_element(status))
-    if is_small(lower, Held(lower), flags, alone=square_width(lower)):
-        tile = Held(converted(a, lower.dtype), lower)
-        return on_chip(Cholesky(register_size(lower)), tile, flags, members=n)
-    width = square_width(lower)
+    if holds_square(lower):
+        return _as_one(converted(a, lower.dtype), lower, status)
+    n, width = a.shape[-1], square_width(lower)
+    # Blocks that take rows below a square all read it, so its factor must at first go elsewhere.
+    apart = [k for k in range(0, n - width, width) if rows_with_square(lower, width, n - width - k)]
+    squares = lower.temporary((*lower.shape[:-2], len(apart) * width, width), lower.dtype)
 
     def panel(start: int, stop: int) -> None:
-        square = block(lower, (start, stop), (start, stop))
-        on_chip(Cholesky(0), Held(square, square), flags, members=2 * width)  # half only move it
+        part = block(lower, (start, None), (start, stop))
+        square, below = block(part, (0, width)), block(part, (width, None))
+        if start in apart:
+            shape = square_shape(lower, width, rows_with_square(lower, width, n - stop))
+            result = block(squares, (start - apart[0], stop - apart[0]))
+            return in_registers(CholeskyPanel(shape), part, result, below)
+        if is_on_gpu(lower):
+            _by_squares(square, square, width)
+        else:
+            _as_one(square, square, None)
         if stop < n:
-            below = block(lower, (stop, None), (start, stop))
             substitute(square, below, lower=True, trans="C", right=True)
 
     def update(start: int, middle: int, stop: int) -> None:
@@ -145,6 +174,9 @@ def factor(a: Any, lower: Any, status: Any) -> None:
         copyto(lower, a, "unsafe")
     tril(a if a.dtype == lower.dtype else lower, out=lower)
     by_halves(0, n, width, panel, update)
+    if apart:
+        corner, shape = (apart[0], apart[0]), (len(apart), width, width)
+        copyto(bands(lower, corner, shape, width), bands(squares, (0, 0), shape))
     find_zero_on_diagonal(lower, status)
 
 

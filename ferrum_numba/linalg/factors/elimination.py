@@ -37,11 +37,11 @@ def _eliminate(team: Team, a: Tile, work: Tile, swapped: Callable[[Value, Value]
     return singular.get()
 
 
-def _factor(team: Team, a: Tile, pivots: Tile, row: Tile, size: int, offset: Any = 0) -> Value:
+def _factor(team: Any, a: Tile, pivots: Tile, row: Tile, size: int, offset: Any = 0) -> Value:
     if not size:
         return _eliminate(team, a, row, lambda k, p: team.report(pivots.at(k, 0), p + offset))
     lu = LuInRegisters(team, a, size)
-    lu.store(a, pivots, offset)
+    lu.store(pivots, offset)
     return lu.is_singular()
 
 
@@ -95,15 +95,16 @@ class Eliminate(MaybeInRegisters):
 @dataclass(frozen=True)
 class Solve(MaybeInRegisters):
     inverts: bool
+    by_columns: bool
     tall = True
 
-    def run(self, team: Team, a: Tile, b: Tile, status: Tile, row: Tile) -> None:
+    def run(self, team: Any, a: Tile, b: Tile, status: Tile, row: Tile) -> None:
         for i in team.share(0, b.rows) if self.inverts else ():
             for j in team.steps(0, b.columns):
                 b[i, j] = where(i == j, team.constant(1, b.dtype), team.constant(0, b.dtype))
         if self.size:
             lu = LuInRegisters(team, a, self.size)
-            lu.solve(b)
+            lu.solve_by_columns(b) if self.by_columns else lu.solve_by_rows(b)
             return team.report(status, lu.is_singular())
         singular = _eliminate(team, a, row, lambda k, p: team.swap_rows(b, k, p))
         _substitute(team, a, b, lower=True, unit=True)

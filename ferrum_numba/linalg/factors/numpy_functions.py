@@ -20,8 +20,8 @@ from ferrum_numba.linalg.arguments import (
     unwrapped,
 )
 from ferrum_numba.linalg.factors import definite, lu, orthogonal
-from ferrum_numba.linalg.factors.systems import system, unless_empty
-from ferrum_numba.linalg.status import raise_if_failed, status_layout
+from ferrum_numba.linalg.factors.systems import system, with_status
+from ferrum_numba.linalg.status import raise_if_failed
 from ferrum_numba.linalg.steps import set_identity
 from ferrum_numba.tensor.elementwise.functions import copyto
 from ferrum_numba.tensor.views import matrix_transpose
@@ -41,22 +41,25 @@ class SlogdetResult(NamedTuple):
     logabsdet: Any
 
 
-def _check_solve(a: Layout, b: Layout) -> Composite:
+def _check_solve(a: Layout, b: Layout, check: bool) -> Composite:
     require_square(a)
-    return system(lu.solve, a, b, numpy_dtype(a, b), has_status=True)
+    return system(lu.solve, a, b, numpy_dtype(a, b), has_status=check)
 
 
-def _like(a: Layout, steps: Any) -> Composite:
+def _like(a: Layout, steps: Any, check: bool) -> Composite:
     require_square(a)
-    result = Layout.contiguous(a.shape, numpy_dtype(a))
-    return planned(unless_empty(steps), result, status_layout(a.shape[:-2]))
+    return with_status(steps, Layout.contiguous(a.shape, numpy_dtype(a)), a.shape[:-2], check)
 
 
-def _check_cholesky(a: Layout, upper: bool) -> Composite:
-    def steps(a: Any, factor: Any, status: Any) -> None:
+def _check_inverse(a: Layout, check: bool) -> Composite:
+    return _like(a, lambda a, *results: lu.solve(a, None, *results), check)
+
+
+def _check_cholesky(a: Layout, upper: bool, check: bool) -> Composite:
+    def steps(a: Any, factor: Any, status: Any = None) -> None:
         definite.factor(*(map(matrix_transpose, (a, factor)) if upper else (a, factor)), status)  # type: ignore[call-arg]
 
-    return _like(a, steps)
+    return _like(a, steps, check)
 
 
 def _check_determinant(a: Layout, logarithm: bool) -> Composite:
@@ -84,11 +87,16 @@ def _check_qr(a: Layout, mode: str) -> Composite:
 
 
 _SOLVE = routine(_check_solve, "a", "b")
-_INVERSE = routine(lambda a: _like(a, lambda a, *results: lu.solve(a, None, *results)), "a")
+_INVERSE = routine(_check_inverse, "a")
 _CHOLESKY = routine(_check_cholesky, "a")
 _DETERMINANT = routine(_check_determinant, "a")
 _QR = routine(_check_qr, "a")
 _IDENTITY = routine(lambda a: Composite(a.shape, a.dtype, lambda _, out: set_identity(out)), "a")
+
+
+def _checked(results: tuple[Any, Any], message: str) -> Any:
+    raise_if_failed(results[1], message)
+    return results[0]
 
 
 def solve(a: Any, b: Any, *, check: bool = True) -> Any:
@@ -100,18 +108,14 @@ def solve(a: Any, b: Any, *, check: bool = True) -> Any:
     >>> solve(np.array([[2.0, 0.0], [2.0, 4.0]]), np.array([2.0, 10.0]))
     array([1., 2.])
     """
-    x, status = call(_SOLVE, (), a, None, b)
-    if check:
-        raise_if_failed(status, "Singular matrix")
-    return x
+    results = call(_SOLVE, (bool(check),), a, None, b)
+    return _checked(results, "Singular matrix") if check else results
 
 
 def inv(a: Any, *, check: bool = True) -> Any:
     """`solve` for the identity."""
-    inverse, status = call(_INVERSE, (), a)
-    if check:
-        raise_if_failed(status, "Singular matrix")
-    return inverse
+    results = call(_INVERSE, (bool(check),), a)
+    return _checked(results, "Singular matrix") if check else results
 
 
 def cholesky(a: Any, /, *, upper: bool = False, check: bool = True) -> Any:
@@ -124,10 +128,8 @@ def cholesky(a: Any, /, *, upper: bool = False, check: bool = True) -> Any:
     array([[2., 0.],
            [1., 3.]])
     """
-    factor, status = call(_CHOLESKY, (bool(upper),), a)
-    if check:
-        raise_if_failed(status, "Matrix is not positive definite")
-    return factor
+    results = call(_CHOLESKY, (bool(upper), bool(check)), a)
+    return _checked(results, "Matrix is not positive definite") if check else results
 
 
 def det(a: Any) -> Any:

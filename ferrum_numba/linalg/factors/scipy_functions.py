@@ -30,14 +30,14 @@ from ferrum_numba.linalg.steps import substitute
 from ferrum_numba.tensor.elementwise.functions import copyto
 
 
-def _check_lu_factor(a: Layout) -> Composite:
-    def steps(a: Any, factors: Any, pivots: Any, status: Any) -> None:
+def _check_lu_factor(a: Layout, check: bool) -> Composite:
+    def steps(a: Any, factors: Any, pivots: Any, status: Any = None) -> None:
         lu.factor(a, factors, as_column(pivots), status) if a.size else copyto(status, 0)
 
     require_matrices(a)
     pivots = Layout.contiguous((*a.shape[:-2], min(a.shape[-2:])), lu.PIVOT)
     factors = Layout.contiguous(a.shape, scipy_dtype(a))
-    return planned(steps, factors, pivots, status_layout(a.shape[:-2]))
+    return planned(steps, factors, pivots, *[status_layout(a.shape[:-2])] * check)
 
 
 def _check_lu_solve(factors: Layout, piv: Layout, b: Layout, trans: str) -> Composite:
@@ -90,10 +90,12 @@ def lu_factor(
     (array([[2. , 4. ],
            [0.5, 1. ]]), array([1, 1], dtype=int32))
     """
-    factors, pivots, status = call(_LU_FACTOR, (), a)
+    factors, pivots, *status = call(_LU_FACTOR, (bool(check),), a)
     if check and check_finite:
         require_finite(a=a)
-    if check and (found := failure(status, "A diagonal number is exactly zero. Singular matrix")):
+    if check and (
+        found := failure(status[0], "A diagonal number is exactly zero. Singular matrix")
+    ):
         from scipy.linalg import LinAlgWarning
 
         warnings.warn(found, LinAlgWarning, stacklevel=2)

@@ -23,6 +23,15 @@ def unless_empty(steps: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+def with_status(
+    steps: Callable[..., None], result: Layout, batch: tuple[int, ...], wanted: bool
+) -> Composite:
+    """Allocating a status that nobody reads would be a quarter of a small call."""
+    if wanted:
+        return planned(unless_empty(steps), result, status_layout(batch))
+    return planned(steps, result)
+
+
 def system(
     steps: Callable[..., None],
     a: Layout,
@@ -46,7 +55,4 @@ def system(
         pair = map(as_column, (rhs, x)) if len(core) == 1 else (rhs, x)
         steps(*inputs, *pair, *operands[len(inputs) + 2 :])
 
-    x = Layout.contiguous((*batch, *core), dtype)
-    if has_status:
-        return planned(unless_empty(on_matrices), x, status_layout(batch))
-    return planned(on_matrices, x)
+    return with_status(on_matrices, Layout.contiguous((*batch, *core), dtype), batch, has_status)

@@ -81,6 +81,7 @@ class OnChipKernel:
     in_scratch: bool
     wide: bool  # whether numbering the matrices takes 64 bits
     follows: bool
+    has_redux: bool
     shared_bytes: int = field(repr=False)
 
     @property
@@ -166,6 +167,7 @@ def plan(task: Task[OnChip]) -> Plan:
         problem.algorithm, tuple(extent.dtype for extent in problem.extents),
         transfers[: len(loads)], transfers[len(loads) :], room.members, room.teams, cluster,
         not room.fits, items >= 2**31 - room.teams, limits.architecture >= 90,
+        limits.architecture >= 80,
         -(-room.nbytes // _SHARED_STEP) * _SHARED_STEP * room.fits,
     )  # fmt: skip
     constants = Constants(

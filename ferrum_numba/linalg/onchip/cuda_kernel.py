@@ -128,7 +128,11 @@ def build(spec: OnChipKernel) -> Any:
     def run(shared: Value, buffers: tuple[Value, ...], given: Constants) -> None:
         follow_earlier_launches(spec.follows)
         block, within_warp = _Block(spec, shared, buffers[-1], given), spec.members <= WARP
-        team: Team = Lanes(spec.members) if within_warp else Blocks(spec.members, spec.cluster)
+        team: Team = (
+            Lanes(spec.members, spec.has_redux)
+            if within_warp
+            else Blocks(spec.members, spec.cluster)
+        )
         meet = ptx.barrier if within_warp else team.sync
         moves = [*zip(buffers, (*spec.loads, *spec.stores), given.paths, strict=False)]
         for move in moves[: len(spec.loads)]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,8 +15,9 @@ from ferrum_numba.backends.cuda.elements import load_elements, store_elements
 from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.blas.sums import add
 from ferrum_numba.jit.bundles import Carried, Combine, pairwise
-from ferrum_numba.jit.control import Condition, loop, when
+from ferrum_numba.jit.control import Condition, loop, minimum, when
 from ferrum_numba.jit.values import Value, constant
+from ferrum_numba.linalg.numbers import larger
 from ferrum_numba.linalg.onchip.team import Candidate, Row, Span, Team, Tile
 from ferrum_numba.tensor.reductions.cuda import log2
 
@@ -76,7 +77,8 @@ class Lanes(Team):
 
     index_dtype = np.dtype(np.int32)
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, has_redux: bool) -> None:
+        self._has_redux = has_redux and size == WARP
         self.size, self.rank = size, ptx.thread_index() & size - 1 if size > 1 else 0
 
     def sync(self) -> None:
@@ -89,6 +91,14 @@ class Lanes(Team):
 
     def broadcast(self, bundle: Any, member: Any) -> Any:
         return shuffle("idx", bundle, member, self.size) if self.size > 1 else bundle
+
+    def extreme(self, which: Literal["min", "max"], word: Value) -> Value:
+        """Of the members' 32-bit integers."""
+        if self._has_redux:
+            return ptx_sync.extreme(which, word)
+        for step in range(log2(self.size)):
+            word = (larger if which == "max" else minimum)(word, shuffle("bfly", word, 1 << step))
+        return word
 
     def any(self, condition: Value, agreed: bool = False) -> Value:
         self.sync()

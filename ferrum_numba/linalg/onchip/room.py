@@ -20,6 +20,10 @@ _FOR_REDUCTIONS = 8 << 10  # of static shared memory
 _SECOND_CACHE = 384 << 10  # what can be counted on, on any core
 
 
+def room_for_tiles(limits: Limits) -> int:
+    return limits.shared_per_block - _FOR_REDUCTIONS
+
+
 class Extent(NamedTuple):
     rows: int
     columns: int
@@ -47,7 +51,7 @@ class Room(NamedTuple):
             (-(-rows * (columns | 1) // members) | 1) * members * dtype.itemsize
             for rows, columns, dtype in extents
         )
-        most = limits.shared_per_block - _FOR_REDUCTIONS
+        most = room_for_tiles(limits)
         teams = _THREADS_OF_SEVERAL_TEAMS // members if members <= WARP else 1
         while teams * members > WARP and teams > 1 and 4 * teams * sum(apart) > most:
             teams //= 2
