@@ -1,4 +1,4 @@
-"""Roots and quotients without the branches of the exact ones, which a whole cluster would await.
+"""Roots and quotients that are quicker than the exact ones, since every later step awaits them.
 
 A corrected approximation is exact wherever the true result can be held, so equal rows cancel.
 """
@@ -15,6 +15,7 @@ from ferrum_numba.jit.bundles import each
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import where
 from ferrum_numba.jit.functions import absolute
+from ferrum_numba.jit.native import branch
 from ferrum_numba.jit.values import Value
 from ferrum_numba.linalg.numbers import dividing_by, is_zero, like
 
@@ -46,6 +47,18 @@ def over_pivot(numbers: tuple[Any, ...], pivot: Any) -> tuple[Any, ...]:
     scale = where(size > far, 1 / far, where(size < 1 / far, like(size, far), 1.0))
     divisor, scale = where(is_extreme, 1.0, pivot * scale), where(is_extreme, 0.0, scale)
     return quotient(tuple(x * scale for x in numbers), divisor, rough_reciprocal(divisor))
+
+
+def over_usual_pivot(number: Any, pivot: Any) -> Any:
+    """`over_pivot` for one number, with a branch around the rare case in place of its scaling."""
+    if isinstance(pivot, Complex):
+        return over_pivot((number,), pivot)[0]
+    size, far = absolute(pivot), _far(pivot)
+    return branch(
+        (size < far) & (size > 1 / far),
+        lambda: quotient(number, pivot, rough_reciprocal(pivot)),
+        lambda: number / where(pivot == 0, 1.0, pivot),
+    )
 
 
 def root_and_reciprocal(x: Value) -> tuple[Value, Value]:

@@ -16,12 +16,12 @@ import numpy as np
 
 from ferrum_numba.blas.sums import multiply_add
 from ferrum_numba.blas.triangular.arithmetic import Reciprocal
-from ferrum_numba.jit.bundles import choose
-from ferrum_numba.jit.control import Condition, where
+from ferrum_numba.jit.bundles import Carried, choose
+from ferrum_numba.jit.control import Condition, when, where
 from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.linalg.numbers import conjugate, dividing_by, is_zero, like, real_part, size_bits
 from ferrum_numba.linalg.onchip import Algorithm, Tile
-from ferrum_numba.linalg.quotients import over_pivot, root_and_reciprocal
+from ferrum_numba.linalg.quotients import over_pivot, over_usual_pivot, root_and_reciprocal
 from ferrum_numba.linalg.sizes import REGISTER_STEP
 from ferrum_numba.linalg.warps import first_largest
 
@@ -88,10 +88,11 @@ class LuInRegisters(_Padded):
         return self.team.broadcast(offer, source)
 
     def _eliminate(self, k: int) -> None:
-        pairs = [*zip(self.positions, self.rows, strict=True)]
-        # Padding is a pivot only for itself, even if a NaN has spread to it.
-        last = where(self.has(k), self.a.rows - 1, k)
-        sizes = [where((i >= k) & (i <= last), size_bits(row[k]), -1) for i, row in pairs]
+        # Padding is a pivot only after all else, even if a NaN has spread to it.
+        sizes = [
+            where(i < k, -2, where(number < self.a.rows, size_bits(row[k]), -1))
+            for i, number, row in zip(self.positions, self.numbers, self.rows, strict=True)
+        ]
         tags = [i << _ROW_BITS | j for i, j in zip(self.positions, self.numbers, strict=True)]
         _, tag = first_largest(sizes, tags, self.team.extreme)
         p, source = tag >> _ROW_BITS, tag & 2**_ROW_BITS - 1
@@ -99,12 +100,30 @@ class LuInRegisters(_Padded):
         self.sources.append(source)
         own = k // self.team.size
         self.pivots[own] = where(self.numbers[own] == k, p, self.pivots[own])
+        self.diagonal = [
+            where(i == p, pivot, x) for i, x in zip(self.positions, self.diagonal, strict=True)
+        ]
+        self.positions = [where(i == p, k, where(i == k, p, i)) for i in self.positions]
+        self._subtract(k, pivot, later)
+
+    def _subtract(self, k: int, pivot: Any, later: Sequence[Any]) -> None:
+        """A lane's only row is quicker within a branch, and several are quicker side by side."""
+
+        def updated(row: Sequence[Any], factor: Any) -> tuple[Any, ...]:
+            pairs = zip(later, row[k + 1 :], strict=True)
+            return factor, *(multiply_add(-factor, u, x) for u, x in pairs)
+
+        if len(self.rows) == 1:
+            (only,), rest = self.rows, Carried(tuple(self.rows[0][k:]))
+            when(
+                self.positions[0] > k,
+                lambda: rest.set(updated(only, over_usual_pivot(only[k], pivot))),
+            )
+            only[k:] = rest.get()
+            return
         factors = over_pivot(tuple(row[k] for row in self.rows), pivot)
-        for own, ((i, row), factor) in enumerate(zip(pairs, factors, strict=True)):
-            self.diagonal[own] = where(i == p, pivot, self.diagonal[own])
-            self.positions[own] = where(i == p, k, where(i == k, p, i))
-            rest = (multiply_add(-factor, u, x) for u, x in zip(later, row[k + 1 :], strict=True))
-            row[k:] = choose(self.positions[own] > k, (factor, *rest), tuple(row[k:]))
+        for i, row, factor in zip(self.positions, self.rows, factors, strict=True):
+            row[k:] = choose(i > k, updated(row, factor), tuple(row[k:]))
 
     def is_singular(self) -> Value:
         pairs = zip(self.positions, self.diagonal, strict=True)
