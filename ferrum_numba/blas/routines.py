@@ -9,7 +9,6 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ferrum_numba.blas import pointwise
-from ferrum_numba.blas.composite import Composite, Placeholder, composite
 from ferrum_numba.blas.general import multiply_matrices
 from ferrum_numba.blas.problem import Settings
 from ferrum_numba.blas.signatures import result_dtype, result_shape
@@ -18,6 +17,7 @@ from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import with_weak
 from ferrum_numba.tensor.assignment import is_number
+from ferrum_numba.tensor.composite import Composite, Placeholder, composite
 from ferrum_numba.tensor.elementwise.functions import copyto
 from ferrum_numba.tensor.views import broadcast_to, narrow
 

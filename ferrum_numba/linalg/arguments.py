@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from ferrum_numba.blas.composite import Composite
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import kind_of_dtype
+from ferrum_numba.tensor.composite import Composite
 from ferrum_numba.tensor.elementwise.functions import copyto
 from ferrum_numba.tensor.views import broadcast_to, expand_dims
 

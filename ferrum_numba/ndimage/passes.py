@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrum_numba.blas.composite import Composite, Placeholder
 from ferrum_numba.core.dispatch import COPY, call
 from ferrum_numba.core.dtypes import DType, as_dtype
 from ferrum_numba.core.layout import Layout
@@ -19,6 +18,7 @@ from ferrum_numba.ndimage.rules import is_whole, may_reorder, passes_of
 from ferrum_numba.ndimage.stencils.frames import can_fuse
 from ferrum_numba.ndimage.stencils.problem import STENCIL, WEIGHTED_STENCIL, Pass, Stencil, Window
 from ferrum_numba.tensor import namespace as xp
+from ferrum_numba.tensor.composite import Composite, Placeholder
 from ferrum_numba.tensor.designs import Design
 from ferrum_numba.tensor.strided import Shape
 from ferrum_numba.tensor.windows import strided

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ferrum_numba.blas.composite import Placeholder
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.fft.problem import complex_dtype, working_precision
 from ferrum_numba.tensor.assignment import assign
+from ferrum_numba.tensor.composite import Placeholder
 from ferrum_numba.tensor.elementwise.numbers import cast
 from ferrum_numba.tensor.elementwise.walk import Mapped, mapping
 from ferrum_numba.tensor.strided import Shape

@@ -6,7 +6,6 @@ import operator
 import warnings
 from typing import Any, NamedTuple
 
-from ferrum_numba.blas.composite import Composite
 from ferrum_numba.blas.problem import PLAIN_PRODUCT
 from ferrum_numba.core.dispatch import COPY, call
 from ferrum_numba.core.layout import Layout
@@ -23,6 +22,7 @@ from ferrum_numba.linalg.factors import definite, lu, orthogonal
 from ferrum_numba.linalg.factors.systems import system, with_status
 from ferrum_numba.linalg.status import raise_if_failed
 from ferrum_numba.linalg.steps import set_identity
+from ferrum_numba.tensor.composite import Composite
 from ferrum_numba.tensor.elementwise.functions import copyto
 from ferrum_numba.tensor.views import matrix_transpose
 from ferrum_numba.tensor.windows import strided

@@ -9,7 +9,6 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-from ferrum_numba.blas.composite import Composite
 from ferrum_numba.blas.signatures import transposition
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.layout import Layout
@@ -27,6 +26,7 @@ from ferrum_numba.linalg.factors import definite, lu
 from ferrum_numba.linalg.factors.systems import system
 from ferrum_numba.linalg.status import failure, raise_if_failed, require_finite, status_layout
 from ferrum_numba.linalg.steps import substitute
+from ferrum_numba.tensor.composite import Composite
 from ferrum_numba.tensor.elementwise.functions import copyto
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ferrum_numba.blas.composite import Composite
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.linalg.arguments import as_column, batch_of, planned
 from ferrum_numba.linalg.status import status_layout
+from ferrum_numba.tensor.composite import Composite
 from ferrum_numba.tensor.elementwise.functions import copyto
 
 

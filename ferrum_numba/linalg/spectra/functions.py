@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ferrum_numba.blas.composite import Composite
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
@@ -18,6 +17,7 @@ from ferrum_numba.linalg.arguments import (
 )
 from ferrum_numba.linalg.spectra.decompositions import eigenvalues, mirror, singular_values
 from ferrum_numba.linalg.status import raise_if_failed, status_layout
+from ferrum_numba.tensor.composite import Composite
 
 SVD_FAILED = "SVD did not converge"
 

@@ -13,7 +13,6 @@ from numpy.linalg import LinAlgError
 from numpy.typing import DTypeLike
 
 from ferrum_numba.blas import numpy_products
-from ferrum_numba.blas.composite import Composite
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
@@ -23,6 +22,7 @@ from ferrum_numba.jit.functions import rounded_product
 from ferrum_numba.linalg.arguments import batch_of, routine
 from ferrum_numba.linalg.spectra.ranks import as_scalar
 from ferrum_numba.tensor import namespace as xp
+from ferrum_numba.tensor.composite import Composite
 from ferrum_numba.tensor.elementwise.formulas import check_supported
 from ferrum_numba.tensor.elementwise.numbers import cast
 from ferrum_numba.tensor.elementwise.walk import Mapped, mapping

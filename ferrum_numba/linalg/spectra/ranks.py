@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from ferrum_numba.blas.composite import Composite
 from ferrum_numba.blas.routines import add_product
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
@@ -38,6 +37,7 @@ from ferrum_numba.linalg.spectra.reduction import part
 from ferrum_numba.linalg.status import raise_if_failed, status_layout
 from ferrum_numba.linalg.steps import block
 from ferrum_numba.tensor import namespace as xp
+from ferrum_numba.tensor.composite import Composite
 from ferrum_numba.tensor.views import broadcast_to, matrix_transpose
 from ferrum_numba.tensor.windows import as_tensor, native, new_like, strided
 

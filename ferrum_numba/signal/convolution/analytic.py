@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ferrum_numba.blas.composite import Placeholder, plan_steps
 from ferrum_numba.core import registry
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
@@ -23,6 +22,7 @@ from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.values import Value
 from ferrum_numba.signal.steps import apply
 from ferrum_numba.tensor import namespace as xp
+from ferrum_numba.tensor.composite import Placeholder, plan_steps
 from ferrum_numba.tensor.shapes import replaced
 from ferrum_numba.tensor.strided import Shape
 from ferrum_numba.tensor.views import narrow

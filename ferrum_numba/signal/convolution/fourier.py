@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ferrum_numba import fft
-from ferrum_numba.blas.composite import Placeholder
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.promotion import real_dtype
@@ -20,6 +19,7 @@ from ferrum_numba.signal.convolution.blocks.problem import (
 from ferrum_numba.signal.steps import aligned_rows, in_precision
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign
+from ferrum_numba.tensor.composite import Placeholder
 from ferrum_numba.tensor.shapes import replaced
 from ferrum_numba.tensor.strided import Shape, Strided
 from ferrum_numba.tensor.views import broadcast_to, moveaxis, narrow

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrum_numba.blas.composite import Placeholder
 from ferrum_numba.jit.functions import FUNCTIONS
 from ferrum_numba.jit.values import Value
 from ferrum_numba.signal.convolution.fourier import by_fft
 from ferrum_numba.signal.convolution.problem import Convolution
 from ferrum_numba.signal.steps import apply
 from ferrum_numba.tensor import namespace as xp
+from ferrum_numba.tensor.composite import Placeholder
 
 # An FFT's convolution is off by at most the product of the inputs' norms times some 4 eps for each
 # bit of its length (Percival, 2003). This leaves less than a half for lengths to 2**32.

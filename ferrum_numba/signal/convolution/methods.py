@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from functools import partial
 
-from ferrum_numba.blas.composite import Placeholder, plan_steps
 from ferrum_numba.core.device import Device
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Plan, Task
@@ -18,6 +17,7 @@ from ferrum_numba.signal.convolution.problem import Convolution
 from ferrum_numba.signal.convolution.sums import by_sums
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign
+from ferrum_numba.tensor.composite import Placeholder, plan_steps
 from ferrum_numba.tensor.views import narrow
 
 # Costs are in multiply-adds of the direct sum. These are for each element that is transformed,

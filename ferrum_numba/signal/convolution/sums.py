@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from ferrum_numba.blas.composite import Placeholder
 from ferrum_numba.blas.numpy_products import matmul
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import alignment_of
@@ -22,6 +21,7 @@ from ferrum_numba.ndimage.direct import sliding_sums
 from ferrum_numba.signal.convolution.blocks.mending import direct_sum, is_spoiled
 from ferrum_numba.signal.steps import apply
 from ferrum_numba.tensor import namespace as xp
+from ferrum_numba.tensor.composite import Placeholder
 from ferrum_numba.tensor.elementwise.numbers import cast, fetch
 from ferrum_numba.tensor.strided import Shape, Strided
 

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ferrum_numba.blas.composite import Composite
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import promote_types
 from ferrum_numba.signal.recursive.long_filters import transfer_function
 from ferrum_numba.signal.recursive.steps import PAD_TYPES, Filter, Padding
+from ferrum_numba.tensor.composite import Composite
 from ferrum_numba.tensor.designs import Array, Design
 from ferrum_numba.tensor.elementwise.formulas import check_dtype
 from ferrum_numba.tensor.shapes import replaced

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferrum_numba.blas.composite import Placeholder
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.promotion import real_dtype
@@ -18,6 +17,7 @@ from ferrum_numba.signal.polyphase.problem import Filtering, Rate, operation
 from ferrum_numba.signal.recursive.cascade import Cascade
 from ferrum_numba.signal.recursive.problem import Start
 from ferrum_numba.signal.recursive.steps import MOST_DIRECT_STATES, Filter, Padding, extend
+from ferrum_numba.tensor.composite import Placeholder
 from ferrum_numba.tensor.designs import Array, Design
 from ferrum_numba.tensor.elementwise.functions import copyto
 from ferrum_numba.tensor.elementwise.table import add, multiply

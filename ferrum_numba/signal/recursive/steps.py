@@ -6,13 +6,13 @@ import itertools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ferrum_numba.blas.composite import Placeholder
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.signal.recursive.cascade import Cascade
 from ferrum_numba.signal.recursive.problem import FEEDBACK, RECURSION, Recursion, Start
 from ferrum_numba.signal.steps import continue_past
+from ferrum_numba.tensor.composite import Placeholder
 from ferrum_numba.tensor.designs import Array
 from ferrum_numba.tensor.elementwise.functions import copyto
 from ferrum_numba.tensor.shapes import replaced

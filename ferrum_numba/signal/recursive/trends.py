@@ -13,7 +13,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
-from ferrum_numba.blas.composite import Composite, Placeholder
 from ferrum_numba.blas.numpy_products import vecdot
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
@@ -23,6 +22,7 @@ from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.jit.control import where
 from ferrum_numba.signal.recursive.checks import filtered_as, over_lines
 from ferrum_numba.signal.steps import apply
+from ferrum_numba.tensor.composite import Composite, Placeholder
 from ferrum_numba.tensor.designs import fetched
 from ferrum_numba.tensor.elementwise.formulas import check_dtype
 from ferrum_numba.tensor.elementwise.numbers import cast

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ferrum_numba.blas.composite import Composite, Placeholder
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
@@ -16,6 +15,7 @@ from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import computed_as, kind_of_dtype
 from ferrum_numba.signal.polyphase.problem import WRAP_EVEN, Filtering, Rate, operation
 from ferrum_numba.tensor import namespace as xp
+from ferrum_numba.tensor.composite import Composite, Placeholder
 from ferrum_numba.tensor.designs import Design
 from ferrum_numba.tensor.shapes import replaced
 from ferrum_numba.tensor.windows import strided

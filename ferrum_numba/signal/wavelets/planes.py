@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ferrum_numba.blas.composite import Placeholder, plan_steps
 from ferrum_numba.core import registry
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
@@ -23,6 +22,7 @@ from ferrum_numba.signal.wavelets.levels import (
     reconstruction,
     result_of,
 )
+from ferrum_numba.tensor.composite import Placeholder, plan_steps
 
 
 @dataclass(frozen=True)

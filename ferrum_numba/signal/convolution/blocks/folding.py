@@ -17,7 +17,6 @@ from ferrum_numba.backends.cuda.device import Device
 from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
 from ferrum_numba.backends.cuda.limits import WARP
-from ferrum_numba.blas.composite import Placeholder
 from ferrum_numba.core import registry
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
@@ -35,6 +34,7 @@ from ferrum_numba.signal.convolution.blocks.cuda import (
     shifted_tables,
 )
 from ferrum_numba.signal.convolution.blocks.problem import BLOCKS, BlockConvolution, Cut, Lines
+from ferrum_numba.tensor.composite import Placeholder
 from ferrum_numba.tensor.shapes import replaced
 from ferrum_numba.tensor.views import broadcast_to
 
