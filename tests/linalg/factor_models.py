@@ -76,8 +76,11 @@ def lu_error(a, factors, pivots):
 def cholesky_error(a, lower):
     """Of the matrix scaled to a unit diagonal, so that a graded one's small part counts too."""
     lower, a = in_double(lower), in_double(a)
-    scale = np.sqrt(np.diagonal(a, 0, -2, -1).real)[..., None]
-    return np.abs(np.tril(lower @ adjoint(lower) - a) / scale / scale.mT).max()
+    diagonal, residual = np.diagonal(a, 0, -2, -1).real, np.tril(lower @ adjoint(lower) - a, -1)
+    scale = np.sqrt(diagonal)[..., None]
+    # In double precision these long sums of squares would repeat, and so hide, LAPACK's errors.
+    squares = (np.abs(lower.astype(np.clongdouble)) ** 2).sum(-1)
+    return np.maximum(abs(residual / scale / scale.mT).max(), abs(squares / diagonal - 1).max())
 
 
 def qr_error(a, q, r):
