@@ -1,5 +1,7 @@
 """The GPU kernels move few bytes, and compile cleanly for cards that are not here."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -54,4 +56,5 @@ def test_every_kernel_assembles_without_spills_or_stray_float64(dtype, gpu, monk
         image = compile_kernel(launch, checks.H100, "ptx").image
         assert checks.local_bytes(checks.assemble(image, 90)) == 0, launch.kernel
         assert dtype == "f8" or not checks.float64_instructions(image), launch.kernel
-        checks.assemble(compile_kernel(launch, Limits.typical(75, sm_count=64), "ptx").image, 75)
+        on_turing = replace(launch, kernel=replace(launch.kernel, follows=False))
+        checks.assemble(compile_kernel(on_turing, Limits.typical(75, sm_count=64), "ptx").image, 75)
