@@ -133,7 +133,8 @@ def test_drawn_shapes(feature, seed, device, librosa):
             getattr(librosa.feature, feature)(**{name: x}, **options)
             for x in (array, in_double(array))
         )
-    assert ours.dtype == like.dtype
+    given = [x for x in (array, options.get("freq"), options.get("centroid")) if x is not None]
+    assert ours.dtype == (np.result_type(*given) if librosa.__version__ < "1" else like.dtype)
     assert_near(ours, exact, array.dtype, slack=100)  # the faintest bins count as much as any
 
 
@@ -164,7 +165,9 @@ def test_shapes_of_audio_need_no_spectrogram(name, n_fft, device):
     y, options = noise((2, 5 * n_fft), "f4"), {"n_fft": n_fft, "hop_length": n_fft // 2}
     function = getattr(fn.signal, name)
     exact = getattr(models, name)(y=in_double(y), **options)
-    assert_near(function(y=on(device, y), **options), exact, np.float32, slack=4)
+    ours = function(y=on(device, y), **options)
+    assert ours.dtype == np.float32
+    assert_near(ours, exact, np.float32, slack=4)
     if n_fft == 64:
         explained = fn.explain(function, y=on(device, y), **options)
         assert (explained.launches, explained.scratch_bytes) == (1 + (name != SHAPES[-1]), 0)
@@ -173,7 +176,7 @@ def test_shapes_of_audio_need_no_spectrogram(name, n_fft, device):
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("name", SHAPES)
 def test_shapes_of_frames_that_fit_no_kernel(name, device, monkeypatch):
-    monkeypatch.setattr(cuda, "_choose", lambda *_: None)
+    monkeypatch.setattr(cuda, "fits", lambda *_: False)
     monkeypatch.setattr(cpu, "_suits", lambda *_: False)
     n_fft = 2**17 if device.type == "cpu" else 70
     y, options = noise((2, 5 * n_fft), "f4"), {"n_fft": n_fft, "hop_length": n_fft // 2}

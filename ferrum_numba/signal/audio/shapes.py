@@ -72,14 +72,15 @@ def _magnitudes(y: Any, S: Any, framing: Framing) -> tuple[Any, int]:
 
 def _in_hertz(y: Any, sr: float, framing: Framing, summary: Summary) -> Any:
     """A kernel counts bins, and they are as far apart as those of `rfftfreq`."""
-    return product(
-        powers_of(y, framing, summary=summary), np.float64(1 / (framing.n_fft * (1 / sr)))
-    )
+    return product(powers_of(y, framing, summary=summary), 1 / (framing.n_fft * (1 / float(sr))))
 
 
 def _frequencies(freq: Any, sr: float, n_fft: int, S: Any) -> Any:
     """As an operand that broadcasts against `S`."""
-    hertz = strided(resident(np.fft.rfftfreq(n_fft, 1 / sr) if freq is None else freq, S))
+    if freq is None:
+        is_single = described(S)[1].dtype == np.float32
+        freq = np.fft.rfftfreq(n_fft, 1 / sr).astype(np.float32 if is_single else np.float64)
+    hertz = strided(resident(freq, S))
     return expand_dims(hertz, -1) if hertz.ndim == 1 else hertz
 
 
