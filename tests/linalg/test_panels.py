@@ -128,6 +128,17 @@ def test_inverses_of_small_matrices(n, dtype, gpu):
     assert error <= 4 * np.finfo(dtype).eps
 
 
+@exhaustive
+def test_a_cholesky_factors_first_columns_are_summed_apart(gpu):
+    check("cholesky", HARD[:1], (140, 140), "complex128", gpu)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_choleskys_error_does_not_grow_with_the_depth_of_its_sums(dtype, gpu):
+    check("cholesky", HARD[:1], (2100, 2100), dtype, gpu)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["solve", "cholesky"])
 @pytest.mark.parametrize("n", [11, 17, 29, 50])

@@ -6,9 +6,10 @@ A pivot that is not positive leaves a zero on the diagonal, by which a failure i
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import count, pairwise, takewhile
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,7 @@ from ferrum_numba.tensor.views import matrix_transpose
 
 # From this depth the rows below the square get a product of their own, whose stores are wider.
 _WORTH_TWO_PRODUCTS = 512
+_LEADING_BYTES = 1024  # of a row, which are summed apart from the rest
 _TRIANGLE_BYTES = 512  # of a lane's rows, about half of which take no registers
 
 
@@ -138,6 +140,18 @@ def _as_one(a: Any, lower: Any, status: Any) -> None:
     on_chip(Cholesky(size), Held(a, lower), flags_for(status), members=members)
 
 
+def _summed_together(lower: Any, start: int, stop: int) -> Iterable[tuple[int, int]]:
+    """The ranges of columns that one product takes.
+
+    In double precision a GPU adds each sum's terms in turn. The first columns of an ill-conditioned
+    factor are far the largest, and every later term would be rounded at their size.
+    """
+    if start or not is_on_gpu(lower) or np.finfo(lower.dtype).bits < 64:
+        return [(start, stop)]
+    cuts = (_LEADING_BYTES // lower.itemsize * 4**k for k in count())
+    return pairwise([0, *takewhile(lambda cut: cut < stop, cuts), stop])
+
+
 def factor(a: Any, lower: Any, status: Any = None) -> None:
     """Only the lower triangle of `a` has an effect."""
     if holds_square(lower):
@@ -162,13 +176,14 @@ def factor(a: Any, lower: Any, status: Any = None) -> None:
             substitute(square, below, lower=True, trans="C", right=True)
 
     def update(start: int, middle: int, stop: int) -> None:
-        done, later = (start, middle), (middle, stop)
-        right = matrix_transpose(block(lower, later, done))
-        cut = stop if middle - start >= _WORTH_TWO_PRODUCTS else n
-        for rows, triangle in (((middle, cut), "lower"), ((cut, n), "")):
-            if rows[0] < rows[1]:
-                left, c = block(lower, rows, done), block(lower, rows, later)
-                subtract_product(left, right, c, conjugate=(False, True), triangle=triangle)
+        later = (middle, stop)
+        for done in _summed_together(lower, start, middle):
+            right = matrix_transpose(block(lower, later, done))
+            cut = stop if done[1] - done[0] >= _WORTH_TWO_PRODUCTS else n
+            for rows, triangle in (((middle, cut), "lower"), ((cut, n), "")):
+                if rows[0] < rows[1]:
+                    left, c = block(lower, rows, done), block(lower, rows, later)
+                    subtract_product(left, right, c, conjugate=(False, True), triangle=triangle)
 
     if a.dtype != lower.dtype:
         copyto(lower, a, "unsafe")
