@@ -6,6 +6,7 @@ import functools
 import importlib
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -23,7 +24,8 @@ from tests.comparing import in_double, noise
 from tests.operations.calls import leaves
 from tests.operations.records import Array, resolve
 
-_BURST_SECONDS = 0.002
+_BURST_SECONDS = 0.001
+_SLOW_SECONDS = 0.02  # on a GPU, a call this long varies too little to be worth repeating
 _COMPARED_ELEMENTS = 1 << 12
 # The tests judge accuracy. These tell a namesake that does something else, and forgive ties.
 _TOLERANCE, _SHARE_ALIKE = 0.01, 0.95
@@ -35,14 +37,20 @@ def _noise(shape: tuple[int, ...], dtype: str, seed: int) -> Any:
 
 
 def _input(case: Case, array: Array, seed: int) -> fn.Tensor:
-    """`permuted` is a transposed matrix, or images with their channels last."""
-    values = _noise(array.shape, array.dtype or case.dtype, seed)
     domain = array.domain or (np.asarray if array.dtype else case.operation.domain)
-    values = np.asarray(domain(values.copy()), values.dtype)
-    place = partial(fn.asarray, device=case.device, copy=True)
-    if case.variant == "strided" and values.ndim:
+    array = replace(array, dtype=array.dtype or case.dtype, domain=domain)
+    return _placed(array, seed, case.variant, case.device)
+
+
+@functools.lru_cache(maxsize=8)
+def _placed(array: Array, seed: int, variant: str, device: str) -> fn.Tensor:
+    """`permuted` is a transposed matrix, or images with their channels last."""
+    values = _noise(array.shape, array.dtype, seed)
+    values = np.asarray(array.domain(values.copy()), values.dtype)
+    place = partial(fn.asarray, device=device, copy=True)
+    if variant == "strided" and values.ndim:
         return place(np.repeat(values, 2, -1))[..., ::2]
-    if case.variant == "permuted" and values.ndim > 1 and seed == 0:
+    if variant == "permuted" and values.ndim > 1 and seed == 0:
         axis = 1 if values.ndim > 3 else -2
         return fn.moveaxis(place(np.ascontiguousarray(np.moveaxis(values, axis, -1))), -1, axis)
     return place(np.array(values, order="C", copy=None))
@@ -79,14 +87,14 @@ def _bound(case: Case, function: Callable[..., Any], kind: str, inputs: list[fn.
 def _glimpse(result: Any) -> Any:
     """Some magnitudes of the first result, since signs are open in a factorization."""
     first = leaves(result)[0]
-    if hasattr(first, "resolve_conj"):
-        first = first.resolve_conj()
-    if not isinstance(first, np.ndarray | np.generic) and hasattr(first, "__dlpack__"):
-        first = fn.asnumpy(first)
-    first = np.asarray(first)
-    if first.dtype.kind in "OU":  # a dtype, or a name
-        return np.zeros(0)
-    return abs(in_double(first.flat[:: first.size // _COMPARED_ELEMENTS | 1]))
+    if isinstance(first, fn.Tensor):
+        first = first.numpy()
+    elif not hasattr(first, "__dlpack__"):
+        first = np.asarray(first)
+    few = first.reshape(-1)[:: math.prod(first.shape) // _COMPARED_ELEMENTS | 1]
+    if not isinstance(few, np.ndarray):
+        few = few.resolve_conj().cpu().numpy() if hasattr(few, "cpu") else few.get()
+    return np.zeros(0) if few.dtype.kind in "OU" else abs(in_double(few))  # a dtype, or a name
 
 
 def _check_alike(ours: Any, theirs: Any) -> None:
@@ -132,16 +140,22 @@ def first_calls(case: Case) -> tuple[dict[str, Call], Record]:
     return calls, record
 
 
-def measure(case: Case, rounds: int) -> Record:
-    calls, record = first_calls(case)
+def timed(case: Case, calls: dict[str, Call], rounds: int) -> Record:
     clock = "wall" if case.device == "cpu" or case.variant == "tiny" else "events"
     watches = {name: clocks.stopwatch(call, _waits_as(case), clock) for name, call in calls.items()}
-    bursts = {name: math.ceil(_BURST_SECONDS / watch(2)) for name, watch in watches.items()}
-    turns = [[watch(bursts[name]) for name, watch in watches.items()] for _ in range(rounds)]
-    seconds = dict(zip(watches, map(min, zip(*turns, strict=True)), strict=True))
-    record["seconds"] = seconds.pop(OURS)
+    seconds = {name: watch(1) for name, watch in watches.items()}
+    for _ in range(rounds):
+        for name, watch in watches.items():
+            if (best := seconds[name]) < _SLOW_SECONDS or case.device == "cpu":
+                seconds[name] = min(best, watch(math.ceil(_BURST_SECONDS / best)))
+    record: Record = {"seconds": seconds.pop(OURS)}
     if seconds:
         peer = min(seconds, key=seconds.__getitem__)
         ratio = seconds[peer] / record["seconds"]
         record |= {"peer": peer, "peer_seconds": seconds[peer], "ratio": ratio}
     return record
+
+
+def measure(case: Case, rounds: int) -> Record:
+    calls, record = first_calls(case)
+    return record | timed(case, calls, rounds)
