@@ -11,8 +11,8 @@ import numpy as np
 
 from benchmarks.domains.blas_small import _product, _single
 from benchmarks.rows import Call, Form, Group, Row
+from ferrum_numba.backends.cpu import pool
 from ferrum_numba.backends.cpu.pool import thread_count
-from ferrum_numba.blas.cpu import planner
 
 _ELEMENTS = {"cached": 1 << 17, "streamed": 1 << 22}
 _REALS = ("float32", "float64")
@@ -56,7 +56,7 @@ def _neighbours() -> Iterator[Row]:
 def _on_the_cpu(row: Row, group: Group, threads: int) -> Row:
     def ours(*inputs: Any) -> Call:
         call = row.ours.bind(*inputs)
-        with mock.patch.object(planner, "thread_count", return_value=threads):
+        with mock.patch.object(pool, "thread_count", return_value=threads):
             call()  # the plan, which is kept, has the threads
         return call
 

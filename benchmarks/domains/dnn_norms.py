@@ -11,8 +11,8 @@ from unittest import mock
 
 import ferrum_numba as fn
 from benchmarks.rows import Call, Form, Group, Input, Row, compiled, plain
+from ferrum_numba.backends.cpu import pool
 from ferrum_numba.backends.cpu.pool import thread_count
-from ferrum_numba.dnn.normalization import cpu_sizes
 
 TARGETS = Group("gpu/dnn-norms", "Softmax and norms on the GPU")
 NEIGHBOURS = Group("gpu/dnn-norms-neighbours", "Softmax, norms and activations, other shapes")
@@ -150,7 +150,7 @@ def on_cpu(row: Row, group: Group, threads: int | None = None) -> Row:
     def ours(*inputs: Any) -> Call:
         call = on_tensors(row.ours).bind(*inputs)
         if threads:
-            with mock.patch.object(cpu_sizes, "thread_count", return_value=threads):
+            with mock.patch.object(pool, "thread_count", return_value=threads):
                 call()  # the plan, which is kept, has the threads
         return call
 

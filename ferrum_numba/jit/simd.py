@@ -5,13 +5,17 @@ A mask is a vector of staged bools. Where it is false nothing is accessed and a 
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numpy.typing import DTypeLike
 
+from ferrum_numba.jit.bundles import Combine, each, leaves
+from ferrum_numba.jit.control import clamped
 from ferrum_numba.jit.loader import host_cpu
 from ferrum_numba.jit.memory import decode_element, encode_element, load, store, stored_as
 from ferrum_numba.jit.native import branch, call_intrinsic, pointer_to
@@ -55,6 +59,14 @@ def all_lanes(mask: Value) -> Value:
 
 def any_lane(mask: Value) -> Value:
     return _reduce("or", mask)
+
+
+def folded(bundle: Any, combine: Combine = operator.add, lanes: int = 1) -> Any:
+    """The lanes whose numbers are equal modulo `lanes`, combined as a tree."""
+    while (half := leaves(bundle)[0].lanes // 2) >= lanes:
+        halves = range(half), range(half, 2 * half)
+        bundle = combine(*(each(partial(shuffle, picks), bundle) for picks in halves))
+    return bundle
 
 
 def joined(pieces: Sequence[Value]) -> Value:
@@ -206,21 +218,23 @@ def store_elements(address: Value, dtype: np.dtype[Any], number: Any) -> None:
     store(address, interleave(*parts) if dtype.kind == "c" else parts[0])
 
 
-def first_lanes(count: Value, lanes: int) -> Value:
-    """The mask of the first `count` lanes, for a count that fits 16 bits."""
-    return constants(range(lanes), np.int16) < count.astype(np.int16)
+def first_lanes(count: Value, lanes: int, skipped: int = 0) -> Value:
+    """The mask of those before `count`, for a vector that comes after `skipped` other lanes."""
+    dtype = np.dtype(np.int16 if lanes > 16 else np.int32)
+    numbers = constants(range(skipped, skipped + lanes), dtype)
+    return numbers < clamped(count, 0, 1 << 14).astype(dtype)
 
 
 def load_run(address: Value, dtype: np.dtype[Any], lanes: int, left: Value) -> Any:
     """`load_elements` of at most the `left` that there are, and then zeros."""
     part = stored_as(dtype)
-    each = dtype.itemsize // part.itemsize
+    width = dtype.itemsize // part.itemsize
     parts = branch(
         left >= lanes,
-        lambda: load(address, part, each * lanes),
-        lambda: masked_load(address, part, first_lanes(left * each, each * lanes)),
+        lambda: load(address, part, width * lanes),
+        lambda: masked_load(address, part, first_lanes(left * width, width * lanes)),
     )
-    return decode_element(deinterleave(parts) if each > 1 else [parts], dtype)
+    return decode_element(deinterleave(parts) if width > 1 else [parts], dtype)
 
 
 def store_run(address: Value, dtype: np.dtype[Any], number: Any, left: Value) -> None:

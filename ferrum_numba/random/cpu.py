@@ -12,7 +12,7 @@ import numpy as np
 
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
-from ferrum_numba.backends.cpu.pool import thread_count
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Stage
 from ferrum_numba.core.plans import Plan, Table, Task
 from ferrum_numba.jit import simd
@@ -85,6 +85,6 @@ def plan(task: Task[Draw]) -> Plan:
     slots = [Linear.of(Slot(position)) for position in SLOTS]
     numbers = [Linear.of(size) if isinstance(size, Table) else size for size in sizes]
     work = draw.size * draw.method.distribution.cost
-    threads = max(1, min(thread_count(), groups, work // _WORK_PER_THREAD))
+    threads = min(threads_for(work, _WORK_PER_THREAD), max(groups, 1))
     stage = Stage((counter,), (kernel(*slots, Linear.of(counter), *numbers),), threads)
     return cpu_plan("a block in each lane", [[stage]], SLOTS.stop)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.core.dispatch import check_fits
 from ferrum_numba.core.dtypes import DType
@@ -27,7 +28,6 @@ from ferrum_numba.sparse.structure import (
     starts_of,
 )
 from ferrum_numba.tensor import namespace as xp
-from ferrum_numba.tensor.reductions.cpu import threads_for
 from ferrum_numba.tensor.tensor import Tensor
 
 _WIDE = np.dtype(np.int64)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ferrum_numba as fn
+from ferrum_numba.backends.cpu import pool
 from ferrum_numba.blas.cpu import methods, planner
 from tests.backends.processors import check_at_width, needs_mprotect
 from tests.blas.cpu_strategies import STRATEGIES, check
@@ -78,9 +79,10 @@ def test_the_thread_count_changes_no_bit(name, replan):
         for seed, shape in enumerate([(m, k), (k, n)])
     )
     options = {"alpha": 2, "beta": 1, "c": np.ones((m, n), "f4")} if strategy.updates else {}
+    replan(planner, _CYCLES_PER_THREAD=100)
     results = []
     for threads in (1, 2, 7):
-        replan(planner, thread_count=lambda threads=threads: threads, _CYCLES_PER_THREAD=100)
+        replan(pool, thread_count=lambda threads=threads: threads)
         used = stages_of(fn.blas.gemm, a, b, **options)[0].threads
         assert min(threads, 2) <= used <= threads
         results.append(fn.blas.gemm(a, b, **options))

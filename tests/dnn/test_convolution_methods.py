@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ferrum_numba as fn
-from ferrum_numba.dnn.convolution.cpu import blocks
+from ferrum_numba.backends.cpu import pool
 from ferrum_numba.dnn.convolution.cuda import patches, planner, strips, ways
 from tests.blas.forcing import hopper, only, tiled
 from tests.comparing import assert_close, in_double, noise, on, on_host
@@ -222,7 +222,7 @@ def test_the_number_of_threads_changes_no_bit(weight_shape):
     results = []
     for threads in (1, 3):
         fn.plan_cache.clear()
-        with mock.patch.object(blocks, "thread_count", return_value=threads):
+        with mock.patch.object(pool, "thread_count", return_value=threads):
             results.append(fn.dnn.conv2d(x, weight, padding=1, groups=40 // weight_shape[1]))
     np.testing.assert_array_equal(*results)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ferrum_numba as fn
-from ferrum_numba.dnn.convolution.cpu import blocks
+from ferrum_numba.backends.cpu import pool
 from tests.comparing import assert_close, in_double, noise
 from tests.dnn.convolving import channels_last, check, convolved
 from tests.operations.layouts import LAYOUTS, arranged
@@ -98,7 +98,7 @@ def test_the_number_of_threads_changes_no_bit(shape):
     results = []
     for threads in (1, 3, 32):
         fn.plan_cache.clear()
-        with mock.patch.object(blocks, "thread_count", return_value=threads):
+        with mock.patch.object(pool, "thread_count", return_value=threads):
             results.append(by_winograd(x, weight))
     fn.plan_cache.clear()
     assert all(np.array_equal(results[0], other) for other in results[1:])

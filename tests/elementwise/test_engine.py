@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ferrum_numba as fn
+from ferrum_numba.backends.cpu import pool
 from ferrum_numba.backends.cuda.launch import gpu_plan
 from ferrum_numba.core import dispatch
 from ferrum_numba.tensor.creation import view_as_tensor
@@ -122,7 +123,7 @@ def test_no_traffic_is_wasted(case, gpu, interpreted):
 
 @pytest.mark.parametrize("case", ["flat with a tail", "short rows", "transposed"])
 def test_threads_share_the_tiles(case, monkeypatch):
-    monkeypatch.setattr(cpu, "thread_count", lambda: 3)
+    monkeypatch.setattr(pool, "thread_count", lambda: 3)
     monkeypatch.setattr(cpu, "_WORK_PER_THREAD", 1)
     monkeypatch.setattr(cpu, "_DIRECT_TILE", 100)
     fn.plan_cache.clear()

@@ -7,9 +7,10 @@ import pytest
 import scipy.ndimage
 
 import ferrum_numba as fn
+from ferrum_numba.backends.cpu import pool
 from ferrum_numba.core import dispatch, tuning
 from ferrum_numba.jit.boundaries import MODES
-from ferrum_numba.ndimage.stencils import cpu, cuda
+from ferrum_numba.ndimage.stencils import cuda
 from tests.comparing import assert_close, in_double, noise, on, on_host
 from tests.ndimage.drawing import Draws, check
 
@@ -105,7 +106,7 @@ def test_long_boxes(name, shape, size):
 def test_threads_and_a_transposed_input_change_no_bit(monkeypatch):
     image, results = camera().astype("f4"), []
     for threads, x in (1, image), (3, image), (3, np.asfortranarray(image)):
-        monkeypatch.setattr(cpu, "thread_count", lambda count=threads: count)
+        monkeypatch.setattr(pool, "thread_count", lambda count=threads: count)
         fn.plan_cache.clear()
         results.append(fn.ndimage.gaussian_filter(x, 2))
     assert all(each.flags.c_contiguous and np.array_equal(each, results[0]) for each in results)

@@ -114,7 +114,7 @@ def test_the_words_are_the_serial_generators_however_the_work_is_cut(kind, devic
 def test_threads_change_nothing(kind):
     def drawn(threads):
         fn.plan_cache.clear()
-        with mock.patch("ferrum_numba.random.cpu.thread_count", return_value=threads):
+        with mock.patch("ferrum_numba.backends.cpu.pool.thread_count", return_value=threads):
             return kind(2).random_raw(2_000_003, device="cpu").numpy()
 
     words = drawn(1)

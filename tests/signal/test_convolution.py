@@ -8,8 +8,9 @@ import pytest
 import scipy.signal
 
 import ferrum_numba as fn
+from ferrum_numba.backends.cpu import pool
 from ferrum_numba.signal.convolution import integers
-from ferrum_numba.signal.convolution.blocks import cpu, cuda, problem
+from ferrum_numba.signal.convolution.blocks import cuda, problem
 from tests.comparing import assert_close, in_double, noise, on, on_host
 
 MODES = "full", "same", "valid"
@@ -92,7 +93,7 @@ def test_threads_change_no_bit(shapes):
     results = []
     for threads in 1, 4:
         fn.plan_cache.clear()
-        with mock.patch.object(cpu, "thread_count", return_value=threads):
+        with mock.patch.object(pool, "thread_count", return_value=threads):
             results.append(fn.signal.oaconvolve(x, taps, axes=1))
     assert_close(results[0], scipy.signal.fftconvolve(in_double(x), in_double(taps), axes=1))
     np.testing.assert_array_equal(*results)

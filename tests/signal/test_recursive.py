@@ -7,7 +7,7 @@ import pytest
 from scipy import signal
 
 import ferrum_numba as fn
-from ferrum_numba.backends.cpu import kernels
+from ferrum_numba.backends.cpu import kernels, pool
 from ferrum_numba.backends.cuda import launch
 from ferrum_numba.core import tuning
 from ferrum_numba.core.registry import as_device
@@ -215,7 +215,7 @@ def test_in_place(device):
 
 @pytest.mark.parametrize("shape", [(LENGTH,), (2, 9000), (2048,), (40, 700)])
 def test_threads_share_lines(shape, monkeypatch, request):
-    monkeypatch.setattr(cpu, "thread_count", lambda: 3)
+    monkeypatch.setattr(pool, "thread_count", lambda: 3)
     monkeypatch.setattr(cpu, "_SAMPLES_PER_THREAD", 100)
     monkeypatch.setattr(cpu, "_WORTH_DESIGNING", 0)
     fn.plan_cache.clear()

@@ -5,9 +5,10 @@ import pytest
 import scipy.signal
 
 import ferrum_numba as fn
+from ferrum_numba.backends.cpu import pool
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.core import tuning
-from ferrum_numba.signal.spectral import cpu, cuda_specs
+from ferrum_numba.signal.spectral import cuda_specs
 from tests.backends.processors import check_at_width
 from tests.comparing import in_double, noise, on, on_host
 from tests.signal import spectral_models as models
@@ -65,7 +66,7 @@ def test_samples_beyond_32_bits(device):
 def test_threads_change_no_bit(name, monkeypatch, fresh_plans):
     x, results = noise((2, 300000), "f4"), []
     for threads in (1, 3):
-        monkeypatch.setattr(cpu, "thread_count", lambda threads=threads: threads)
+        monkeypatch.setattr(pool, "thread_count", lambda threads=threads: threads)
         fn.plan_cache.clear()
         results.append(getattr(fn.signal, name)(x)[-1])
     np.testing.assert_array_equal(*results)

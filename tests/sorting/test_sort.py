@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ferrum_numba as fn
+from ferrum_numba.backends.cpu import pool
 from ferrum_numba.tensor.sorting import problems
 from ferrum_numba.tensor.sorting.cpu import planner as cpu_planner
 from ferrum_numba.tensor.sorting.cuda import planner as gpu_planner
@@ -145,7 +146,7 @@ def test_rows_take_turns_with_the_scratch(gpu, monkeypatch, replan):
 
 
 def test_rows_take_turns_with_the_threads_scratch(monkeypatch, replan):
-    monkeypatch.setattr(cpu_planner, "thread_count", lambda: 4)
+    monkeypatch.setattr(pool, "thread_count", lambda: 4)
     assert plan_of(fn.top_k, (5, 40001), "cpu", 10500).scratch_bytes < 4 * 40001 * 16
     check_top_k(awkward((5, 40001), "float32"), "cpu", 10500)
 
@@ -182,7 +183,7 @@ def test_large_batches(check, dtype, length, any_gpu):
 
 @pytest.mark.parametrize("shape", [(150001,), (2, 70000, 2), (40, 5000)])
 def test_threads_share_rows_or_their_steps(shape, monkeypatch, replan):
-    monkeypatch.setattr(cpu_planner, "thread_count", lambda: 3)
+    monkeypatch.setattr(pool, "thread_count", lambda: 3)
     x, axis = awkward(shape, "float32"), int(np.argmax(shape))
     stages = plan_of(fn.sort, shape, "cpu", axis).plans[0].launches
     assert (stages[0].threads, len(stages) > 1) == (3, shape[axis] > 5000)
@@ -202,7 +203,7 @@ def test_narrower_vectors(width, monkeypatch, replan):
 @pytest.mark.parametrize("shape", [(500, 1000), (40, 100_000), (100_000, 40), (1, 2**22)])
 @pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64"])
 def test_scratch_is_at_most_twice_the_operands(dtype, shape, axis, device, monkeypatch):
-    monkeypatch.setattr(cpu_planner, "thread_count", lambda: 16)
+    monkeypatch.setattr(pool, "thread_count", lambda: 16)
     count, size = np.prod(shape), np.dtype(dtype).itemsize
     for function, result_size in [(fn.sort, size), (fn.argsort, 8)]:
         scratch = plan_of(function, shape, device, axis, dtype=dtype).scratch_bytes

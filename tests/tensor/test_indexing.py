@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import ferrum_numba as fn
+from ferrum_numba.backends.cpu import pool
 from ferrum_numba.tensor.indexing import cpu
 from tests.backends.test_libraries import Cupy, Numba, Torch, overwrite
 from tests.comparing import noise
@@ -142,7 +143,7 @@ def test_a_few_writes_need_little_scratch(gpu):
 
 
 def test_threads_share_only_what_cannot_collide(monkeypatch):
-    monkeypatch.setattr(cpu, "thread_count", lambda: 3)
+    monkeypatch.setattr(pool, "thread_count", lambda: 3)
     monkeypatch.setattr(cpu, "_WORDS_PER_THREAD", 16)
     check_key(counting(7, 1001), noise(50, "u1").astype("i8") % 7, CPU, LAYOUTS["gaps"])
     check_key(counting(11), noise(999, "u1").astype("i8") % 11, CPU, LAYOUTS["gaps"], ())

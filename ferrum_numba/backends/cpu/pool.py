@@ -21,6 +21,11 @@ def thread_count() -> int:
     return max(1, min(cores, int(os.environ.get("NUMBA_NUM_THREADS") or cores)))
 
 
+def threads_for(work: int, each: int = 1 << 20) -> int:
+    """As many as have `each` to do, which outlasts waking one. Without it, the work is in bytes."""
+    return max(1, min(thread_count(), work // each))
+
+
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(1, thread_count() - 1), "ferrum-numba")

@@ -15,7 +15,7 @@ import numpy as np
 from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
-from ferrum_numba.backends.cpu.pool import thread_count
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Linear, Loop, Slot, Stage
 from ferrum_numba.blas.cpu.blocks import EVERYWHERE, Band, BlockKernel, Place, Span, specialised
 from ferrum_numba.blas.cpu.methods import (
@@ -76,7 +76,7 @@ def _threads(product: Product) -> int:
     arithmetic = m * n * k * reals_in(accumulator) * accumulator.itemsize // 64
     traffic = (m * k + k * n + m * n) * accumulator.itemsize // 32
     cycles = product.count * (arithmetic + traffic + 4)
-    return max(1, min(thread_count(), cycles // _CYCLES_PER_THREAD))
+    return threads_for(cycles, _CYCLES_PER_THREAD)
 
 
 def _order(x: Matrix, columns: int) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Linear, Slot, Stage
 from ferrum_numba.blas.product import Matrix
 from ferrum_numba.blas.triangular.cpu_block import TriangularBlock
@@ -16,7 +17,6 @@ from ferrum_numba.blas.triangular.cpu_vector import TriangularSolve, TriangularS
 from ferrum_numba.blas.triangular.problem import OnTriangle, Sweep, matrices_of
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.core.promotion import real_dtype
-from ferrum_numba.tensor.reductions.cpu import threads_for
 
 _WORK_PER_CALL = 1 << 14
 _WORTH_LANES = 32  # rows, below which one column is solved quicker with scalars

@@ -20,9 +20,9 @@ from ferrum_numba.blas.triangular.arithmetic import Reciprocal, diagonal_term, w
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.jit import simd
-from ferrum_numba.jit.bundles import Carried, choose, each
+from ferrum_numba.jit.bundles import Carried, choose
 from ferrum_numba.jit.control import loop, minimum, when, where
-from ferrum_numba.jit.values import Value, shuffle
+from ferrum_numba.jit.values import Value
 from ferrum_numba.tensor.elementwise.numbers import cast, spread
 from ferrum_numba.tensor.reductions import vectors
 
@@ -86,7 +86,7 @@ class _Group:
             end = minimum(where(ends[i] < j, -1, ends[i] - j), lanes).astype(np.int32)
             lane = simd.constants(range(lanes), np.int32)
             inside = lane < end if kernel.lower else lane > end
-            return inside & vectors.first_lanes(count, lanes) & self.exists[i]
+            return inside & simd.first_lanes(count, lanes) & self.exists[i]
 
         def take(j: Value, count: Value | None) -> None:
             """With a `count`, near the diagonal or an edge, each row has its own lanes."""
@@ -119,13 +119,7 @@ class _Group:
         for edge in edges:
             for j in loop(*edge, lanes):
                 take(j, minimum(n - j, lanes))
-        return [each(_sum_of_lanes, total.get()) if kernel.rows else zero(dtype) for total in sums]
-
-
-def _sum_of_lanes(x: Value) -> Value:
-    while (half := x.lanes // 2) > 0:
-        x = shuffle(range(half), x) + shuffle(range(half, 2 * half), x)
-    return x
+        return [simd.folded(total.get()) if kernel.rows else zero(dtype) for total in sums]
 
 
 class _SweepArguments(NamedTuple):

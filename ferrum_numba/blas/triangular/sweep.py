@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.blas.routines import combine
 from ferrum_numba.blas.signatures import working_dtype
 from ferrum_numba.blas.triangular.problem import SWEEP, OnTriangle, Triangle, sweep_tile
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.tensor.reductions import functions as reductions
-from ferrum_numba.tensor.reductions.cpu import threads_for
 from ferrum_numba.tensor.views import expand_dims, matrix_transpose
 
 _MOST_VECTORS = 4  # for each matrix; mirroring a triangle and reading it costs as much as 6 sweeps

@@ -13,7 +13,7 @@ import numpy as np
 from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
-from ferrum_numba.backends.cpu.pool import thread_count
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Stage
 from ferrum_numba.blas.general import gemm
 from ferrum_numba.core.dtypes import DType
@@ -24,10 +24,10 @@ from ferrum_numba.dnn.experts.arithmetic import Choice, Logits, best_experts, mi
 from ferrum_numba.dnn.experts.layer import Layer, plan_layer
 from ferrum_numba.dnn.experts.parts import Part
 from ferrum_numba.jit import simd
-from ferrum_numba.jit.bundles import Carried, Combine, each
+from ferrum_numba.jit.bundles import Carried
 from ferrum_numba.jit.control import loop, minimum, where
 from ferrum_numba.jit.memory import load, store
-from ferrum_numba.jit.values import Value, constant, shuffle
+from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.tensor import composite
 
 _ELEMENTS_PER_CALL, _ELEMENTS_PER_THREAD = 1 << 14, 1 << 18
@@ -78,13 +78,6 @@ class _ByToken(Kernel):
             self.token(given, token)
 
 
-def _across(bundle: Any, combine: Combine, lanes: int) -> Any:
-    for step in range(lanes.bit_length() - 1):
-        swap = functools.partial(shuffle, [lane ^ 1 << step for lane in range(lanes)])
-        bundle = combine(bundle, each(swap, bundle))
-    return each(lambda vector: vector.lane(0), bundle)
-
-
 class ChooseKernel(_ByToken):
     def token(self, given: Tokens, token: Value) -> None:
         def logits() -> Iterator[tuple[Choice, Value]]:
@@ -93,8 +86,7 @@ class ChooseKernel(_ByToken):
                 exist = experts < given.columns.astype(np.int32)
                 yield Choice(self.read(given, column, token)[0], experts), exist
 
-        across = functools.partial(_across, lanes=self.lanes)
-        source = Logits(logits, across, computed_as(self.dtypes[0]), self.lanes)
+        source = Logits(logits, simd.folded, computed_as(self.dtypes[0]), self.lanes)
         for j, results in enumerate(best_experts(source, self.choices, self.setting)):
             for target, value in zip((given.b, given.c), results, strict=True):
                 store(target + (token * self.choices + j) * value.dtype.itemsize, value)
@@ -163,7 +155,7 @@ def _by_token(task: Task[Part], name: str, kind: type[_ByToken], slots: Layout) 
     part = Counter(-(-tokens // share))
     first, addresses = Linear.of(part) * share, (Linear.of(Slot(i % arrays)) for i in range(4))
     call = kernel(*addresses, first, first + share, tokens, rows, columns)
-    threads = max(1, min(thread_count(), slots.size * columns // _ELEMENTS_PER_THREAD))
+    threads = threads_for(slots.size * columns, _ELEMENTS_PER_THREAD)
     return cpu_plan(name, [[Stage((part,), (call,), threads)]], arrays)
 
 

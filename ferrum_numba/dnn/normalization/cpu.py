@@ -14,6 +14,7 @@ import numpy as np
 from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import (
     Buffer,
     Counter,
@@ -27,7 +28,7 @@ from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.core.promotion import computed_as
 from ferrum_numba.dnn.normalization import cpu_channels, stepwise
-from ferrum_numba.dnn.normalization.cpu_sizes import is_worth_streaming, threads_for
+from ferrum_numba.dnn.normalization.cpu_sizes import ELEMENTS_PER_THREAD, is_worth_streaming
 from ferrum_numba.dnn.normalization.problem import PARAMETERS, Normalization, Sets
 from ferrum_numba.dnn.normalization.rules import RULES, finished
 from ferrum_numba.jit import simd
@@ -35,7 +36,7 @@ from ferrum_numba.jit.bundles import Carried, Combine, choose, each, pairwise
 from ferrum_numba.jit.control import both, loop, minimum, when, where
 from ferrum_numba.jit.memory import load, store
 from ferrum_numba.jit.native import branch, fence, prefetch, stack_memory
-from ferrum_numba.jit.values import Value, constant, shuffle
+from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.tensor.elementwise.numbers import cast
 
 _BATCHES_PER_CALL = 16  # of which the first and the last overlap with no other
@@ -70,13 +71,6 @@ class _Arguments(NamedTuple):
     weight_pitch: Any = 0
     bias: Any = 0
     bias_pitch: Any = 0
-
-
-def _of_all_lanes(vector: Value, combine: Combine) -> Value:
-    while vector.lanes > 1:
-        half = vector.lanes // 2
-        vector = combine(shuffle(range(half), vector), shuffle(range(half, 2 * half), vector))
-    return vector
 
 
 Visitor = Callable[[Value, Value | None], Any]
@@ -138,7 +132,7 @@ class _Row:
             total.set(together(total.get(), rest))
 
         when(whole < length, add_rest)
-        return each(partial(_of_all_lanes, combine=combine), total.get())
+        return simd.folded(total.get(), together)
 
 
 @dataclass(frozen=True)
@@ -216,7 +210,7 @@ class _Batch:
             row.visit(add)
         if self.guesses:
             first = row.elements(constant(0, np.int64), self.given.length)
-            self._set("new centre", i, _of_all_lanes(first, operator.add) * self.share_of_a_vector)
+            self._set("new centre", i, simd.folded(first) * self.share_of_a_vector)
         elif self.rule.centring:
             self._set("new centre", i, row.total(row.elements, *self.rule.centring[:2]))
 
@@ -302,7 +296,7 @@ def plan(task: Task[Normalization]) -> Plan:
     if not is_dense or length > _LONGEST_ROW:
         images = cpu_channels.Images.of(task) if problem.groups else None
         return cpu_channels.plan(task, images) if images else stepwise.plan(task)
-    threads = threads_for(sets.number * length)
+    threads = threads_for(sets.number * length, ELEMENTS_PER_THREAD)
     most = -(-sets.number // (2 * threads)) if threads > 1 else rows.size  # rows in a call
     batch = max(1, min(_BATCH_ELEMENTS // length, _MOST_ROWS))
     tile = batch * min(_BATCHES_PER_CALL, -(-most // batch))

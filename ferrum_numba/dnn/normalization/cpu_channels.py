@@ -17,10 +17,11 @@ import numpy as np
 
 from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.linking import cpu_plan
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Stage, float_bits
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Plan, Task
-from ferrum_numba.dnn.normalization.cpu_sizes import is_worth_streaming, threads_for
+from ferrum_numba.dnn.normalization.cpu_sizes import ELEMENTS_PER_THREAD, is_worth_streaming
 from ferrum_numba.dnn.normalization.problem import PARAMETERS, Normalization
 from ferrum_numba.dnn.normalization.rules import Standardize, finished
 from ferrum_numba.jit import simd
@@ -207,7 +208,7 @@ class Images(NamedTuple):
 def plan(task: Task[Normalization], images: Images) -> Plan:
     """For `group_norm`, and for `batch_norm` with its statistics given."""
     problem, (number, channels, pixels, last) = task.problem, images
-    size, threads = problem.dtype.itemsize, threads_for(task.result.size)
+    size, threads = problem.dtype.itemsize, threads_for(task.result.size, ELEMENTS_PER_THREAD)
     source, result, scratch = (
         Linear.of(Slot(slot)) for slot in (0, len(task.inputs), len(task.inputs) + 1)
     )

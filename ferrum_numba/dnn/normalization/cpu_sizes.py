@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 from ferrum_numba.backends.cpu.executor import CACHE_LINE
-from ferrum_numba.backends.cpu.pool import thread_count
 from ferrum_numba.core.plans import Task
 from ferrum_numba.dnn.normalization.problem import Normalization
 
-_ELEMENTS_PER_THREAD = 1 << 16  # this many outlast waking a thread
+ELEMENTS_PER_THREAD = 1 << 16  # this many outlast waking a thread
 _WORTH_STREAMING = 8 << 20  # bytes of a result, which would not stay in a cache anyway
-
-
-def threads_for(elements: int) -> int:
-    return max(1, min(thread_count(), elements // _ELEMENTS_PER_THREAD))
 
 
 def is_worth_streaming(task: Task[Normalization], length: int) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
-from ferrum_numba.backends.cpu.pool import thread_count
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Stage
 from ferrum_numba.core.dtypes import DType, dtype_named
 from ferrum_numba.core.plans import Plan, Task
@@ -32,13 +32,6 @@ _CHAIN = 1024  # of depth: two short chains of additions round less than one lon
 _ADDRESSES = "x", "data", "scale", "tensor_scale", "bias", "out"
 
 Values = list[Value]
-
-
-def _total(vector: Value) -> Value:
-    while vector.lanes > 1:
-        half = vector.lanes // 2
-        vector = shuffle(range(half), vector) + shuffle(range(half, 2 * half), vector)
-    return vector
 
 
 @dataclass(frozen=True)
@@ -104,7 +97,7 @@ class DotsKernel(Kernel):
         for first in loop(given.first, minimum(given.stop, given.n), _LINES):
             lines = [minimum(first + i, given.n - 1) for i in range(_LINES)]
             for line, own in zip(lines, self._sums(given, rows, lines), strict=True):
-                for row, total in zip(rows, map(_total, own), strict=True):
+                for row, total in zip(rows, map(simd.folded, own), strict=True):
                     if self.format.has_tensor_scale:
                         total *= load(given.tensor_scale, np.float32)
                     if self.has_bias:
@@ -127,5 +120,5 @@ def plan(task: Task[Layer]) -> Plan:
     addresses = (Linear.of(Slot(slot)) for slot in (0, 1, 2, 3, slots - 2, slots - 1))
     first = Linear.of(across) * lines
     call = kernel(*addresses, Linear.of(down) * rows, first, first + lines, *sizes)
-    threads = max(1, min(thread_count(), sizes.m * sizes.n * sizes.k // _WEIGHTS_PER_THREAD))
+    threads = threads_for(sizes.m * sizes.n * sizes.k, _WEIGHTS_PER_THREAD)
     return cpu_plan("dequantized in registers", [[Stage((down, across), (call,), threads)]], slots)

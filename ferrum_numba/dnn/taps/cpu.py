@@ -12,7 +12,7 @@ import numpy as np
 
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
-from ferrum_numba.backends.cpu.pool import thread_count
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Stage
 from ferrum_numba.core.plans import Plan, Table, Task
 from ferrum_numba.core.promotion import computed_as
@@ -125,7 +125,7 @@ class TapsKernel(Kernel):
                 self._write(given, at, window, wanted)
                 continue
             for channel in loop(0, given.channels, lanes):
-                wanted = simd.first_lanes(minimum(given.channels - channel, lanes), lanes)
+                wanted = simd.first_lanes(given.channels - channel, lanes)
                 skipped = channel * form.dtype.itemsize
                 read = self._across(source + skipped, axis, wanted)
                 at = offset + column * axis.out_step + skipped
@@ -210,6 +210,6 @@ def plan(task: Task[Resampling]) -> Plan:
     )  # fmt: skip
     flat = [rows.x, *rows.results, *leaves(rows[2:])]
     words = [Linear.of(x) if isinstance(x, Slot | Table) else x for x in flat]
-    threads = max(1, min(thread_count(), work // _TAPS_PER_THREAD))
+    threads = threads_for(work, _TAPS_PER_THREAD)
     along = "channels" if kernel.across_channels else "rows"
     return cpu_plan(f"taps, along {along}", [[Stage((call,), (kernel(*words),), threads)]], slots)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Stage
 from ferrum_numba.blas.triangular.cpu import first_of
 from ferrum_numba.blas.triangular.problem import batch_and_matrices
@@ -18,7 +19,6 @@ from ferrum_numba.jit.control import loop, minimum, when, where
 from ferrum_numba.jit.memory import load, store
 from ferrum_numba.jit.values import Value
 from ferrum_numba.linalg.factors.exchanges import Exchanges
-from ferrum_numba.tensor.reductions.cpu import threads_for
 
 _BAND_BYTES = 8 << 10
 _WORD = 4  # every element is a whole number of these

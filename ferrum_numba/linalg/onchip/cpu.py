@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ferrum_numba.backends.cpu.linking import cpu_plan
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Kernel, Linear, Slot, Stage
 from ferrum_numba.blas.triangular.problem import runs_down
 from ferrum_numba.core.dtypes import DType
@@ -20,7 +21,6 @@ from ferrum_numba.linalg.onchip.problem import Move, OnChip, moves_of
 from ferrum_numba.linalg.onchip.room import Extent, Lanes, in_lanes, pitch_of
 from ferrum_numba.linalg.onchip.team import Algorithm
 from ferrum_numba.linalg.onchip.unrolled import Unrolled
-from ferrum_numba.tensor.reductions.cpu import threads_for
 
 _BYTES_PER_CALL = 8 << 10  # enough tiny matrices to hide the cost of the calls, in the first cache
 

@@ -16,7 +16,7 @@ from ferrum_numba.jit.bundles import Carried, Combine, choose, each, leaves
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import Condition, loop, minimum
 from ferrum_numba.jit.memory import load, store
-from ferrum_numba.jit.values import Value, constant, shuffle, vector
+from ferrum_numba.jit.values import Value, constant, vector
 from ferrum_numba.linalg.onchip.team import Row, Span, Team, Tile
 from ferrum_numba.tensor.reductions.cuda import log2
 
@@ -143,10 +143,7 @@ class Tall(_OneThread):
         return super()._own_total(span, if_present, combine, self._spread(identity))
 
     def reduce(self, bundle: Any, combine: Combine) -> Any:
-        while (half := leaves(bundle)[0].lanes // 2) > 0:
-            halves = range(half), range(half, 2 * half)
-            bundle = combine(*(each(lambda x, h=h: shuffle(h, x), bundle) for h in halves))
-        return bundle
+        return simd.folded(bundle, combine)
 
     def column_sums(
         self, sums: Tile, rows: Span, columns: Span, term: Callable[[Any, Value], Any]

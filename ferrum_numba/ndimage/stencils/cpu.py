@@ -7,7 +7,7 @@ import math
 from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
-from ferrum_numba.backends.cpu.pool import thread_count
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Buffer, Counter, Linear, Slot, Stage
 from ferrum_numba.core.plans import Plan, Table, Task
 from ferrum_numba.jit.bundles import leaves
@@ -71,7 +71,7 @@ def plan(task: Task[Stencil]) -> Plan:
     chunk = min(tall, most[0]) if across == wide else 1, across
     margins = chunk[0] - 1, chunk[1] - 1
     work = task.result.size * (_TAPS_OF_A_COPY + sum(map(math.prod, shapes))) * itemsize // 4
-    threads = max(1, min(thread_count(), work // _TAPS_PER_THREAD))
+    threads = threads_for(work, _TAPS_PER_THREAD)
     height, width = _tile(frame, margins, form.total.itemsize, threads)
 
     block, box_width = kernel.vectors * vector_bytes(), (width + margins[1]) * depth

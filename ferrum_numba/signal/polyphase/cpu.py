@@ -8,7 +8,7 @@ from typing import Any
 from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
-from ferrum_numba.backends.cpu.pool import thread_count
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Linear, Slot, Stage
 from ferrum_numba.core.layout import Dimension
 from ferrum_numba.core.plans import Plan, Table, Task
@@ -46,7 +46,7 @@ def _starts(job: Job, walked: Sequence[tuple[Counter, Sequence[int]]]) -> list[L
 
 def _stage(job: Job, counters: Sequence[Counter], calls: Sequence[Call]) -> Stage:
     terms = job.lines * job.outputs * len(job.steps) * (job.problem.rate.taps + SUMS)
-    threads = max(1, min(thread_count(), terms // _TERMS_PER_THREAD))
+    threads = threads_for(terms, _TERMS_PER_THREAD)
     return Stage(tuple(counters), tuple(calls), threads)
 
 

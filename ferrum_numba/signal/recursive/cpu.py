@@ -9,7 +9,7 @@ import numpy as np
 
 from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.linking import cpu_plan
-from ferrum_numba.backends.cpu.pool import thread_count
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Linear, Loop, Stage
 from ferrum_numba.core.layout import Dimension
 from ferrum_numba.core.plans import Plan, Table, Task
@@ -174,7 +174,7 @@ def plan(task: Task[Recursion]) -> Plan:
     if walk.lines[0].size < lanes:
         by_size: list[Dimension] = sorted(walk.lines, key=lambda line: -min(line.size, lanes))
         walk = walk._replace(lines=tuple(by_size))
-    threads = max(1, min(thread_count(), task.result.size // _SAMPLES_PER_THREAD))
+    threads = threads_for(task.result.size, _SAMPLES_PER_THREAD)
     worth_it = _rows_saved_by_leaping(task, walk, threads) > _WORTH_DESIGNING
     slots = 2 + len(task.results)
     if worth_it and (leaps := leaps_for(cascade, _rows(task, lanes), walk.length)):

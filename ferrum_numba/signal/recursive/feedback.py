@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrum_numba.backends.cpu.linking import cpu_plan
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Stage
 from ferrum_numba.backends.cuda import ptx, ptx_sync
 from ferrum_numba.backends.cuda.addressing import strided_offsets
@@ -32,7 +33,6 @@ from ferrum_numba.signal.recursive.cascade import Cascade
 from ferrum_numba.signal.recursive.problem import Recursion, Walk
 from ferrum_numba.tensor.designs import Array
 from ferrum_numba.tensor.elementwise.numbers import spread
-from ferrum_numba.tensor.reductions.cpu import threads_for
 from ferrum_numba.tensor.reductions.passes import element_alignment
 
 _CPU_LANES = 16

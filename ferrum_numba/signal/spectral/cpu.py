@@ -5,7 +5,7 @@ from __future__ import annotations
 from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
-from ferrum_numba.backends.cpu.pool import thread_count
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import (
     Buffer,
     Call,
@@ -183,9 +183,8 @@ def _stage(sweep: Sweep, vectors: Vectors, rows: int) -> tuple[Stage, str]:
     else:
         calls.write(calls.finish(None))
         body = tuple(calls.body)
-    work = sweep.batch_size * analysis.frames * analysis.n // _SAMPLES_PER_THREAD
-    items = Stage((item, *counters), body).items
-    threads = max(1, min(thread_count(), work, items))
+    work = sweep.batch_size * analysis.frames * analysis.n
+    threads = min(threads_for(work, _SAMPLES_PER_THREAD), Stage((item, *counters), body).items or 1)
     return Stage((item, *counters), body, threads), calls.fft.descriptions[0]
 
 

@@ -24,7 +24,7 @@ from ferrum_numba.signal.spectral.arithmetic import (
     finished,
     logarithm,
 )
-from ferrum_numba.signal.spectral.cpu_frames import folded, lanes_of
+from ferrum_numba.signal.spectral.cpu_frames import lanes_of
 from ferrum_numba.signal.spectral.summaries import Walked
 
 
@@ -238,5 +238,5 @@ class AddLanes(Kernel):
         for k in loop(0, given.size):
             for i in range(self.parts):
                 at = given.sums + (k * self.parts + i) * self.vectors.part_bytes
-                total = folded(load(at, precision, width), 1)
+                total = simd.folded(load(at, precision, width))
                 store(given.target + k * given.stride + i * precision.itemsize, total)

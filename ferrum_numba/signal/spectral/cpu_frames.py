@@ -16,7 +16,7 @@ from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import Condition, loop, minimum, where
 from ferrum_numba.jit.memory import load, store
 from ferrum_numba.jit.native import Variable, branch, prefetch, stack_memory
-from ferrum_numba.jit.values import Value, constant, shuffle
+from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.signal.spectral.arithmetic import (
     Extent,
     extended,
@@ -36,14 +36,6 @@ def lanes_of(given: Any, width: int) -> Iterator[tuple[Value, Value, Value]]:
         following = frame + (first + lane + 1 < given.lines).astype(np.int64)
         place[0].set(where(following < given.frames, signal, signal + 1))
         place[1].set(where(following < given.frames, following, 0))
-
-
-def folded(value: Value, lanes: int) -> Value:
-    """The sums of the lanes whose numbers are equal modulo `lanes`."""
-    while value.lanes > lanes:
-        half = value.lanes // 2
-        value = shuffle(range(half), value) + shuffle(range(half, 2 * half), value)
-    return value
 
 
 class LocateArguments(NamedTuple):
@@ -201,7 +193,7 @@ class Cut(Kernel):
                 sums[0].set(sums[0].get() + x)
                 if linear:
                     sums[1].set(sums[1].get() + x * (ramp + (start >> parts - 1).astype(precision)))
-            for i, total in enumerate(folded(each.get(), parts) for each in sums):
+            for i, total in enumerate(simd.folded(each.get(), lanes=parts) for each in sums):
                 for j in range(parts):
                     store(found + (2 * i + j) * vectors.part_bytes + lane * word, total.lane(j))
 

@@ -20,7 +20,7 @@ from ferrum_numba.jit.bundles import pairwise
 from ferrum_numba.jit.control import Condition, when, where
 from ferrum_numba.jit.memory import load, store
 from ferrum_numba.jit.trace import on_gpu
-from ferrum_numba.jit.values import Value, constant, select, shuffle
+from ferrum_numba.jit.values import Value, constant, select
 
 _CPU_STRIP_BYTES = 128
 
@@ -61,9 +61,7 @@ def member_of(team: int) -> Any:
 
 def total_of(value: Value, team: int = 1) -> Value:
     """The sum of a CPU vector's lanes, or over a team of GPU threads."""
-    while value.lanes > 1:
-        half = value.lanes // 2
-        value = shuffle(range(half), value) + shuffle(range(half, 2 * half), value)
+    value = simd.folded(value)
     return warp_reduce(value, operator.add, team) if team > 1 else value
 
 

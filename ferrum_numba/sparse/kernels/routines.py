@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrum_numba.backends.cpu.linking import cpu_plan
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Stage
 from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.backends.cuda.device import Device
@@ -29,7 +30,6 @@ from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation, Plan, Task
 from ferrum_numba.jit.control import loop, minimum, when
 from ferrum_numba.jit.values import Value
-from ferrum_numba.tensor.reductions.cpu import threads_for
 from ferrum_numba.tensor.tensor import Tensor
 
 THREADS = 256

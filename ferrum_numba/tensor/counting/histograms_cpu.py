@@ -10,6 +10,7 @@ import numpy as np
 
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Stage
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Plan, Runner, Task
@@ -22,7 +23,6 @@ from ferrum_numba.jit.native import stack_memory
 from ferrum_numba.jit.values import Value, constant, select
 from ferrum_numba.tensor.counting.bins import Binner, Binning, Tally
 from ferrum_numba.tensor.reductions import vectors
-from ferrum_numba.tensor.reductions.cpu import threads_for
 
 _BATCH = 256  # elements whose bins are found by vectors before they are counted one by one
 _SPARE_BINS = 16  # the first takes what is out of range; the rest keep threads' cache lines apart

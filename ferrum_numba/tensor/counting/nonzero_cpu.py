@@ -10,6 +10,7 @@ import numpy as np
 
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Stage
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Plan, Table, Task
@@ -21,7 +22,6 @@ from ferrum_numba.jit.native import stack_memory
 from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.tensor.counting.nonzero import TILE, Search
 from ferrum_numba.tensor.reductions import vectors
-from ferrum_numba.tensor.reductions.cpu import threads_for
 from ferrum_numba.tensor.reductions.reducers import is_nonzero
 
 _WORD = 64

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.linking import cpu_plan
-from ferrum_numba.backends.cpu.pool import thread_count
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Linear, Slot, Stage
 from ferrum_numba.core.layout import Dimension
 from ferrum_numba.core.plans import Plan, Task
@@ -131,7 +131,7 @@ def _stage(walk: Walk, offsets: Sequence[int]) -> Stage:
         *(call for position, (_, call) in moves.items() if position >= walk.inputs),
     )
     each = sum(dtypes[p].itemsize for p in walk.arrays) + walk.formula.cost + 8 * len(moves)
-    threads = max(1, min(thread_count(), walk.size * each // _WORK_PER_THREAD))
+    threads = threads_for(walk.size * each, _WORK_PER_THREAD)
     return Stage(tuple(tiles.counters), body, threads)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ferrum_numba.backends.cpu.kernels import as_callable, load_kernel
-from ferrum_numba.backends.cpu.pool import run_parts, thread_count
+from ferrum_numba.backends.cpu.pool import run_parts, threads_for
 from ferrum_numba.core.layout import Dimension
 from ferrum_numba.core.plans import Plan, Runner, Task
 from ferrum_numba.jit.control import Condition, both, loop, minimum, when
@@ -120,7 +120,7 @@ def _parts(move: Move, walk: Walk) -> list[tuple[list[int], array.array[int]]]:
     unit = Dimension(1, (0,) * len(walk.slots))
     dimensions = [*walk.dimensions, unit][: max(2, len(walk.dimensions))]
     words = math.prod(dimension.size for dimension in dimensions)
-    threads = max(1, min(thread_count(), words // _WORDS_PER_THREAD))
+    threads = threads_for(words, _WORDS_PER_THREAD)
     anywhere = move.action == "gather" or move.unique
     # Threads that wrote to the same element would race, and those in one cache line would crawl.
     free = [

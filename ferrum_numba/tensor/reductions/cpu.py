@@ -11,30 +11,25 @@ import numpy as np
 
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
-from ferrum_numba.backends.cpu.pool import thread_count
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Stage, float_bits
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.jit import simd
-from ferrum_numba.jit.bundles import Carried, choose, each, leaves, repeating, shaped_like
+from ferrum_numba.jit.bundles import Carried, choose, leaves, repeating, shaped_like
 from ferrum_numba.jit.control import loop, minimum, when, where
 from ferrum_numba.jit.native import branch
-from ferrum_numba.jit.values import Value, constant, shuffle
+from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.tensor.reductions import vectors
 from ferrum_numba.tensor.reductions.passes import LONGEST_CHAIN, Pass, States, plan_passes, planes
 from ferrum_numba.tensor.reductions.problem import Reduction
 from ferrum_numba.tensor.reductions.reducers import Chunk, PlaceOfExtreme, Recipe, Reducer
 
-BYTES_PER_THREAD = 1 << 20  # reading this much outlasts waking a thread
 ELEMENTS_PER_CALL = 1 << 14
 _FEW_COLUMNS = 4  # would leave most lanes idle, so each is walked on its own
 _EXACT_CHAINS = 16  # where nothing rounds, parts are only for the threads, and can be longer
 _WORTH_SEARCHING = 4  # chunks
 _SHORT_ROW = 32  # up to here, gathering across rows beats combining the lanes of each
-
-
-def threads_for(nbytes: int) -> int:
-    return max(1, min(thread_count(), nbytes // BYTES_PER_THREAD))
 
 
 def lanes_for(reducer: Reducer) -> int:
@@ -185,7 +180,7 @@ class AlongRows(_ReduceKernel):
         for k in range(0, self.loads * lanes, lanes):
             count = None if left is None else left - k
             items.append(self.read(given, first + (start + k) * step, step, count))
-            valid.append(count is None or vectors.first_lanes(count, lanes))
+            valid.append(count is None or simd.first_lanes(count, lanes))
 
         def position(number: Value) -> Value:
             index = number * lanes + simd.constants(range(lanes), np.int32) + start.astype("i4")
@@ -195,12 +190,7 @@ class AlongRows(_ReduceKernel):
         return Chunk(items, valid, position)
 
     def _of_all_lanes(self, state: Any) -> Any:
-        half = self.lanes // 2
-        while half:
-            picks = range(half), range(half, 2 * half)
-            low, high = (each(lambda v, p=p: shuffle(p, v), state) for p in picks)
-            state, half = self.reducer.combine(low, high), half // 2
-        return state
+        return simd.folded(state, self.reducer.combine)
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.jit import simd
 from ferrum_numba.jit.bundles import each, leaves, shaped_like
@@ -22,11 +20,6 @@ def spread(bundle: Any, lanes: int) -> Any:
     return each(lambda value: value.broadcast(lanes), bundle)
 
 
-def first_lanes(count: Value, lanes: int, repeat: int = 1) -> Value:
-    """A mask. `count` is any number that fits an int32."""
-    return simd.constants(np.arange(lanes).repeat(repeat).tolist(), np.int32) < count.astype("i4")
-
-
 def read(address: Value, stride: Value | None, dtype: DType, lanes: int, count: Any = None) -> Any:
     """`stride` is None for consecutive elements, and `count` is None if all the lanes exist."""
     part = stored_as(dtype)
@@ -39,11 +32,11 @@ def read(address: Value, stride: Value | None, dtype: DType, lanes: int, count: 
         )
     if stride is not None:
         return fetch(
-            address + simd.lane_numbers(lanes) * stride, dtype, 1, first_lanes(count, lanes)
+            address + simd.lane_numbers(lanes) * stride, dtype, 1, simd.first_lanes(count, lanes)
         )
     if count is None:
         return simd.load_elements(address, dtype, lanes)
-    stored = simd.load_lanes(address, part, first_lanes(count, lanes, parts))
+    stored = simd.load_lanes(address, part, simd.first_lanes(count * parts, lanes * parts))
     return decode_element(simd.deinterleave(stored) if parts > 1 else [stored], dtype)
 
 
@@ -59,7 +52,7 @@ def write(address: Value, stride: Value | int, dtype: DType, number: Any, count:
             store(address + lane * stride, element)
 
     def together() -> None:
-        simd.store_lanes(address, stored, first_lanes(count, lanes, len(parts)))
+        simd.store_lanes(address, stored, simd.first_lanes(count * len(parts), stored.lanes))
 
     branch(stride == dtype.itemsize, together, one_by_one)
 

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Stage
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.jit.bundles import Carried, each
 from ferrum_numba.jit.control import loop, minimum, when
 from ferrum_numba.jit.values import Value, constant, shuffle
 from ferrum_numba.tensor.reductions import vectors
-from ferrum_numba.tensor.reductions.cpu import ELEMENTS_PER_CALL, threads_for
+from ferrum_numba.tensor.reductions.cpu import ELEMENTS_PER_CALL
 from ferrum_numba.tensor.reductions.passes import Axis
 from ferrum_numba.tensor.reductions.reducers import Recipe, Reducer
 from ferrum_numba.tensor.scan.problem import Scan, axes_of

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Buffer, Counter, Linear, Slot, Stage, float_bits
 from ferrum_numba.blas.product import Matrix
 from ferrum_numba.core.layout import contiguous_strides
@@ -16,7 +17,6 @@ from ferrum_numba.dnn.attention.cpu.few_rows import FewRowsKernel
 from ferrum_numba.dnn.attention.cpu.kernel import STEP, AttentionKernel
 from ferrum_numba.dnn.attention.cpu.lanes import Panels
 from ferrum_numba.dnn.attention.problem import Attention, matrices_of
-from ferrum_numba.tensor.reductions.cpu import threads_for
 
 _OF_KEYS = "key", "value", "grad_key", "grad_value"
 _PRODUCTS_PER_BYTE = 2  # in the time that memory takes

@@ -11,6 +11,7 @@ import numpy as np
 
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Buffer, Counter, Linear, Slot, Stage
 from ferrum_numba.blas.cpu.blocks import BlockKernel, Place, read
 from ferrum_numba.blas.product import Matrix
@@ -25,7 +26,6 @@ from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import loop, minimum, when
 from ferrum_numba.jit.memory import load, store
 from ferrum_numba.jit.values import Value, shuffle
-from ferrum_numba.tensor.reductions.cpu import threads_for
 
 _TOKENS_AT_ONCE = 16  # whose sines and cosines serve every head
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.kernels import vector_bytes
-from ferrum_numba.backends.cpu.pool import thread_count
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Linear, Loop, Slot, Stage
 from ferrum_numba.blas.cpu.blocks import EVERYWHERE, Band, BlockKernel, Place, Span
 from ferrum_numba.blas.cpu.methods import ceil_div, even_block, lanes_for, round_up
@@ -70,10 +70,10 @@ def copier(source: DType, target: DType, place: Place, columns: int, transposes:
     return Pack(source, target, "scattered", lanes)
 
 
-def threads_for(problem: Correlation) -> int:
+def threads_of(problem: Correlation) -> int:
     products = problem.groups * problem.filters * (problem.channels * problem.taps + 16)
     cycles = problem.pixels * products * problem.accumulator.itemsize // 64
-    return max(1, min(thread_count(), cycles // _CYCLES_PER_THREAD))
+    return threads_for(cycles, _CYCLES_PER_THREAD)
 
 
 class Blocks:
@@ -97,7 +97,7 @@ class Blocks:
         columns = Cut(x, even_block(x, _BLOCK_PIXELS, tile_pixels))
         rows = Cut(y, even_block(y, _BLOCK_PIXELS // columns.block))
         self.pixels, self.images = (columns, rows, Cut(z)), Cut(batch)
-        self.threads = threads_for(problem)
+        self.threads = threads_of(problem)
 
     def channel_step(self, x: Matrix) -> int:
         """From one of the `inputs` or `outputs` to the next."""

@@ -17,7 +17,7 @@ from ferrum_numba.dnn.convolution.cpu.blocks import (
     Cut,
     call,
     repeated,
-    threads_for,
+    threads_of,
     whole,
 )
 from ferrum_numba.dnn.convolution.cpu.panels import DEPTH_BYTES, Packing, tiles_for
@@ -76,7 +76,7 @@ class Winograd(Packing):
         rows = even_block(down, _BLOCK_SQUARES // columns)
         self.block_count = ceil_div(across, columns) * ceil_div(down, rows) * batch
         panels = ceil_div(problem.filters, tiles_for(problem, 1).width)
-        would_idle = threads_for(problem) > panels and self.block_count > 2
+        would_idle = threads_of(problem) > panels and self.block_count > 2
         self.shares_weights = _has_many_squares(problem) or would_idle
         self.held = (columns, rows, 1) if self.shares_weights else (across, down, batch)
         self.kernel = tiles_for(problem, math.prod(self.held))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections import namedtuple
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,18 +17,12 @@ from ferrum_numba.jit import simd
 from ferrum_numba.jit.bundles import Carried, each, repeating
 from ferrum_numba.jit.control import Condition, loop, minimum, when
 from ferrum_numba.jit.native import compare_exchange, fetch_add
-from ferrum_numba.jit.values import Value, constant, shuffle, vector
+from ferrum_numba.jit.values import Value, constant, vector
 from ferrum_numba.linalg.spectra.waves.staged import Array, Wave
 from ferrum_numba.linalg.spectra.waves.steps import Signature, Step
 
 _CALLS_PER_THREAD = 16
 _POLLS, _BYTES_PER_POLL = 2000, 256  # a poll takes some 20 nanoseconds
-
-
-def _across(value: Value) -> Value:
-    while (half := value.lanes // 2) > 0:
-        value = operator.add(*(shuffle(range(at, at + half), value) for at in (0, half)))
-    return value
 
 
 class _Vector(Wave):
@@ -39,7 +32,7 @@ class _Vector(Wave):
         self.width, self.lane = width, simd.constants(range(width), np.int32)
 
     def total(self, bundle: Any) -> Any:
-        return each(_across, bundle)
+        return each(simd.folded, bundle)
 
     def any(self, condition: Value) -> Value:
         return simd.any_lane(condition)

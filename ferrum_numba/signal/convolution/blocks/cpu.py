@@ -10,7 +10,7 @@ import numpy as np
 
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
-from ferrum_numba.backends.cpu.pool import thread_count
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import (
     Buffer,
     Call,
@@ -209,7 +209,7 @@ def plan(task: Task[BlockConvolution]) -> Plan:
     cycles, cut = min(
         (_cycles(lines, c, vectors, across), c) for c in lines.cuts(sizes, 1 if across else width)
     )
-    threads = max(1, min(thread_count(), int(cycles / _CYCLES_PER_THREAD)))
+    threads = threads_for(int(cycles), _CYCLES_PER_THREAD)
 
     walked = list(lines.batch)
     if across:

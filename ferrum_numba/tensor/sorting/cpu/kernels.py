@@ -19,19 +19,12 @@ from ferrum_numba.jit.bundles import Carried, choose
 from ferrum_numba.jit.control import loop, minimum, when
 from ferrum_numba.jit.memory import load, store
 from ferrum_numba.jit.native import Variable, branch, stack_memory
-from ferrum_numba.jit.values import Value, constant, select, shuffle
+from ferrum_numba.jit.values import Value, constant, select
 from ferrum_numba.tensor.sorting.cpu.vectors import merge_lanes, reverse, sort_lanes
 from ferrum_numba.tensor.sorting.keys import Item, Keys, Order, Ranks, padded, precedes
-from ferrum_numba.tensor.sorting.networks import bisect, halvings
+from ferrum_numba.tensor.sorting.networks import bisect
 
 _INDEX = np.dtype(np.int64)
-
-
-def _first_lanes(count: Value, lanes: int, skipped: int = 0) -> Value:
-    """A mask of those before `count`, for a vector that comes after `skipped` other lanes."""
-    dtype = np.dtype(np.int16 if lanes > 16 else np.int32)
-    clamped = select(count < 0, 0, minimum(count, 1 << 14)).astype(dtype)
-    return simd.constants(range(skipped, skipped + lanes), dtype) < clamped
 
 
 @dataclass(frozen=True)
@@ -112,12 +105,14 @@ class SortBlocks(_RowKernel):
         return self.vectors * self.lanes
 
     def _item(self, given: Any, block: Value, at: int) -> Item:
-        first, mask = block + at, _first_lanes(given.length - block, self.lanes, at)
+        first, mask = block + at, simd.first_lanes(given.length - block, self.lanes, at)
         if self.grouped:
             number = first >> given.group_bits
             group = load(given.chosen + 8 * minimum(number, given.kept - 1), _INDEX)
             first = group << given.group_bits | first & (1 << given.group_bits) - 1
-            mask = _first_lanes(select(number < given.kept, given.length - first, 0), self.lanes)
+            mask = simd.first_lanes(
+                select(number < given.kept, given.length - first, 0), self.lanes
+            )
         key = self.read_keys(given, first, mask)
         if not self.position_bytes:
             return padded((key,), mask)
@@ -160,7 +155,7 @@ class Merge(Kernel):
 
         def next_items(position: Value, end: Value) -> list[Item]:
             left = end - position
-            return [padded(read(position + at), _first_lanes(left, lanes, at)) for at in steps]
+            return [padded(read(position + at), simd.first_lanes(left, lanes, at)) for at in steps]
 
         for first in loop(given.start, stop, 2 * given.run):
             pair = first & -2 * given.run
@@ -210,7 +205,7 @@ class Unpack(_RowKernel):
             else:
                 result = self.keys.decode(item[0], Order(given.flip, given.infinity))
             address = given.target + first * given.stride
-            mask = _first_lanes(given.kept - first, self.lanes)
+            mask = simd.first_lanes(given.kept - first, self.lanes)
             if self.dense:
                 simd.store_lanes(address, result, mask)
             else:
@@ -252,7 +247,7 @@ class RestoreBits(_RowKernel):
                     copy(position, places)
 
             for first in loop(0, given.length, self.lanes):
-                mask = _first_lanes(given.length - first, self.lanes)
+                mask = simd.first_lanes(given.length - first, self.lanes)
                 found = keys.is_ambiguous(self.read_keys(given, first, mask)) & mask
                 when(simd.any_lane(found), partial(copy_lanes, first))
 
@@ -316,7 +311,7 @@ class BestOfGroups(_RowKernel):
         stop = minimum(given.start + given.count << given.group_bits, given.length)
 
         def keys_from(first: Value) -> Value:
-            mask = _first_lanes(stop - first, lanes)
+            mask = simd.first_lanes(stop - first, lanes)
             return branch(
                 first + lanes <= stop,
                 lambda: self.read_keys(given, first, constant(True, bool, lanes)),
@@ -327,9 +322,7 @@ class BestOfGroups(_RowKernel):
             running = Variable(constant(keys.last, keys.word, lanes))
             for first in loop(group, minimum(group + size, stop), lanes):
                 running.set(minimum(running.get(), keys_from(first)))
-            best = running.get()
-            for half in halvings(lanes):
-                best = minimum(shuffle(range(half), best), shuffle(range(half, 2 * half), best))
+            best = simd.folded(running.get(), minimum)
             address = given.target + (group >> given.group_bits) * keys.size
             store(address, keys.decode(best, Order(given.flip, given.infinity)))
 

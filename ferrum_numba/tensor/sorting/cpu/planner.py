@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
-from ferrum_numba.backends.cpu.pool import thread_count
+from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Linear, Loop, Slot, Stage
 from ferrum_numba.core.layout import Dimension, merge_dimensions
 from ferrum_numba.core.plans import Plan, Task
@@ -85,7 +85,7 @@ class _Schedule:
             steps = {c: d.strides[slot] for c, d in zip(self.counters, batch, strict=True)}
             address = Linear(first * outer.strides[slot], dict([(Slot(slot), 1), *steps.items()]))
             self.rows.append(_Row(address, layout.strides[axis], layout.shape[axis]))
-        self.threads = max(1, min(thread_count(), source.size // _ELEMENTS_PER_THREAD))
+        self.threads = threads_for(source.size, _ELEMENTS_PER_THREAD)
         few = self.row_count < _ROWS_PER_THREAD * self.threads
         self.cooperates = few and self.threads > 1 and source.shape[axis] > self.piece
         self.steps: list[Loop] = []
