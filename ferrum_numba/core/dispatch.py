@@ -18,7 +18,7 @@ from ferrum_numba.core.plan_cache import plan_cache
 from ferrum_numba.core.plans import NOTHING_TO_DO, Operation, Plan, Task, are_apart, hazards
 from ferrum_numba.core.promotion import can_store
 from ferrum_numba.core.registry import make_plan
-from ferrum_numba.core.room import check_countable, check_room
+from ferrum_numba.core.room import check_countable, check_readable, check_room
 from ferrum_numba.core.scalars import SCALAR_KINDS, Scalar, ScalarKind, scalar_kind
 
 Options = tuple[Hashable, ...]
@@ -119,6 +119,8 @@ def make_task(
                 f"{name} is on {place} but {names[data]} is on {device}; "
                 "move one with fn.asarray(array, device=...)"
             )
+        if first.size and not (operation.picks or isinstance(layout, Scalar)):
+            check_readable(name, layout.nbytes, device)
     if operation.pointwise and operands[data].kind.allocates_any_order:
         results = tuple(result.ordered_like(sources) for result in results)  # as NumPy does
     order = getattr(problem, "axis_order", None)

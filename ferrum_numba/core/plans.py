@@ -48,7 +48,8 @@ class Operation:
     other overlap goes through a temporary. With `scalars`, Python's and NumPy's scalars are passed
     by value (see `core.scalars`). A `pointwise` operation reads each input only where it writes:
     any input may be exactly a result, and as in NumPy `out` may be larger by broadcasting and of
-    another dtype of the same kind. One that `updates` changes only some elements of its `out`.
+    another dtype of the same kind. One that `updates` changes only some elements of its `out`,
+    and one that `picks` reads only some of an input's.
     """
 
     name: str
@@ -59,6 +60,7 @@ class Operation:
     scalars: bool = False
     pointwise: bool = False
     updates: bool = False
+    picks: bool = False
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,22 @@ from ferrum_numba.core.device import Device
 from ferrum_numba.core.registry import find_device
 
 LARGEST_SIZE = 2**63 - 1  # kernels count and address in int64
+_MOST_REPEATS = 64  # reading all of a memory so often takes a GPU seconds, and a CPU minutes
 _OBJECT_BYTES = 128  # the least that a view or a generator takes
 
 
 def check_room(what: str, nbytes: int, device: Device) -> None:
     if nbytes > device.memory_bytes:
         raise MemoryError(f"{what} needs {nbytes:,} bytes; {device} has {device.memory_bytes:,}")
+
+
+def check_readable(name: str, nbytes: int, device: Device) -> None:
+    """For an input that repeats its elements. No kernel can be interrupted while it reads them."""
+    if nbytes > _MOST_REPEATS * device.memory_bytes:
+        raise ValueError(
+            f"{name} stands for {nbytes:,} bytes, over {_MOST_REPEATS} times the memory of "
+            f"{device}; pass it in slices"
+        )
 
 
 def check_table(what: str, entries: int) -> None:

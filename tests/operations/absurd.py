@@ -46,6 +46,10 @@ REFUSED = {
     "array_split": lambda n, a: fn.array_split(a.line, n),
     "unstack": lambda n, a: fn.unstack(a.ones(n)),
     "add": lambda n, a: fn.add(a.ones(n), 1),
+    "sum": lambda n, a: fn.sum(a.ones(n, 1024)),
+    "argmax": lambda n, a: fn.argmax(a.ones(n, 1024), axis=0),
+    "dot": lambda n, a: fn.matmul(a.ones(2, 1024 * n), a.ones(1024 * n)),
+    "bincount's data": lambda n, a: fn.bincount(a.ones(1024 * n, dtype=int)),
     "pad": lambda n, a: fn.pad(a.line, min(n, 2**62)),
     "tile": lambda n, a: fn.tile(a.line, n),
     "repeat": lambda n, a: fn.repeat(a.line[:3], [min(n, 2**63 - 1)] * 3),
@@ -107,6 +111,7 @@ REFUSED_LATER = {
 # Here a huge number asks for little work. Ours, and then the model's on the host.
 ANSWERED = {
     "diff": (lambda n, x: fn.diff(x, n), lambda n, x: x[:0]),
+    "take": (lambda n, x: fn.take(fn.broadcast_to(x, (n, 32)), [5], axis=0), lambda n, x: x[None]),
     "roll": (lambda n, x: fn.roll(x, n + 1), lambda n, x: np.roll(x, 1)),
     "max_pool1d": (
         lambda n, x: dnn.max_pool1d(x[None], 2, n),

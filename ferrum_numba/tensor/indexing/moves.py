@@ -60,7 +60,7 @@ def operation(action: Action, count: int) -> Operation:
     """The last option is `check`; a scatter's first are the shape of `out` and `unique`."""
     indices = [f"index {k}" for k in range(count)]
     if action == "gather":
-        found = Operation(action, _check_gather, ("x", *indices))
+        found = Operation(action, _check_gather, ("x", *indices), picks=True)
     else:
         check = functools.partial(_check_scatter, action)
         found = Operation(action, check, ("values", *indices), updates=True)
