@@ -1,8 +1,9 @@
 """Operations made of other operations, written once for every back end.
 
 A composite's steps are ordinary calls on views. They run once, on placeholders, when the plan is
-made; the plan then runs theirs in turn on raw addresses. Every step needs an `out`, and nothing
-guards it against overlapping an input, so a step may update one block of a matrix from another.
+made; the plan then runs theirs in turn on raw addresses. A step without an `out` gives
+temporaries. Nothing guards an `out` against overlapping an input, so a step may update one block of
+a matrix from another.
 """
 
 from __future__ import annotations
@@ -104,7 +105,7 @@ class _PlaceholderKind(Kind):
         return key
 
     def allocator(self, layout: Layout, device: Device) -> Allocator:
-        raise TypeError("a step of a composite needs an out")
+        return lambda like: (like.temporary(layout.shape, layout.dtype), 0)
 
 
 KINDS[Placeholder] = _PlaceholderKind()
@@ -139,6 +140,10 @@ class _Recording:
         self, operation: Operation, options: dispatch.Options, arrays: Sequence[Any], out: Any
     ) -> Any:
         inputs = dispatch.describe_inputs(operation, arrays)
+        if out is None:
+            results = dispatch.make_task(operation, options, inputs).results
+            made = tuple(self.reserve(result) for result in results)
+            out = made if len(made) > 1 else made[0]
         outputs = dispatch.describe_outputs(out)
         key = operation, options, dispatch.signature(inputs, outputs)
         if key not in self._plans:

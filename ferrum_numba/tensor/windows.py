@@ -95,7 +95,7 @@ def new_tensor(shape: Shape, dtype: DType, device: Device) -> Tensor:
 def new_like(x: Strided, shape: Shape, dtype: DType) -> Strided:
     """An uninitialised contiguous array of the kind of `x`, on its device."""
     base = x._storage if isinstance(x, Window) else None
-    layout, new = _dense(base.kind if base else TENSOR, tuple(shape), dtype, x.device)
+    layout, new = _dense(base.kind if base else kind_of(x), tuple(shape), dtype, x.device)
     if base is None:
         return new(x)[0]
     array, pointer = new(base.array)

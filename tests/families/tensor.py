@@ -30,6 +30,7 @@ FAMILIES = {
     **dict.fromkeys(
         ("tally", "join_limbs"), (lambda x: fn.histogram(x, 9999, (0, 1), weights=x), (99,), "f4")
     ),
+    "check_indices": (lambda x: x[x[:9].view("i4")], (1000,), "f4"),
     "move_indexed": (lambda x: x.__setitem__(x[:9].view("i4"), x[-9:].copy()), (1000,), "f4"),
     "add_through_mirror": (lambda x: fn.add.at(x[:9], x[9:].view("i4"), x[9:]), (10**6,), "f4"),
     "search_sorted": (lambda x: fn.searchsorted(x, x), (1000,), "f4"),

@@ -10,7 +10,7 @@ from hypothesis.extra import numpy as arrays
 
 import ferrum_numba as fn
 from ferrum_numba.backends.cpu import pool
-from ferrum_numba.tensor.indexing import cpu
+from ferrum_numba.tensor.indexing import cpu, cuda
 from tests.backends.test_libraries import Cupy, Numba, Torch, overwrite
 from tests.comparing import noise
 from tests.interpreter.faults import Trap
@@ -303,6 +303,14 @@ def test_one_bad_index_among_many_is_found_on_any_stream(where, gpu):
                 fn.take(x, bad, out=target)
         assert_same(out, counting(3000))
         assert_same(x[good], counting(8)[np.arange(3000) % 8])
+
+
+def test_many_indices_are_checked_as_they_are_gathered(gpu, monkeypatch):
+    monkeypatch.setattr(cuda, "_MOST_CHECKED_AHEAD", 0)
+    x, good, bad = moved((counting(9), np.arange(1111) % 9, np.arange(1111) - 1101), gpu)
+    with pytest.raises(IndexError, match="index 9 is out of bounds"):
+        x[bad]
+    assert_same(x[good], counting(9)[np.arange(1111) % 9])
 
 
 def test_scatter_add_refuses_a_list():

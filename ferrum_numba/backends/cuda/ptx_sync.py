@@ -156,6 +156,11 @@ def store_volatile(
     _store("st.relaxed.gpu.global", address, offset, parts, where)
 
 
+def store_for_host(address: Value, value: Value, where: Condition = True) -> None:
+    """`st.relaxed.sys.global`, for a host that polls its pinned memory while the kernel runs."""
+    _store("st.relaxed.sys.global", address, 0, [value], where)
+
+
 def load_acquire(address: Value, offset: int, dtype: DTypeLike, where: Condition = True) -> Value:
     """`ld.acquire.gpu.global`: later reads see what came before the matching `store_release`."""
     return _load("ld.acquire.gpu.global", address, offset, dtype, 1, where)[0]

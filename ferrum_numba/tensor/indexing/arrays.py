@@ -9,18 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrum_numba.core import dispatch
-from ferrum_numba.core.kinds import kind_of
 from ferrum_numba.core.layout import numpy_view
 from ferrum_numba.core.promotion import kind_of_dtype, real_dtype
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign, beside, fitted
 from ferrum_numba.tensor.creation import from_python
 from ferrum_numba.tensor.indexing.basic import out_of_bounds
-from ferrum_numba.tensor.indexing.moves import CHECK, Action, BadIndexError, Check, operation
+from ferrum_numba.tensor.indexing.checks import CHECK
+from ferrum_numba.tensor.indexing.moves import Action, BadIndexError, Check, operation
 from ferrum_numba.tensor.strided import Shape, Strided
 from ferrum_numba.tensor.windows import copied, in_numpy, new_like, strided
-
-_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 def index_array(index: Any) -> Strided:
@@ -41,15 +39,6 @@ def index_array(index: Any) -> Strided:
     return array if array._is_aligned(array.itemsize) else copied(array)
 
 
-def _is_only_recorded(index: Strided) -> bool:
-    """Whether work on it is being explained or captured, so that it has no values yet."""
-    if dispatch.interceptor.get() not in (None, dispatch.execute):
-        return True
-    device: Any = index.device
-    stream = kind_of(index).stream(index, device) if device.type == "cuda" else 0
-    return bool(stream) and device.do(device.driver.is_capturing, stream)
-
-
 def _extreme(name: str, index: Strided) -> int:
     if index.device.type == "cpu":
         return int(getattr(numpy_view(index._pointer, index._layout), name)())
@@ -58,18 +47,10 @@ def _extreme(name: str, index: Strided) -> int:
 
 def is_within(index: Strided, high: int) -> bool:
     """Whether all are in range(high), or have no values yet. Waits for a GPU."""
-    if not index.size or _is_only_recorded(index):
+    if not index.size or dispatch.interceptor.get() not in (None, dispatch.execute):
         return True
-    # Unsigned, the negative ones are huge.
-    shape = index.shape
-    if 0 in index.strides:
-        shape = tuple(n if stride else 1 for n, stride in zip(shape, index.strides, strict=True))
-    unsigned = index._view(shape, index.strides, 0, _UNSIGNED[index.itemsize])
-    high = min(high, 1 << 8 * index.itemsize - (index.dtype.kind == "i"))
-    if index.device.type != "cuda" or high >> 63 or not index._is_aligned(index.itemsize):
-        return _extreme("max", unsigned) < high
     try:
-        dispatch.call(CHECK, (high,), unsigned)
+        dispatch.call(CHECK, (high,), index)
     except BadIndexError:
         return False
     return True
@@ -145,16 +126,12 @@ class Picked(NamedTuple):
         for bound in self.bounds:
             bound.check()
 
-    def _move(self, action: Action, options: tuple[Any, ...], x: Strided, out: Any) -> Any:
-        """A GPU's plan checks indices that are there, unless it has nothing to move."""
-        check: Check = "meanwhile" if out is None else "before"
-        if (
-            not self.bounds
-            or 0 in self.indexed.shape
-            or 0 in self.shape
-            or self.bounds[0].positions.device.type == "cpu"
-            or _is_only_recorded(x)
-        ):
+    def _move(
+        self, action: Action, options: tuple[Any, ...], x: Strided, out: Any, check: Check
+    ) -> Any:
+        """The plan checks indices that lay beside the array, unless it has nothing to move."""
+        bounds, is_empty = self.bounds, 0 in self.indexed.shape or 0 in self.shape
+        if not bounds or is_empty or bounds[0].positions.device is not x.device:
             self._check_here()
             check = ""
         try:
@@ -165,12 +142,14 @@ class Picked(NamedTuple):
         self._check_here()
         raise vague
 
-    def read(self, out: Any = None) -> Any:
-        return self._move("gather", (), self.indexed, out)
+    def read(self, out: Any = None, is_new: bool = False) -> Any:
+        """An `out` that `is_new` may be written although an index is bad."""
+        check: Check = "meanwhile" if out is None or is_new else "before"
+        return self._move("gather", (), self.indexed, out, check)
 
     def _update(self, action: Action, target: Strided, values: Strided) -> None:
         if values.size:
-            self._move(action, (target.shape, self.unique), values, target)
+            self._move(action, (target.shape, self.unique), values, target, "before")
         else:
             self._check_here()
 

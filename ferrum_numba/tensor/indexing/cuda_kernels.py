@@ -10,6 +10,8 @@ import numpy as np
 
 from ferrum_numba.backends.cuda import ptx, ptx_sync
 from ferrum_numba.backends.cuda.addressing import strided_offsets
+from ferrum_numba.backends.cuda.collectives import block_reduce
+from ferrum_numba.backends.cuda.elements import load_parts
 from ferrum_numba.jit.assembly import fail_on_device
 from ferrum_numba.jit.control import loop, when, while_loop
 from ferrum_numba.jit.gpu import cuda, cuda_jit, unrolled
@@ -19,11 +21,13 @@ from ferrum_numba.tensor.indexing.cuda import (
     ENTRY_BYTES,
     THREADS,
     WORDS_PER_THREAD,
+    CheckConstants,
     MirrorConstants,
     MoveConstants,
     MoveKernel,
 )
 from ferrum_numba.tensor.indexing.moves import resolved
+from ferrum_numba.tensor.indexing.verdicts import BAD, GOOD
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15  # multiplying by it spreads evenly spaced keys over the top bits
 
@@ -37,6 +41,7 @@ class _Word(NamedTuple):
     turn: Any
     wanted: Value
     valid: Value
+    last_index: Value
 
 
 def _locate(spec: MoveKernel, number: Value, pointers: Any, constants: Any) -> _Word:
@@ -46,14 +51,14 @@ def _locate(spec: MoveKernel, number: Value, pointers: Any, constants: Any) -> _
     cell, turn = offsets[2 + count :] or (None, None)
     wanted = valid = number < constants.total.astype(number.dtype)
     for k, (dtype, lookup) in enumerate(zip(spec.index_dtypes, constants.lookups, strict=True)):
-        (index,) = ptx.load_global(indices[k], 0, dtype, 1, wanted)
+        (index,) = load_parts(indices[k], 0, np.dtype(dtype), 1, spec.index_alignment, wanted)
         position, inside = resolved(index, lookup.size)
         indexed, valid = indexed + position * lookup.stride, valid & inside
         if cell is not None:
             cell += position * constants.cell_strides[k]
     if cell is None or turn is None:
-        return _Word(dense, indexed, None, None, wanted, valid)
-    return _Word(dense, indexed, cell + 1, (turn + 1).astype(number.dtype), wanted, valid)
+        return _Word(dense, indexed, None, None, wanted, valid, position)
+    return _Word(dense, indexed, cell + 1, (turn + 1).astype(number.dtype), wanted, valid, position)
 
 
 def _entry(spec: MoveKernel, table: Value, bits: Value, word: _Word) -> Value:
@@ -101,9 +106,49 @@ def _any_is_bad(words: list[_Word]) -> Value:
     return functools.reduce(operator.or_, (word.wanted & ~word.valid for word in words))
 
 
-def _trap_if(bad: Value, constants: Any) -> None:
+def _trap_if(bad: Value) -> None:
     """Only in a graph, where nothing could wait to check the indices."""
-    when(bad & (constants.traps != 0), lambda: fail_on_device("an index is out of bounds"))
+    when(bad, lambda: fail_on_device("an index is out of bounds"))
+
+
+def _check_share(spec: MoveKernel, pointers: Any, given: CheckConstants) -> None:
+    block, found = ptx.block_index().astype(np.int64), Variable(constant(False, np.bool_))
+    for tile in loop(block, given.tiles, given.blocks):
+        words = _words_of(spec, tile, pointers, given.move)
+        excused = [(w.last_index == given.ignored) & (given.ignores != 0) for w in words]
+        words = [w._replace(valid=w.valid | e) for w, e in zip(words, excused, strict=True)]
+        found.set(found.get() | _any_is_bad(words))
+    bad = block_reduce(found.get(), operator.or_, THREADS)
+    verdict, board = select(bad, constant(BAD, np.uint8), GOOD), pointers[-1]
+    ptx_sync.store_for_host(board + block, verdict, (ptx.thread_index() == 0) & (board != 0))
+
+
+def build_checking(spec: MoveKernel) -> Any:
+    def gather(tile: Value, pointers: Any, move: MoveConstants, is_unchecked: Value) -> None:
+        words = _words_of(spec, tile, pointers, move)
+        _transfer(spec, words)
+        bad, board = _any_is_bad(words), pointers[-1]
+        _trap_if(bad & (board == 0))
+        ptx_sync.store_for_host(board, constant(BAD, np.uint8), bad & is_unchecked & (board != 0))
+
+    @unrolled
+    def check_or_gather(pointers: Any, constants: Any) -> None:
+        if spec.action == "check":
+            return _check_share(spec, pointers, constants)
+        move, check = constants
+        tile = ptx.block_index() - check.blocks.astype(np.int32)
+        when(tile < 0, lambda: _check_share(spec, pointers, check))
+        when(tile >= 0, lambda: gather(tile, pointers, move, check.blocks == 0))
+
+    @cuda_jit
+    def check_indices(pointers: tuple[int, ...], constants: Any) -> None:
+        """The first blocks each leave a verdict on their share of the indices; any others gather.
+
+        If none is there to check, a gathering thread that meets a bad index leaves that verdict.
+        """
+        check_or_gather(pointers, constants)
+
+    return check_indices
 
 
 def build_move(spec: MoveKernel) -> Any:
@@ -118,11 +163,9 @@ def build_move(spec: MoveKernel) -> Any:
             else:
                 (winner,) = ptx.load_global(entry, 0, word.turn.dtype, 1, word.valid)
                 words[at] = word._replace(valid=word.valid & (winner == word.turn))
-        if spec.action == "check":
-            ptx_sync.store_volatile(pointers[-1], 0, [constant(1, np.uint32)], bad)
-        elif spec.action != "claim":
+        if spec.action != "claim":
             _transfer(spec, words)
-            _trap_if(bad, constants)
+            _trap_if(bad)
 
     @cuda_jit
     def move_indexed(pointers: tuple[int, ...], constants: MoveConstants) -> None:
@@ -147,7 +190,7 @@ def build_mirrored(spec: MoveKernel) -> Any:
             words = _words_of(spec, tile, pointers, given.move)
             places = [mirror + (word.indexed - start).astype(np.int32) for word in words]
             _transfer(spec, [w._replace(indexed=p) for w, p in zip(words, places, strict=True)])
-            _trap_if(_any_is_bad(words), given.move)
+            _trap_if(_any_is_bad(words))
         ptx.barrier()  # the block's sums are final
         for at in loop(*own, THREADS * spec.word_bytes):
             (total,) = ptx.load_shared(mirror + at, 0, bits)

@@ -11,13 +11,19 @@ from typing import Any, Literal
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ferrum_numba.core.dispatch import call
+from ferrum_numba.core.layout import Layout
+from ferrum_numba.core.plans import Operation
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import beside
-from ferrum_numba.tensor.indexing import keys
+from ferrum_numba.tensor.composite import Composite
 from ferrum_numba.tensor.indexing.arrays import Bound, Picked, index_array
+from ferrum_numba.tensor.indexing.keys import select
+from ferrum_numba.tensor.indexing.moves import reach_of
+from ferrum_numba.tensor.reductions.passes import element_alignment
 from ferrum_numba.tensor.shapes import replaced
 from ferrum_numba.tensor.strided import Strided
-from ferrum_numba.tensor.views import reshape
+from ferrum_numba.tensor.views import narrow, reshape
 from ferrum_numba.tensor.windows import finish_writing, strided, writable
 
 __all__ = ["put_along_axis", "scatter_add", "take", "take_along_axis"]
@@ -36,6 +42,59 @@ def _integers(indices: Any, error: type[Exception] = IndexError) -> Strided:
     if index.dtype.kind == "b":
         raise error("indices must be integers, got booleans; use x[mask]")
     return index
+
+
+def _check_plain(x: Layout, index: Layout) -> None:
+    if index.dtype.kind not in "iu" or element_alignment(index) < index.dtype.itemsize:
+        raise ValueError("one plan takes only aligned integers as indices")
+    if not (x.size and index.size):
+        raise ValueError("an empty result has no plan to check its indices")
+
+
+def taking(x: Layout, index: Layout, axis: int | None, from_end: bool = True) -> Composite:
+    """`take` as one plan, which raises BadIndexError. ValueError if the operands need more care.
+
+    Unless they count `from_end`, negative indices are out of bounds.
+    """
+    _check_plain(x, index)
+    sizes = (x.size,) if axis is None else x.shape
+    at = normalize_axis_index(axis or 0, len(sizes))
+
+    def steps(x: Strided, index: Strided, out: Strided) -> None:
+        source = reshape(x, sizes)
+        if not from_end:
+            unsigned, reach = reach_of(index.dtype, sizes[at])
+            index = index._view(index.shape, index.strides, 0, unsigned)
+            source = narrow(source, at, 0, reach)
+        bounds = [Bound(index, at, source.shape[at])]
+        Picked.along(source, (at,), [index], at, bounds=bounds).read(out, is_new=True)
+
+    return Composite(replaced(sizes, at, *index.shape), x.dtype, steps)
+
+
+def _taking_along(x: Layout, index: Layout, axis: int) -> Composite:
+    _check_plain(x, index)
+    at = normalize_axis_index(axis, x.ndim)
+    shape = np.broadcast_shapes(replaced(x.shape, at, 1), index.shape)
+    return Composite(shape, x.dtype, lambda x, i, out: _along_axis(x, i, at).read(out, is_new=True))
+
+
+def _adding(values: Layout, index: Layout, shape: tuple[int, ...]) -> Composite:
+    _check_plain(values, index)
+    if not shape or 0 in shape:
+        raise ValueError("an empty array has no plan to check its indices")
+
+    def steps(values: Strided, index: Strided, x: Strided) -> None:
+        Picked.along(x, (0,), [index], 0, bounds=[Bound(index, 0, shape[0])]).add(values)
+
+    return Composite(shape, values.dtype, steps)
+
+
+_TAKE = Operation("composite", taking, ("x", "indices"))
+_TAKE_ALONG = Operation("composite", _taking_along, ("x", "indices"))
+_ADD = Operation("composite", _adding, ("values", "key"), updates=True)
+# After one of these from a plan above, the long way either succeeds or says what is wrong.
+_REFUSALS = IndexError, TypeError, ValueError
 
 
 def take_unchecked(x: Any, indices: Any, axis: int, out: Any = None) -> Any:
@@ -58,6 +117,12 @@ def take(
     >>> take(np.array([10, 20, 30]), [2, -3, 2])
     array([30, 10, 30])
     """
+    is_usual = mode == "raise" and out is None and (axis is None or type(axis) is int)
+    if is_usual and type(indices) is type(x):
+        try:
+            return call(_TAKE, (axis,), x, None, indices)
+        except _REFUSALS:
+            pass
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', got {mode!r}")
     (source, axis), index = _with_axis(strided(x), axis), _integers(indices, TypeError)
@@ -98,6 +163,11 @@ def take_along_unchecked(x: Any, indices: Any, axis: int, out: Any = None) -> An
 
 def take_along_axis(x: Any, /, indices: Any, axis: int | None = -1, *, out: Any = None) -> Any:
     """For each line along an axis, its elements at the matching line of `indices`."""
+    if out is None and type(axis) is int and type(indices) is type(x):
+        try:
+            return call(_TAKE_ALONG, (axis,), x, None, indices)
+        except _REFUSALS:
+            pass
     source, axis = _with_axis(strided(x), axis)
     return _along_axis(source, indices, axis).read(out)
 
@@ -121,8 +191,14 @@ def scatter_add(x: Any, key: Any, values: Any, /) -> None:
     >>> counts
     array([2., 0., 1.])
     """
+    if type(x) is type(key) is type(values) and hasattr(x, "shape") and x.dtype == values.dtype:
+        try:
+            call(_ADD, (tuple(x.shape),), values, x, key)
+            return
+        except _REFUSALS:
+            pass
     target = writable(x)
-    selected = keys.select(target, key)
+    selected = select(target, key)
     if isinstance(selected, Picked):
         selected.add(values)
     else:

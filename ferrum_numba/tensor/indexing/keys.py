@@ -97,6 +97,8 @@ def _pick(view: Strided, arrays: list[tuple[int, int, Strided]], at: int) -> Pic
 
 
 def get(x: Strided, key: Any) -> Any:
+    if type(key) is type(x) and key.dtype.kind in "iu" and x.shape:
+        return xp.take(x, key, 0)
     selected = select(x, key)
     if isinstance(selected, Picked):
         return selected.read()

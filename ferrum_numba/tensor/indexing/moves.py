@@ -22,7 +22,7 @@ from ferrum_numba.tensor.shapes import broadcast_strides
 from ferrum_numba.tensor.strided import Shape
 
 Action = Literal["gather", "scatter", "scatter_add"]
-# When a GPU's plan looks for bad indices: before it writes, or while it fills a new array.
+# When a plan looks for bad indices: before it writes, or while it fills a new array.
 Check = Literal["", "before", "meanwhile"]
 DENSE, INDEXED, FIRST_INDEX = range(3)  # positions in a Dimension's strides
 
@@ -64,22 +64,15 @@ def operation(action: Action, count: int) -> Operation:
     else:
         check = functools.partial(_check_scatter, action)
         found = Operation(action, check, ("values", *indices), updates=True)
-    registry.implement(found, cpu=f"{__package__}.cpu:plan", cuda=f"{__package__}.cuda:plan")
+    cpu, cuda = f"{__package__}.checks:plan_move_on_cpu", f"{__package__}.cuda:plan"
+    registry.implement(found, cpu=cpu, cuda=cuda)
     return found
 
 
-@dataclass(frozen=True)
-class Below:
-    """Raise BadIndexError unless every element is below `size`. The result means nothing."""
-
-    size: int
-    shape: Shape = ()
-    dtype: DType = np.dtype(bool)  # noqa: RUF009  (a dtype is immutable)
-    batch_axes: Shape = ()
-
-
-CHECK = Operation("check_indices", lambda index, size: Below(size))
-registry.implement(CHECK, cuda=f"{__package__}.cuda:plan_check")
+def reach_of(dtype: DType, size: int) -> tuple[DType, int]:
+    """An unsigned dtype to read indices as, and the bound that then leaves out negative ones."""
+    bits = 8 * dtype.itemsize - (dtype.kind == "i")
+    return np.dtype(f"u{dtype.itemsize}"), min(size, 1 << bits)
 
 
 class Lookup(NamedTuple):
