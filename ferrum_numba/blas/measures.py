@@ -17,15 +17,11 @@ from ferrum_numba.core.promotion import computed_as, real_dtype, with_weak
 from ferrum_numba.jit.bundles import choose, each, leaves, pairwise
 from ferrum_numba.jit.functions import FUNCTIONS, absolute
 from ferrum_numba.jit.values import Value, constant, select
+from ferrum_numba.tensor.reductions.extremes import Extreme, PlaceOfExtreme
 from ferrum_numba.tensor.reductions.problem import REDUCE, Reduction
-from ferrum_numba.tensor.reductions.reducers import (
-    Chunk,
-    Extreme,
-    PlaceOfExtreme,
-    Recipe,
-    Reducer,
-    Sum,
-)
+from ferrum_numba.tensor.reductions.reducer import Chunk, Reducer
+from ferrum_numba.tensor.reductions.reducers import Recipe
+from ferrum_numba.tensor.reductions.sums import Sum
 
 
 class _OfMagnitudes(Reducer):

@@ -15,7 +15,8 @@ from ferrum_numba.dnn.normalization.rules import RULES, exponential, larger
 from ferrum_numba.jit.bundles import choose, pairwise
 from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.tensor.reductions.problem import Reduction
-from ferrum_numba.tensor.reductions.reducers import Chunk, Mean, Reducer, Variance
+from ferrum_numba.tensor.reductions.reducer import Chunk, Reducer
+from ferrum_numba.tensor.reductions.sums import Mean, Variance
 from ferrum_numba.tensor.strided import Shape, Strided
 
 

@@ -33,7 +33,7 @@ from ferrum_numba.tensor.counting.histograms_cuda import (
 )
 from ferrum_numba.tensor.counting.nonzero import TILE
 from ferrum_numba.tensor.reductions.exponents import bias_of, exponent_field, ldexp
-from ferrum_numba.tensor.reductions.reducers import is_nonzero
+from ferrum_numba.tensor.reductions.reducer import is_nonzero
 
 
 def build_nonzero(spec: nonzero_cuda.NonzeroKernel) -> Any:

@@ -22,7 +22,7 @@ from ferrum_numba.jit.native import stack_memory
 from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.tensor.counting.nonzero import TILE, Search
 from ferrum_numba.tensor.reductions import vectors
-from ferrum_numba.tensor.reductions.reducers import is_nonzero
+from ferrum_numba.tensor.reductions.reducer import is_nonzero
 
 _WORD = 64
 

@@ -21,9 +21,11 @@ from ferrum_numba.jit.control import loop, minimum, when, where
 from ferrum_numba.jit.native import branch
 from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.tensor.reductions import vectors
+from ferrum_numba.tensor.reductions.extremes import PlaceOfExtreme
 from ferrum_numba.tensor.reductions.passes import LONGEST_CHAIN, Pass, States, plan_passes, planes
 from ferrum_numba.tensor.reductions.problem import Reduction
-from ferrum_numba.tensor.reductions.reducers import Chunk, PlaceOfExtreme, Recipe, Reducer
+from ferrum_numba.tensor.reductions.reducer import Chunk, Reducer
+from ferrum_numba.tensor.reductions.reducers import Recipe
 
 ELEMENTS_PER_CALL = 1 << 14
 _FEW_COLUMNS = 4  # would leave most lanes idle, so each is walked on its own

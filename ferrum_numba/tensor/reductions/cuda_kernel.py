@@ -19,7 +19,7 @@ from ferrum_numba.jit.gpu import cuda_jit, unrolled
 from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.tensor.reductions.cuda import THREADS, Constants, ReduceKernel, log2
 from ferrum_numba.tensor.reductions.passes import Axis, planes
-from ferrum_numba.tensor.reductions.reducers import Chunk
+from ferrum_numba.tensor.reductions.reducer import Chunk
 
 
 def offsets_at(coordinates: Sequence[Value], axes: Sequence[Axis]) -> Axis:

@@ -13,7 +13,7 @@ from ferrum_numba.jit.native import branch, stack_memory
 from ferrum_numba.jit.values import Value, vector
 from ferrum_numba.tensor.elementwise.numbers import fetch
 from ferrum_numba.tensor.reductions.passes import planes
-from ferrum_numba.tensor.reductions.reducers import Reducer
+from ferrum_numba.tensor.reductions.reducer import Reducer
 
 
 def spread(bundle: Any, lanes: int) -> Any:

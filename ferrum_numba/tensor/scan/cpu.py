@@ -17,7 +17,8 @@ from ferrum_numba.jit.values import Value, constant, shuffle
 from ferrum_numba.tensor.reductions import vectors
 from ferrum_numba.tensor.reductions.cpu import ELEMENTS_PER_CALL
 from ferrum_numba.tensor.reductions.passes import Axis
-from ferrum_numba.tensor.reductions.reducers import Recipe, Reducer
+from ferrum_numba.tensor.reductions.reducer import Reducer
+from ferrum_numba.tensor.reductions.reducers import Recipe
 from ferrum_numba.tensor.scan.problem import Scan, axes_of
 
 

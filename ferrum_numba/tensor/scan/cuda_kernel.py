@@ -31,7 +31,7 @@ from ferrum_numba.jit.gpu import cuda_jit, unrolled
 from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.tensor.reductions.cuda import THREADS, log2
 from ferrum_numba.tensor.reductions.cuda_kernel import offsets_at
-from ferrum_numba.tensor.reductions.reducers import Sum
+from ferrum_numba.tensor.reductions.sums import Sum
 from ferrum_numba.tensor.scan.cuda import LINE_BYTES, TICKET_BYTES, Constants, ScanKernel
 
 
