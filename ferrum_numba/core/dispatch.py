@@ -124,6 +124,8 @@ def make_task(
     if operation.pointwise and operands[data].kind.allocates_any_order:
         results = tuple(result.ordered_like(sources) for result in results)  # as NumPy does
     order = getattr(problem, "axis_order", None)
+    if device.type != "cpu":
+        order = getattr(problem, "device_axis_order", order)
     if order and first.size and operands[data].kind.allocates_any_order:
         results = tuple(r.ordered(order) if r.shape == first.shape else r for r in results)
     first, *others = targets or results

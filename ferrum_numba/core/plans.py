@@ -21,6 +21,7 @@ class Problem(Protocol):
 
     It may have an `axis_order`, its axes from outermost to innermost in memory. New results of its
     shape lie that way if their kind allows, so a planner still reads the strides of `Task.result`.
+    A `device_axis_order` takes its place outside the host.
     """
 
     @property

@@ -48,6 +48,7 @@ class FftProblem:
     steps: tuple[Step, ...]
     precision: DType
     workers: int | None = None
+    device_axis_order: tuple[int, ...] | None = None
 
 
 def complex_dtype(precision: DType) -> DType:
@@ -146,6 +147,15 @@ def _innermost_first(x: Layout, axes: Sequence[int]) -> list[int]:
     return sorted(axes, key=lambda axis: (abs(x.strides[axis]), -axis))
 
 
+def _order_to_keep(x: Layout) -> tuple[int, ...] | None:
+    """Of a permuted array's axes, outermost first."""
+    axes = [axis for axis, size in enumerate(x.shape) if size > 1]
+    order = _innermost_first(x, axes)[::-1]
+    if order == axes or not all(x.strides[axis] for axis in axes):
+        return None
+    return (*(axis for axis in range(x.ndim) if axis not in axes), *order)
+
+
 def _problem(x: Layout, steps: Sequence[Step], real: bool, workers: int | None) -> FftProblem:
     shape, marked = list(x.shape), []
     for step in steps:
@@ -155,8 +165,10 @@ def _problem(x: Layout, steps: Sequence[Step], real: bool, workers: int | None) 
     precision = working_precision(x.dtype)
     dtype = precision if real else complex_dtype(precision)
     batch_axes = tuple(sorted(set(range(x.ndim)) - {step.axis for step in steps}))
+    # Along several axes, transposing on the way would make every pass one along columns.
+    order = _order_to_keep(x) if x.ndim - len(batch_axes) > 1 else None
     return FftProblem(
-        tuple(shape), dtype, batch_axes, tuple(marked), precision, worker_cap(workers)
+        tuple(shape), dtype, batch_axes, tuple(marked), precision, worker_cap(workers), order
     )
 
 

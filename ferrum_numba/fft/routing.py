@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -13,7 +13,6 @@ from ferrum_numba.core.layout import (
     Dimension,
     Layout,
     alignment_of,
-    contiguous_strides,
     merge_dimensions,
 )
 from ferrum_numba.core.plans import Task
@@ -102,13 +101,16 @@ def _cropped(x: Layout, steps: tuple[Step, ...]) -> Layout:
     return replace(x, shape=tuple(shape))
 
 
-def _scratch_layout(shapes: list[tuple[int, ...]], dtype: DType) -> tuple[Layout, int]:
+def _scratch_layout(
+    shapes: list[tuple[int, ...]], dtype: DType, order: Sequence[int]
+) -> tuple[Layout, int]:
+    """`order` lists the axes from the outermost in memory."""
     shape = tuple(map(max, zip(*shapes, strict=True)))
     per_boundary = _SCRATCH_ROW_BYTES // dtype.itemsize
-    pitch = shape[-1] + (-shape[-1] % per_boundary if shape[-1] > 8 * per_boundary else 0)
-    padded = (*shape[:-1], pitch)
+    padded, row = list(shape), shape[order[-1]]
+    padded[order[-1]] += -row % per_boundary if row > 8 * per_boundary else 0
     nbytes = max(1, math.prod(padded)) * dtype.itemsize  # even empty lines need an address
-    layout = Layout(shape, contiguous_strides(padded, dtype.itemsize), dtype)
+    layout = replace(Layout.contiguous(padded, dtype).ordered(order), shape=shape)
     return layout, nbytes + -nbytes % WIDEST_ACCESS
 
 
@@ -160,7 +162,10 @@ def route(task: Task[FftProblem], can_fuse: Callable[[Step], bool]) -> Route:
     )
     middle, scratch_bytes = _Place(result_slot, result), 0
     if len(groups) > 1 and not fits:
-        layout, scratch_bytes = _scratch_layout(shapes[1:-1], between)
+        order = sorted(
+            range(result.ndim), key=lambda a: (result.shape[a] > 1, -abs(result.strides[a]))
+        )
+        layout, scratch_bytes = _scratch_layout(shapes[1:-1], between, order)
         middle = _Place(scratch_slot, layout)
 
     sweeps, source = [], _Place(0, x)

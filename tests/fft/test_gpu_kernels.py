@@ -148,6 +148,17 @@ def test_filters_fuse_where_a_line_fits(pose, shape, axes, real, launches):
     assert_close(fn.fft.spectral_filter(*arguments), inverse(spectrum * response, shape[1:], axes))
 
 
+def test_a_transposed_array_stays_so_only_on_a_gpu(gpu):
+    x = noise((5, 12), "complex64")
+    exact = scipy.fft.irfft2(in_double(x.T))
+    result = fn.fft.irfft2(fn.asarray(x, device=gpu).T)
+    assert result.strides == (4, 48)
+    assert_close(result, exact)
+    with fn.offload(gpu):
+        assert_close(fn.fft.irfft2(x.T), exact)
+    assert fn.fft.fft2(x.T).flags.c_contiguous
+
+
 def test_indices_of_64_bits(pose, monkeypatch):
     monkeypatch.setattr("ferrum_numba.fft.cuda.passes._NARROW_LINES", 0)
     plan = check(pose(75, shared_kib=8), "rfft", (3, 12000), "float32", "pairs", 3)
