@@ -19,6 +19,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import ferrum_numba as fn
+from benchmarks import machine
 from benchmarks.measure import describe
 from benchmarks.verdicts import Record
 from benchmarks.width import ranking, timing
@@ -49,11 +50,10 @@ def _matches(case: Case, patterns: Sequence[str]) -> bool:
 
 
 def _is_wanted(case: Case, options: argparse.Namespace) -> bool:
-    usual = KINDS[case.device][: None if case.variant == "tiny" and case.sample.arrays else 1]
     return (
         case.variant in options.variants
-        and case.kind in (options.kinds or usual)
-        and (case.kind == "tensor" or find_spec(case.kind) is not None)
+        and (case.kind in options.kinds if options.kinds else case.is_usual)
+        and (case.arrays == "tensor" or find_spec(case.arrays) is not None)
         and _matches(case, options.names or ["*"])
         and not _matches(case, options.skip)
     )
@@ -104,19 +104,20 @@ def main(arguments: list[str] | None = None) -> int:
     parser = _parser()
     options = parser.parse_args(arguments)
     device = options.device or fn.default_device().type
-    wanted = [case for case in _cases(device, options.seed).values() if _is_wanted(case, options)]
-    cases = [case for case in wanted if timing.peers_of(case)]
+    cases = [case for case in _cases(device, options.seed).values() if _is_wanted(case, options)]
     if options.list:
         print(*(f"{case.name} {case.sample}" for case in cases), sep="\n")
-        print("No peer:", *sorted({case.label for case in wanted} - {c.label for c in cases}))
+        print("No peer:", *sorted({case.label for case in cases if not timing.peers_of(case)}))
         return 0
     if not cases:
-        parser.error("no function with an installed peer is selected; see --list")
+        parser.error("no function is selected; see --list")
 
     output = options.output or Path("build/benchmarks", time.strftime("width-%Y%m%d-%H%M%S.jsonl"))
     output.parent.mkdir(parents=True, exist_ok=True)
-    output.touch()
-    records = {row["name"]: row for row in map(json.loads, output.read_text().splitlines())}
+    if not output.exists():
+        run = machine.describe_run(uses_gpu=device == "cuda") | {"device": device}
+        output.write_text(json.dumps(run | {"seed": options.seed}) + "\n")
+    records = ranking.read(output)[1]
     remaining = [case for case in cases if case.name not in records]
     print(f"{len(remaining)} rows to run on {device}, with --seed {options.seed}, into {output}")
     compiled = _compile(remaining, options.seed, options.jobs) if options.jobs else {}

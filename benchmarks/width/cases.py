@@ -8,13 +8,22 @@ from dataclasses import dataclass, replace
 
 from benchmarks.width.samples import grown, written_out
 from benchmarks.width.sizes import LARGE, TINY, Size
+from ferrum_numba.fft.reuse import TRANSFORMS
 from tests.operations.records import Operation, Sample, resolve
 from tests.operations.table import TABLES
 
 VARIANTS = ("tiny", "large", "odd", "drawn", "short", "axis", "strided", "permuted", "float64")
-KINDS = {"cpu": ("numpy", "torch", "tensor"), "cuda": ("torch", "cupy", "tensor")}
+LIBRARIES = {"cpu": ("numpy", "torch"), "cuda": ("torch", "cupy")}
+# The last are ways to reach the transforms: as SciPy's backend, and from a function of Numba's.
+KINDS = {
+    "cpu": (*LIBRARIES["cpu"], "tensor", "scipy", "njit"),
+    "cuda": (*LIBRARIES["cuda"], "tensor", "scipy"),
+}
 # No peer takes the arguments of these records, or they have no result to compare.
-_LEFT_OUT = ("as_strided", "empty", "empty_like", "finfo", "iinfo", "dnn.rms_norm:residual")
+_LEFT_OUT = (
+    "as_strided", "empty", "empty_like", "finfo", "iinfo", "dnn.rms_norm:residual", "fft.plan",
+)  # fmt: skip
+_IN_NJIT = ("fft.fft", "fft.ifft", "fft.rfft", "fft.irfft")
 _DOUBLE = {"float32": "float64", "complex64": "complex128"}
 
 
@@ -36,14 +45,38 @@ class Case:
     def name(self) -> str:
         return f"{self.label}/{self.variant}/{self.kind}"
 
+    @property
+    def arrays(self) -> str:
+        """The kind of the arrays that we are given."""
+        if self.kind in ("scipy", "njit"):
+            return "numpy" if self.device == "cpu" else "cupy"
+        return self.kind
+
+    @property
+    def exists(self) -> bool:
+        if self.kind == "njit":
+            return self.label in _IN_NJIT
+        if self.kind == "scipy":
+            return self.label.removeprefix("fft.") in TRANSFORMS
+        return bool(self.sample.arrays) or self.kind == KINDS[self.device][0]
+
+    @property
+    def is_usual(self) -> bool:
+        """Large inputs run the same kernels through every interface."""
+        has_own_path = self.variant == "large" and self.kind in ("scipy", "njit")
+        return self.variant == "tiny" or self.kind == KINDS[self.device][0] or has_own_path
+
 
 def _samples(size: Size) -> dict[str, tuple[Operation, Sample]]:
-    """By label. Of several names for one function, only the first is kept."""
+    """By label. Of several names for one function, only the first is kept.
+
+    A sparse record converts a dense matrix in each call, so `domains/sparse.py` times those.
+    """
     records = {
         record.name: (record, grown(record.samples[0], "" if size is TINY else module, size))
         for module, table in TABLES.items()
         for record in table
-        if isinstance(record, Operation) and record.name not in _LEFT_OUT
+        if isinstance(record, Operation) and record.name not in _LEFT_OUT and module != "sparse"
     }
     for label, sample in written_out(size).items():
         records[label] = records.get(label, records[label.partition(":")[0]])[0], sample
@@ -91,4 +124,5 @@ def _variants(device: str, seed: int) -> Iterator[Case]:
 def every_case(device: str, seed: int) -> list[Case]:
     """Variant by variant, so that neighbours share their inputs."""
     cases = sorted(_variants(device, seed), key=lambda case: VARIANTS.index(case.variant))
-    return [replace(case, kind=kind) for case in cases for kind in KINDS[device]]
+    candidates = (replace(case, kind=kind) for case in cases for kind in KINDS[device])
+    return [case for case in candidates if case.exists]

@@ -40,6 +40,8 @@ _OTHER_NAMES = {
     "numpy": {"scatter_add": "numpy:add.at"},
     "cupy": {
         "scatter_add": "cupy:add.at",
+        "linalg.outer": "cupy:outer",
+        "linalg.trace": "cupy:trace",
         "blas.gemm": "cupy:matmul",
         "blas.gemv": "cupy:matmul",
         "blas.ger": "cupy:outer",
@@ -60,6 +62,9 @@ _OTHER_NAMES = {
         "repeat": "torch:repeat_interleave",
         "take_along_axis": "torch:take_along_dim",
         "top_k": "torch:topk",
+        "unstack": "torch:unbind",
+        "linalg.outer": "torch:outer",
+        "linalg.trace": "torch:trace",
         "matvec": "torch:mv",
         "vecmat": "torch:matmul",
         "vecdot": "torch.linalg:vecdot",

@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import statistics
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from benchmarks.verdicts import Record
+
+
+def read(file: Path) -> tuple[Record, dict[str, Record]]:
+    """The first line describes the run, and the others are its rows."""
+    run, *rows = map(json.loads, file.read_text().splitlines())
+    return run, {row["name"]: row for row in rows}
 
 
 def line(record: Record) -> str:
@@ -14,7 +22,7 @@ def line(record: Record) -> str:
         return f"{name} FAILED {record['failure'].splitlines()[0][:120]}"
     ours = f"{name} first {record['first_call_seconds']:5.2f} s {record['seconds'] * 1e6:10.1f} us"
     if "ratio" not in record:
-        return f"{ours} no peer agreed"
+        return f"{ours} no peer{' agreed' * bool(record['failed_peers'])}"
     return (
         f"{ours} {record['peer']:>5} {record['peer_seconds'] * 1e6:10.1f} us {record['ratio']:6.2f}"
     )

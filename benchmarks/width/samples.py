@@ -117,7 +117,7 @@ def _products(s: Size) -> dict[str, Sample]:
         **dict.fromkeys(("vdot", "blas.dot", "blas.dotc"), Sample(flat, flat)),
         **dict.fromkeys(("outer", "blas.ger"), Sample((s.rows,), vector)),
         **dict.fromkeys(("blas.copy", "blas.nrm2", "blas.asum", "blas.iamax"), Sample(flat)),
-        **dict.fromkeys(("blas.symv", "blas.trmv"), Sample(wide, long)),
+        **dict.fromkeys(("blas.symv", "blas.hemv", "blas.trmv"), Sample(wide, long)),
         **dict.fromkeys(("blas.symm", "blas.hemm", "blas.syr2k"), Sample(square, square)),
         **dict.fromkeys(("blas.trmm", "blas.trsm"), Sample(solvable, square)),
         **dict.fromkeys(("blas.syrk", "blas.herk", "trace"), Sample(square)),
@@ -142,6 +142,9 @@ def _products(s: Size) -> dict[str, Sample]:
         "blas.swap": Sample(*[Array(flat, written=True)] * 2),
         "blas.rot": Sample(flat, flat, c=0.6, s=0.8),
         "blas.syr": Sample(long),
+        "blas.grouped_gemm": Sample(
+            [Array(s.matrix), Array((s.tokens, s.n))], [Array((s.n, 64))] * 2
+        ),
         "blas.trsv": Sample(replace(solvable, shape=wide), long),
     }
 
@@ -150,6 +153,7 @@ def _layers(s: Size) -> dict[str, Sample]:
     x, c, images = s.matrix, s.channels, s.images()
     heads, channel = (s.batch, 8, s.tokens, 64), (c,)
     running = Array(channel, written=True), replace(_fractions(channel), written=True)
+    routes, expert = _places((s.rows, 2), 8), (8, s.tokens, s.n)
     samples = {
         "layer_norm": Sample(x, [s.n], (s.n,), (s.n,)),
         "rms_norm": Sample(x, [s.n], (s.n,), eps=1e-6),
@@ -168,6 +172,20 @@ def _layers(s: Size) -> dict[str, Sample]:
         "global_avg_pool": Sample(images),
         "conv2d:depthwise": Sample(images, (c, 1, 3, 3), padding=1, groups=c),
         "conv2d:pointwise": Sample(images, (c, c, 1, 1)),
+        "scaled_dot_product_attention_backward": Sample(
+            *[heads] * 5, Array(heads[:-1], "float32", lambda lse: 8 + abs(lse))
+        ),
+        "rotary_embedding": Sample(heads, indices((s.batch, s.tokens), 90)),
+        "conv_bn_act": Sample(
+            images, (c, c, 3, 3), channel, _fractions(channel), channel, channel, padding=1
+        ),
+        "moe_route": Sample((s.rows, s.channels), 2),
+        "moe_permute": Sample(x, routes, 8),
+        "moe_unpermute": Sample(x, _places((s.rows, 2), s.rows), (s.rows, 2)),
+        "moe": Sample(x, (s.rows, 2), routes, expert, expert, (8, s.n, s.tokens)),
+        "quantize": Sample(x, "int8", axis=0),
+        "dequantize": Sample(Array(x, "int8"), (s.rows, 1)),
+        "quantized_linear": Sample((s.batch, s.n), Array(x, "int8"), _fractions((s.rows, 1))),
         "conv2d:stem": Sample((s.batch, 3, *[4 * s.image] * 2), (c, 3, 7, 7), stride=2, padding=3),
     }
     for rank in (1, 2, 3):

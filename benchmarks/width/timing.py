@@ -12,13 +12,14 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+import scipy.fft
 
 import ferrum_numba as fn
 from benchmarks import clocks
 from benchmarks.measure import OURS, WrongResult, describe
 from benchmarks.rows import ArrayKind, Call
 from benchmarks.verdicts import Record
-from benchmarks.width.cases import KINDS, Case
+from benchmarks.width.cases import LIBRARIES, Case
 from benchmarks.width.peers import peer_of
 from tests.comparing import in_double, noise
 from tests.operations.calls import leaves
@@ -26,6 +27,11 @@ from tests.operations.records import Array, resolve
 
 _BURST_SECONDS = 0.001
 _SLOW_SECONDS = 0.02  # on a GPU, a call this long varies too little to be worth repeating
+# Their records make the arguments, or drop `device=`, and that is timed with them.
+_BUILT_FIRST = (
+    "fuse", "dnn.dequantize", "dnn.quantized_linear", "ndimage.generate_binary_structure",
+    "signal.correlation_lags",
+)  # fmt: skip
 _COMPARED_ELEMENTS = 1 << 12
 # The tests judge accuracy. These tell a namesake that does something else, and forgive ties.
 _TOLERANCE, _SHARE_ALIKE = 0.01, 0.95
@@ -62,11 +68,26 @@ def _lent(x: fn.Tensor, kind: str) -> Any:
     return x.numpy() if kind == "numpy" else importlib.import_module(kind).from_dlpack(x)
 
 
-def _bound(case: Case, function: Callable[..., Any], kind: str, inputs: list[fn.Tensor]) -> Call:
+def _ours(case: Case) -> Callable[..., Any]:
+    function = resolve(case.label)
+    if case.kind == "njit":
+        return importlib.import_module("numba").njit(lambda x, axis=-1: function(x, axis=axis))
+    if case.kind != "scipy":
+        return case.operation.function if case.label in _BUILT_FIRST else function
+    in_scipy = getattr(scipy.fft, function.__name__)
+
+    def as_backend(*arguments: Any, **options: Any) -> Any:
+        with scipy.fft.set_backend(fn.fft, only=True):
+            return in_scipy(*arguments, **options)
+
+    return as_backend
+
+
+def _bound(case: Case, peer: Callable[..., Any] | None, kind: str, inputs: list[fn.Tensor]) -> Call:
     pairs = zip(inputs, case.sample.arrays, strict=True)
     own = [_lent(fn.copy(x) if array.written else x, kind) for x, array in pairs]
     arguments, options = case.sample.holding(own)
-    is_ours = function is resolve(case.label)
+    is_ours = peer is None
     if kind == "torch" and not is_ours:
         options = {{"axes": "dim"}.get(name, name): value for name, value in options.items()}
     if kind == "cupy" and not is_ours:  # cupyx takes no taps from the host
@@ -78,7 +99,7 @@ def _bound(case: Case, function: Callable[..., Any], kind: str, inputs: list[fn.
     if not inputs and case.dtype:
         is_torch = kind == "torch" and not is_ours
         options["dtype"] = getattr(importlib.import_module("torch") if is_torch else np, case.dtype)
-    call = partial(function, *arguments, **options)
+    call = partial(peer or _ours(case), *arguments, **options)
     if own and case.sample.arrays[0].written:
         return lambda: own[0] if (result := call()) is None else result
     return call
@@ -109,10 +130,12 @@ def peers_of(case: Case) -> dict[str, Callable[..., Any]]:
     """That of the caller's own library if it has one, and otherwise those of the others."""
     found = {
         kind: peer
-        for kind in KINDS[case.device][:-1]
+        for kind in LIBRARIES[case.device]
         if (peer := peer_of(case.function_name, kind)) is not None
     }
-    return dict(sorted(found.items(), key=lambda item: item[0] != case.kind))
+    if case.name.startswith("unique/axis/") and case.device == "cuda":
+        found.pop("cupy", None)  # it compares the lines in Python, for minutes
+    return dict(sorted(found.items(), key=lambda item: item[0] != case.arrays))
 
 
 def _waits_as(case: Case) -> ArrayKind:
@@ -122,7 +145,7 @@ def _waits_as(case: Case) -> ArrayKind:
 def first_calls(case: Case) -> tuple[dict[str, Call], Record]:
     """Our call and those of the peers that agree with it."""
     inputs = [_input(case, array, seed) for seed, array in enumerate(case.sample.arrays)]
-    calls = {OURS: _bound(case, resolve(case.label), case.kind, inputs)}
+    calls = {OURS: _bound(case, None, case.arrays, inputs)}
     start = perf_counter()
     result = calls[OURS]()
     record: Record = {"first_call_seconds": perf_counter() - start, "failed_peers": {}}
@@ -135,7 +158,7 @@ def first_calls(case: Case) -> tuple[dict[str, Call], Record]:
             record["failed_peers"][kind] = describe(error)
             continue
         calls[kind] = call
-        if kind == case.kind:
+        if kind == case.arrays:
             break
     return calls, record
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import ferrum_numba as fn
 from benchmarks import arrays
 from benchmarks.domains import programs
 from benchmarks.measure import measure
@@ -40,6 +41,13 @@ def test_a_namesake_that_does_something_else_gives_no_ratio(cases, monkeypatch):
     assert "no peer agreed" in ranking.line(record)
 
 
+@pytest.mark.parametrize("kind", ["scipy", pytest.param("njit", marks=pytest.mark.exhaustive)])
+def test_the_other_interfaces_reach_our_transform(cases, kind):
+    fn.plan_cache.clear()
+    assert width.record_of(cases[f"fft.fft/tiny/{kind}"], rounds=1)["peer"] == "numpy"
+    assert kind == "njit" or fn.plan_cache.info().plans == 1
+
+
 def test_a_run_survives_a_failure_and_continues_its_file(cases, tmp_path, monkeypatch, capsys):
     name, output = "flipud/tiny/numpy", tmp_path / "rows.jsonl"
     monkeypatch.setitem(cases, name, replace(cases[name], dtype="no dtype"))
@@ -47,7 +55,7 @@ def test_a_run_survives_a_failure_and_continues_its_file(cases, tmp_path, monkey
     options = ["--device", "cpu", "--seed", "0", "--kinds", "numpy", "--output", str(output)]
     assert width.main(["flipud", "fliplr", *options]) == 1
     assert width.main(["flip*", *options]) == 1
-    names = [json.loads(line)["name"] for line in output.read_text().splitlines()]
+    names = [json.loads(line)["name"] for line in output.read_text().splitlines()[1:]]
     assert names == [name, "fliplr/tiny/numpy", "flip/tiny/numpy"]
     assert "FAILED" in capsys.readouterr().out
 
