@@ -70,6 +70,8 @@ def lend(inputs: list[Any], kind: ArrayKind) -> list[Any]:
 
 def take_back(result: Any, kind: ArrayKind) -> Any:
     """A finished result as an array of the library that owns the inputs."""
+    if kind == "numpy" and isinstance(result, fn.Tensor):  # a sparse array's diagonal
+        return result.numpy()
     if kind == "cupy":
         result = result.copy()  # PyTorch aborts on the negative strides that CuPy exports
     return result if kind in ("numpy", "torch") else sys.modules["torch"].from_dlpack(result)

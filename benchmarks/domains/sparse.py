@@ -20,7 +20,7 @@ import ferrum_numba as fn
 from benchmarks.rows import Call, Form, Group, Input, Row
 
 TARGETS = Group("gpu/sparse", "Sparse products and conjugate gradients on the GPU")
-NEIGHBOURS = Group("gpu/sparse-neighbours", "Other sparse products on the GPU, with no target")
+NEIGHBOURS = Group("gpu/sparse-neighbours", "Other sparse work on the GPU, with no target")
 ON_CPU = Group("cpu/sparse", "Sparse matrix times vector on the CPU", mean_must=1.3)
 OTHERS_ON_CPU = Group("cpu/sparse-neighbours", "Other sparse work on the CPU, with no target")
 
@@ -110,18 +110,35 @@ def _in_jax(make: Callable[[], Any], x: Any) -> Call:
     return partial(jax.jit(_product), sparse.BCSR.from_scipy_sparse(make()), x)
 
 
-def _by_cg(module: str, matrix: Any, b: Any) -> Any:
-    """200 iterations: no residual is below the tolerance. Older CuPy calls it `tol`."""
-    cg = importlib.import_module(module).cg
-    name = "rtol" if "rtol" in inspect.signature(cg).parameters else "tol"
-    return cg(matrix, b, maxiter=200, atol=0, **{name: 0})[0]
+def _iterated(solver: str, iterations: int, module: str, matrix: Any, b: Any) -> Any:
+    """No residual is below the tolerance. Older CuPy calls it `tol`."""
+    solve = getattr(importlib.import_module(module), solver)
+    name = "rtol" if "rtol" in inspect.signature(solve).parameters else "tol"
+    if solver == "gmres" and not module.startswith("cupyx"):
+        iterations //= 20  # the others count restarts
+    return solve(matrix, b, maxiter=iterations, atol=0, **{name: 0})[0]
 
 
 def _by_substitution(module: str, matrix: Any, b: Any) -> Any:
     return importlib.import_module(module).spsolve_triangular(matrix, b)
 
 
-_FUNCTIONS = {"cg": _by_cg, "substitute": _by_substitution}
+# A sparse result is checked by its diagonal, whose time counts on both sides.
+_METHODS = {
+    "diagonal": lambda _, a, x: a.diagonal(),
+    "transposed-spmv": lambda _, a, x: a.T @ x,
+    "tocsc": lambda _, a, x: a.tocsc().diagonal(),
+    "tocoo-tocsr": lambda _, a, x: a.tocoo().tocsr().diagonal(),
+    "add": lambda _, a, x: (a + a).diagonal(),
+    "square": lambda _, a, x: (a @ a).diagonal(),
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "cg": partial(_iterated, "cg", 200),
+    "bicgstab": partial(_iterated, "bicgstab", 5),  # later iterates depend on the rounding
+    "gmres": partial(_iterated, "gmres", 40),
+    "substitute": _by_substitution,
+    **_METHODS,
+}
 _MODULES = {
     "ours": "ferrum_numba.sparse",
     "scipy": "scipy.sparse.linalg",
@@ -168,7 +185,7 @@ def _row(
         lambda x: form("scipy", "numpy", lambda matrix: matrix.astype("float64")).bind(x)(),
         peers,
         must=must,
-        clock="wall" if device == "cpu" or task == "cg" else "events",
+        clock="events" if device == "cuda" and task in ("spmv", "spmm", "substitute") else "wall",
         batched=False,
         streams_memory=False,
         explainable=False,
@@ -194,3 +211,6 @@ def rows() -> Iterator[Row]:
     yield _row(OTHERS_ON_CPU, "spmm", "mesh", 16, width=32)
     yield _row(OTHERS_ON_CPU, "substitute", "lower", 18)
     yield _row(OTHERS_ON_CPU, "cg", "poisson", 16)
+    for group, bits in ((NEIGHBOURS, 20), (OTHERS_ON_CPU, 16)):
+        yield from (_row(group, task, "poisson", bits) for task in _METHODS)
+        yield from (_row(group, task, "poisson", bits, "float64") for task in ("bicgstab", "gmres"))

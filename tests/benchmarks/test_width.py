@@ -43,8 +43,10 @@ def test_a_namesake_that_does_something_else_gives_no_ratio(cases, monkeypatch):
 
 @pytest.mark.parametrize("kind", ["scipy", pytest.param("njit", marks=pytest.mark.exhaustive)])
 def test_the_other_interfaces_reach_our_transform(cases, kind):
+    calls, _ = timing.first_calls(cases[f"fft.fft/tiny/{kind}"])
+    assert list(calls) == ["ferrum", "numpy"]
     fn.plan_cache.clear()
-    assert width.record_of(cases[f"fft.fft/tiny/{kind}"], rounds=1)["peer"] == "numpy"
+    calls["ferrum"]()
     assert kind == "njit" or fn.plan_cache.info().plans == 1
 
 
