@@ -1,7 +1,9 @@
 """Rewrite the tables and charts of the performance page from the JSON results.
 
 In the page, whatever lies between `<!-- benchmarks: PATTERN... -->` and `<!-- end -->` becomes the
-tables of the groups that match; `<!-- summary: PATTERN... -->` gives one line for each group.
+tables of the groups that match; `<!-- summary: PATTERN... -->` gives one line for each group,
+`<!-- overall: PATTERN... -->` the mean and the worst of their rows that have a target, and
+`<!-- width: FILE -->` the summary of a run of `benchmarks.width`.
 Where a row was measured more than once on the same hardware, the latest run counts.
 """
 
@@ -10,6 +12,7 @@ from __future__ import annotations
 import argparse
 import json
 import re
+import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -18,11 +21,14 @@ from pathlib import Path
 from benchmarks import catalogue, charts, verdicts
 from benchmarks.rows import Group
 from benchmarks.verdicts import Record
+from benchmarks.width import ranking, tables
 
 Results = dict[tuple[Group, str], list[Record]]  # by group and hardware
 
 _ROOT = Path(__file__).parents[1]
-_MARKED = re.compile(r"(<!-- (benchmarks|summary): (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
+_MARKED = re.compile(
+    r"(<!-- (benchmarks|summary|overall|width): (.+?) -->\n).*?(<!-- end -->)", re.DOTALL
+)
 _CHARTS = {
     "gpu/fft": (charts.ratio_chart, "fft-ratios.svg"),
     "gpu/fft-sweep": (charts.sweep_chart, "fft-sweep.svg"),
@@ -41,15 +47,6 @@ def load(files: Iterable[Path]) -> Results:
         for hardware, record in latest[row.name].items():
             results[row.group, hardware].append(record)
     return results
-
-
-def _markdown(headings: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
-    """Without the columns that are empty."""
-    used = [i for i in range(len(headings)) if any(line[i] for line in lines)]
-    rule = ["---", *["--:"] * (len(headings) - 1)]
-    return "\n".join(
-        f"| {' | '.join(line[i] for i in used)} |" for line in (headings, rule, *lines)
-    )
 
 
 def _provenance(records: Sequence[Record]) -> str:
@@ -72,13 +69,30 @@ def _table(group: Group, hardware: str, records: Sequence[Record]) -> str:
         [
             f"**{group.title}** (`python -m benchmarks {group.name}`; {hardware}; "
             f"{_provenance(records)})",
-            _markdown(verdicts.HEADINGS, [verdicts.cells(record) for record in records]),
+            verdicts.markdown(verdicts.HEADINGS, [verdicts.cells(record) for record in records]),
             *([f"{summary[0].upper()}{summary[1:]}."] if summary else []),
         ]
     )
 
 
-def fill(page: str, results: Results) -> str:
+def _overall(records: Iterable[Record]) -> str:
+    """A row that was measured on several cards counts once, by its latest run."""
+    by_date = sorted(records, key=lambda record: record["run"]["date"])
+    latest = {(record["group"], record["case"]): record for record in by_date}
+    judged = [r for r in latest.values() if r.get("must") is not None and "ratio" in r]
+    judged.sort(key=lambda record: record["ratio"])
+    ratios = [record["ratio"] for record in judged]
+    cards = sorted({record["run"]["hardware"][record["device"]] for record in judged})
+    worst = [verdicts.cells(r | {"case": f"{r['group']}/{r['case']}"})[:8] for r in judged[:10]]
+    return (
+        f"The geometric mean of the {len(ratios)} rows that have a target is "
+        f"**{statistics.geometric_mean(ratios):.2f}**, and {sum(ratio < 1 for ratio in ratios)} "
+        f"are behind their peer ({'; '.join(cards)}). The worst:\n\n"
+        + verdicts.markdown(verdicts.HEADINGS[:8], worst)
+    )
+
+
+def fill(page: str, results: Results, folder: Path) -> str:
     def generate(marked: re.Match[str]) -> str:
         opening, style, patterns, closing = marked.groups()
         chosen = [
@@ -87,7 +101,12 @@ def fill(page: str, results: Results) -> str:
             for (group, hardware), records in results.items()
             if fnmatchcase(group.name, pattern)
         ]
-        if style == "benchmarks":
+        if style == "width":
+            run, rows = ranking.read(folder / patterns)
+            text = tables.summary(run, list(rows.values()))
+        elif style == "overall":
+            text = _overall(record for _, _, records in chosen for record in records)
+        elif style == "benchmarks":
             text = "\n\n".join(_table(*table) for table in chosen)
         else:
             text = "\n".join(
@@ -123,7 +142,7 @@ def main(arguments: list[str] | None = None) -> None:
     page = options.page.read_text("utf-8")
     if not _MARKED.search(page):
         parser.error(f"{options.page} has no '<!-- benchmarks: PATTERN -->' and '<!-- end -->'")
-    options.page.write_text(fill(page, results), "utf-8")
+    options.page.write_text(fill(page, results, options.results), "utf-8")
     draw(results, options.page.parent / "images")
 
 

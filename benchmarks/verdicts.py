@@ -63,6 +63,15 @@ def cells(record: Record) -> list[str]:
     ]
 
 
+def markdown(headings: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
+    """A table, without the columns that are empty."""
+    used = [i for i in range(len(headings)) if any(line[i] for line in lines)]
+    rule = ["---", *["--:"] * (len(headings) - 1)]
+    return "\n".join(
+        f"| {' | '.join(line[i] for i in used)} |" for line in (headings, rule, *lines)
+    )
+
+
 def summary(group: Group, records: Sequence[Record]) -> str:
     """One sentence on a group's records; empty if there is nothing to say."""
     compared = [record for record in records if "ratio" in record]

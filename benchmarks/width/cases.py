@@ -22,6 +22,7 @@ KINDS = {
 # No peer takes the arguments of these records, or they have no result to compare.
 _LEFT_OUT = (
     "as_strided", "empty", "empty_like", "finfo", "iinfo", "dnn.rms_norm:residual", "fft.plan",
+    "fuse",
 )  # fmt: skip
 _IN_NJIT = ("fft.fft", "fft.ifft", "fft.rfft", "fft.irfft")
 _DOUBLE = {"float32": "float64", "complex64": "complex128"}

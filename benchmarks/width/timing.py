@@ -29,7 +29,7 @@ _BURST_SECONDS = 0.001
 _SLOW_SECONDS = 0.02  # on a GPU, a call this long varies too little to be worth repeating
 # Their records make the arguments, or drop `device=`, and that is timed with them.
 _BUILT_FIRST = (
-    "fuse", "dnn.dequantize", "dnn.quantized_linear", "ndimage.generate_binary_structure",
+    "dnn.dequantize", "dnn.quantized_linear", "ndimage.generate_binary_structure",
     "signal.correlation_lags",
 )  # fmt: skip
 _COMPARED_ELEMENTS = 1 << 12

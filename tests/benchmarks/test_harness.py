@@ -127,3 +127,7 @@ def test_the_report_takes_each_row_from_the_latest_run(tmp_path):
     assert (text[:7], text[-6:]) == ("before\n", "after\n")
     assert "0.50 torch" in (tmp_path / "images/fft-ratios.svg").read_text()
     assert (tmp_path / "images/fft-sweep.svg").exists()
+
+    page.write_text("<!-- overall: gpu/fft -->\n<!-- end -->\n")
+    report.main(["--results", str(tmp_path), "--page", str(page)])
+    assert "2 rows that have a target is **1.00**, and 1 are behind" in page.read_text()

@@ -11,7 +11,7 @@ from benchmarks import arrays
 from benchmarks.domains import programs
 from benchmarks.measure import measure
 from benchmarks.width import __main__ as width
-from benchmarks.width import ranking, timing
+from benchmarks.width import ranking, tables, timing
 from benchmarks.width.cases import VARIANTS
 
 
@@ -73,3 +73,17 @@ def test_the_programs_agree_on_every_library(row):
     inputs, program = arrays.make_inputs(row), getattr(programs, row.case.partition("-")[0])
     theirs = programs._on_torch(program, *map(torch.from_numpy, inputs))()
     assert arrays.relative_error(theirs.numpy(), row.reference(*inputs)) < 1e-5
+
+
+def test_the_summary_names_what_is_far_behind():
+    ratios = {"fft.fft/large/torch": 4, "fft.dct/large/torch": 0.25, "sum:flat/tiny/cupy": 0.4}
+    records = [
+        {"name": name, "variant": name.split("/")[1], "ratio": ratio, "first_call_seconds": 1}
+        for name, ratio in ratios.items()
+    ]
+    run = {"device": "cuda", "seed": 1, "hardware": {"cuda": "Card"}, "date": "", "commit": ""}
+    text = tables.summary(run, [*records, {"name": "add/odd/torch", "failure": "why"}])
+    assert "Of 4 rows, 0 have no peer that agrees, and 1 failed" in text
+    assert "| `fn.fft` | 2 | 1.00 | 1 | 1 |" in text
+    assert "| `tiny`, `cupy` | 1 | 0.40 | 1 | 1 |" in text
+    assert "large input, with the least ratio of each: `fft.dct` 0.25." in text
