@@ -74,11 +74,6 @@ def _from_octaves(f: Value, power: Value, ln_base: Fraction) -> Value:
     return whole * high + (whole * low + fraction * float(1 / ln_base))
 
 
-def log_of_normal(x: Value) -> Value:
-    """The natural logarithm where `is_normal` holds, in plain arithmetic that a GPU can run too."""
-    return _from_octaves(*octaves(x), ONE)
-
-
 def with_poles(x: Value, finite: Callable[[], Value]) -> Value:
     """The logarithm of any `x`, from that of a positive and finite one."""
     special = select(x == 0, -math.inf, select(x < 0, math.nan, x))
