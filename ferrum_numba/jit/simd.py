@@ -23,6 +23,7 @@ from ferrum_numba.jit.trace import builder
 from ferrum_numba.jit.values import BOOL, Value, constant, llvm_type, shuffle, vector
 
 _ANY_ALIGNMENT = ir.IntType(32)(1)
+_PERMUTATIONS = {8: ("avx2", "avx2.permd"), 16: ("avx512f", "avx512.permvar.si.512")}
 
 
 def has_mask_registers() -> bool:
@@ -105,6 +106,11 @@ def times_two_to(x: Value, power: Value) -> Value:
 
 def permuted(values: Value, picks: Value) -> Value:
     """Lane i is lane `picks[i]` of the values. AVX2 and AVX-512 do that in one instruction."""
+    feature, name = _PERMUTATIONS.get(values.lanes, ("", ""))
+    if feature in host_cpu()[1] and values.dtype.itemsize == 4 and picks.lanes == values.lanes:
+        words = values.view(np.int32)  # LLVM does not see the pattern below in loaded picks
+        found = call_intrinsic(f"llvm.x86.{name}", words.ir.type, words.ir, picks.astype("i4").ir)
+        return Value(found, words.dtype).view(values.dtype)
     places = (picks.lane(i).ir for i in range(picks.lanes))
     return vector(Value(builder().extract_element(values.ir, at), values.dtype) for at in places)
 

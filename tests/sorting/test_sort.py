@@ -47,7 +47,8 @@ def test_short_rows(check, length, device):
 @BOTH
 @pytest.mark.parametrize("shape", [(2, 16385), (1, 20480), (1, 50001)])
 def test_long_rows(check, shape, device):
-    assert plan_of(fn.sort, shape, device).algorithm in ("radix", "network, merge")
+    algorithm = plan_of(fn.sort, shape, device).algorithm
+    assert algorithm in ("radix", "network, quicksort", "network, merge")
     check(awkward(shape, "float32"), device, descending=shape[1] % 2)
 
 
@@ -190,6 +191,14 @@ def test_threads_share_rows_or_their_steps(shape, monkeypatch, replan):
     check_sort(x, "cpu", axis)
     check_argsort(x, "cpu", axis)
     check_top_k(x, "cpu", 20, axis)
+
+
+@BOTH
+@pytest.mark.parametrize("length", [129, 1000, 9001])
+def test_rows_with_a_pattern_on_the_cpu(check, length):
+    rising = np.arange(length, dtype="float32")
+    rows = [rising, -rising, rising * 0, rising * np.nan, rising % 2, rising % 111, rising // 100]
+    check(np.stack([*rows, np.minimum(rising, rising[::-1])]), "cpu")
 
 
 @pytest.mark.parametrize("width", [32, pytest.param(16, marks=exhaustive)])

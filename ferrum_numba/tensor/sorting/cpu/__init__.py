@@ -1,1 +1,1 @@
-"""Sorting on the CPU: networks on SIMD vectors, then merges."""
+"""Sorting on the CPU: networks on SIMD vectors, with quicksort and merges."""

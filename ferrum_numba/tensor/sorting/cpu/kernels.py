@@ -1,13 +1,9 @@
-"""The CPU's sorting kernels. Each does part of one row, in whole vectors.
-
-A row's items lie in a buffer, padded to whole blocks, with each word in a plane of its own.
-"""
+"""The CPU's sorting kernels that read or write arrays. Each does part of one row."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,36 +11,17 @@ import numpy as np
 from ferrum_numba.backends.cpu.program import Kernel
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.jit import simd
-from ferrum_numba.jit.bundles import Carried, choose
-from ferrum_numba.jit.control import loop, minimum, when
+from ferrum_numba.jit.bundles import Carried
+from ferrum_numba.jit.control import loop, minimum, when, while_loop
 from ferrum_numba.jit.memory import load, store
 from ferrum_numba.jit.native import Variable, branch, stack_memory
 from ferrum_numba.jit.values import Value, constant, select
-from ferrum_numba.tensor.sorting.cpu.vectors import merge_lanes, reverse, sort_lanes
-from ferrum_numba.tensor.sorting.keys import Item, Keys, Order, Ranks, padded, precedes
+from ferrum_numba.tensor.sorting.cpu.buffers import Items
+from ferrum_numba.tensor.sorting.cpu.vectors import sort_lanes
+from ferrum_numba.tensor.sorting.keys import Item, Keys, Order, Ranks, padded
 from ferrum_numba.tensor.sorting.networks import bisect
 
 _INDEX = np.dtype(np.int64)
-
-
-@dataclass(frozen=True)
-class Items:
-    """How items lie in a buffer. `plane` is the distance in bytes between an item's words."""
-
-    words: tuple[DType, ...]
-    lanes: int
-
-    def _addresses(self, buffer: Value, plane: Value, position: Value) -> Iterator[Value]:
-        for number, word in enumerate(self.words):
-            yield buffer + number * plane + position * word.itemsize
-
-    def load(self, buffer: Value, plane: Value, position: Value, lanes: int = 0) -> Item:
-        places = zip(self._addresses(buffer, plane, position), self.words, strict=True)
-        return tuple(load(address, word, lanes or self.lanes) for address, word in places)
-
-    def store(self, buffer: Value, plane: Value, position: Value, item: Item) -> None:
-        for address, word in zip(self._addresses(buffer, plane, position), item, strict=True):
-            store(address, word)
 
 
 @dataclass(frozen=True)
@@ -79,7 +56,8 @@ class _RowKernel(Kernel):
 class SortBlocks(_RowKernel):
     """Make items `start` to `start + count` of `total`, in sorted blocks of so many `vectors`.
 
-    If `grouped`, they come from the `kept` groups of 2**`group_bits` whose numbers are `chosen`.
+    A block of one is left as it is. If `grouped`, the items come from the `kept` groups of
+    2**`group_bits` whose numbers are `chosen`.
     """
 
     vectors: int
@@ -123,63 +101,9 @@ class SortBlocks(_RowKernel):
     def emit(self, given: Any) -> None:
         steps = range(0, self.block, self.lanes)
         for block in loop(given.start, minimum(given.start + given.count, given.total), steps.stop):
-            items = sort_lanes([self._item(given, block, at) for at in steps])
-            for at, item in zip(steps, items, strict=True):
+            items = [self._item(given, block, at) for at in steps]
+            for at, item in zip(steps, sort_lanes(items) if items[1:] else items, strict=True):
                 self.items.store(given.target, given.plane, block + at, item)
-
-
-@dataclass(frozen=True)
-class Merge(Kernel):
-    """Write items `start` to `start + count` of the merging of each two sorted runs of `run`.
-
-    The lesser of one run's next items and the other's, reversed, are the next to go out. Loads may
-    pass the end of a buffer by `vectors`.
-    """
-
-    items: Items
-    vectors: int
-
-    class Arguments(NamedTuple):
-        source: Any
-        target: Any
-        plane: Any
-        total: Any
-        run: Any
-        start: Any
-        count: Any
-
-    def emit(self, given: Any) -> None:
-        lanes, read = self.items.lanes, partial(self.items.load, given.source, given.plane)
-        steps = range(0, self.vectors * lanes, lanes)
-        stop = minimum(given.start + given.count, given.total)
-
-        def next_items(position: Value, end: Value) -> list[Item]:
-            left = end - position
-            return [padded(read(position + at), simd.first_lanes(left, lanes, at)) for at in steps]
-
-        for first in loop(given.start, stop, 2 * given.run):
-            pair = first & -2 * given.run
-            middle, end = (minimum(pair + runs * given.run, given.total) for runs in (1, 2))
-            left = Variable(self._split(given, first, pair, middle, end))
-            for done in loop(first, minimum(end, stop), steps.stop):
-                ours = next_items(left.get(), middle)
-                theirs = map(reverse, next_items(middle + done - left.get(), end)[::-1])
-                pairs = [(precedes(b, a), a, b) for a, b in zip(ours, theirs, strict=True)]
-                passed_over = sum(simd.count_lanes(swap) for swap, _, _ in pairs)
-                left.set(left.get() + steps.stop - passed_over)
-                merged = merge_lanes([choose(swap, b, a) for swap, a, b in pairs])
-                for at, item in zip(steps, merged, strict=True):
-                    self.items.store(given.target, given.plane, done + at, item)
-
-    def _split(self, given: Any, first: Value, pair: Value, middle: Value, end: Value) -> Value:
-        """How far the first run has been used when the output has reached `first`."""
-        read = partial(self.items.load, given.source, given.plane, lanes=1)
-        least = first - minimum(first - pair, end - middle)
-
-        def is_used(step: Value) -> Value:
-            return ~precedes(read(middle + first - least - step - 1), read(least + step))
-
-        return least + bisect(minimum(first, middle) - least, [is_used])[0]
 
 
 @dataclass(frozen=True)
@@ -212,6 +136,12 @@ class Unpack(_RowKernel):
                 simd.scatter(address + simd.lane_numbers(self.lanes) * given.stride, result, mask)
 
 
+def _set_bits(word: Variable) -> Iterator[Value]:
+    for _ in while_loop(lambda: word.get() != 0):
+        yield simd.count_bits(~word.get() & word.get() - 1)
+        word.set(word.get() & word.get() - 1)
+
+
 @dataclass(frozen=True)
 class RestoreBits(_RowKernel):
     """Keys do not tell zeros apart, or NaNs: copy any that there are to their places, in order."""
@@ -236,20 +166,19 @@ class RestoreBits(_RowKernel):
             stored = load(given.source + position * given.stride, keys.stored)
             key, (zeros, nans) = keys.encode(stored, order), places.get()
             address = given.target + select(key == keys.zero, zeros, nans) * given.target_stride
-            when(keys.is_ambiguous(key), partial(store, address, stored))
+            store(address, stored)
             places.set((zeros + (key == keys.zero), nans + (key == keys.last)))
 
         def restore() -> None:
             places = Carried((zeros, *bisect(given.length, [lambda i: key_at(i) < keys.last])))
-
-            def copy_lanes(first: Value) -> None:
-                for position in loop(first, minimum(first + self.lanes, given.length)):
-                    copy(position, places)
-
-            for first in loop(0, given.length, self.lanes):
-                mask = simd.first_lanes(given.length - first, self.lanes)
-                found = keys.is_ambiguous(self.read_keys(given, first, mask)) & mask
-                when(simd.any_lane(found), partial(copy_lanes, first))
+            for first in loop(0, given.length, 64):
+                found = Variable(constant(0, np.uint64))
+                for at in loop(0, minimum(given.length - first, 64), self.lanes, rolled=True):
+                    mask = simd.first_lanes(given.length - first - at, self.lanes)
+                    mask &= keys.is_ambiguous(self.read_keys(given, first + at, mask))
+                    found.set(found.get() | simd.lane_bits(mask) << at.view(np.uint64))
+                for position in _set_bits(found):
+                    copy(first + position, places)
 
         (zeros,), last = bisect(given.length, [lambda i: key_at(i) < keys.zero]), given.length - 1
         when((key_at(minimum(zeros, last)) == keys.zero) | (key_at(last) == keys.last), restore)

@@ -1,13 +1,15 @@
 """Choosing the CPU's steps for `sort`, `argsort` and `top_k`.
 
-A row is cut into pieces that are sorted within a core's cache, and then merged. With many rows each
-thread takes whole ones; with few, the threads share every step of each.
+Where vectors can be partitioned, a row is sorted by quicksort. Elsewhere it is cut into pieces that
+are merged from blocks within a core's cache. With many rows each thread takes whole ones; with few,
+the threads sort pieces of each and share their merges.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -17,19 +19,22 @@ from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Linear, Loop, Slot, Stage
 from ferrum_numba.core.layout import Dimension, merge_dimensions
 from ferrum_numba.core.plans import Plan, Task
+from ferrum_numba.jit.loader import host_cpu
 from ferrum_numba.tensor.sorting.cpu import kernels
+from ferrum_numba.tensor.sorting.cpu.buffers import Merge, Quicksort
 from ferrum_numba.tensor.sorting.keys import Keys, Order, Ranks
 from ferrum_numba.tensor.sorting.problems import INDEX, Sorting, within_scratch_limit
 
 _PIECE_BYTES = 128 << 10  # two fit any second-level cache
 _ELEMENTS_PER_THREAD = 1 << 15  # sorting this many outlasts waking a thread
 _ROWS_PER_THREAD = 4  # with fewer, whole rows would not share out evenly
-_MERGED_VECTORS = 4
+_BLOCK_VECTORS, _MERGED_VECTORS = 16, 4
 _METHODS = {
     kernels.BestOfGroups: "best of groups",
     kernels.SortBlocks: "network",
     kernels.ShortRows: "network",
-    kernels.Merge: "merge",
+    Quicksort: "quicksort",
+    Merge: "merge",
 }
 
 
@@ -71,6 +76,7 @@ class _Schedule:
         half_a_row = max(2, _power_of_two(source.shape[axis]) // 2)  # a network needs two vectors
         self.lanes = min(vector_bytes() // self.words[0].itemsize, half_a_row)
         self.piece = _PIECE_BYTES // sum(word.itemsize for word in self.words)
+        self.can_partition = self.words[0].itemsize >= 4 and "avx2" in host_cpu()[1]
 
         batch = merge_dimensions(
             Dimension(source.shape[i], tuple(layout.strides[i] for layout in layouts))
@@ -121,8 +127,7 @@ class _Schedule:
         return self.keys, self.position_bytes, self.lanes, x.stride == self.keys.size
 
     def _blocks(self, x: _Row, count: int, grouped: bool = False) -> kernels.SortBlocks:
-        """A block takes at most half of the vector registers."""
-        most = (16 if vector_bytes() == 64 else 8) // len(self.words)
+        most = _BLOCK_VECTORS // len(self.words)
         vectors = min(_power_of_two(_ceil_div(count, self.lanes)), most)
         return kernels.SortBlocks(*self._reading(x), max(vectors, 2), grouped)
 
@@ -157,25 +162,30 @@ class _Schedule:
     def _sort(self, x: _Row, result: _Row, groups: _Groups | None = None) -> Linear:
         """Write the first values or indices to `result`, and give the sorted items' address."""
         count = groups.kept << groups.group_bits if groups else x.length
-        first = self._blocks(x, count, groups is not None)
-        block, merge = first.block, kernels.Merge(first.items, _MERGED_VECTORS)
-        total = _ceil_div(count, block) * block
-        plane = (total + _MERGED_VECTORS * self.lanes) * self.words[0].itemsize
-        runs = [block << level for level in range((total // block - 1).bit_length())]
-        buffers = [
-            self.reserve(plane * len(self.words), side) for side in self.sides[: 1 + bool(runs)]
-        ]
+        first, quick = self._blocks(x, count, groups is not None), None
+        merge, piece, run = Merge(first.items, _MERGED_VECTORS), self.piece, first.block
+        if self.can_partition and count > first.block:
+            quick, first = Quicksort(first.items, first.vectors), replace(first, vectors=1)
+            pieces = 2 * self.threads if self.cooperates else 1
+            piece = run = _power_of_two(max(count // pieces, piece))
+        total = _ceil_div(count, first.block) * first.block
+        plane = (total + (quick or merge).vectors * self.lanes) * self.words[0].itemsize
+        runs = [run << level for level in range(((total - 1) // run).bit_length())]
+        sides = self.sides[: 2 if runs or quick else 1]
+        buffers = [self.reserve(plane * len(self.words), side) for side in sides]
 
         def merge_runs(level: int, start: Linear, each: int) -> list[Call]:
             source, target = buffers[level % 2], buffers[1 - level % 2]
             return [merge(source, target, plane, total, runs[level], start, each)]
 
         def sort_piece(start: Linear, each: int) -> list[Call]:
-            blocks = first(*x, *self.order, buffers[0], plane, total, start, each, *(groups or ()))
-            return [blocks, *(call for i in range(in_piece) for call in merge_runs(i, start, each))]
+            calls = [first(*x, *self.order, buffers[0], plane, total, start, each, *(groups or ()))]
+            if quick:
+                calls.append(quick(*buffers, plane, Linear.of(quick.partings), total, start, each))
+            return calls + [call for i in range(in_piece) for call in merge_runs(i, start, each)]
 
-        in_piece = sum(run < self.piece for run in runs)
-        self.in_parts(total, self.piece, sort_piece)
+        in_piece = sum(run < piece for run in runs)
+        self.in_parts(total, piece, sort_piece)
         for level in range(in_piece, len(runs)):
             self.in_parts(total, self.piece, partial(merge_runs, level))
         items, unpack = buffers[len(runs) % 2], self._unpacking(result)

@@ -2,71 +2,90 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 
 from ferrum_numba.jit.bundles import each
-from ferrum_numba.jit.values import Value, shuffle
+from ferrum_numba.jit.values import shuffle
 from ferrum_numba.tensor.sorting.keys import Item
-from ferrum_numba.tensor.sorting.networks import bitonic_masks, halvings, in_order
+from ferrum_numba.tensor.sorting.networks import halvings, in_order, merge_registers, sort_registers
+
+Network = Callable[[Sequence[Item]], list[Item]]
+
+
+def _picked(picks: Iterable[int], *items: Item) -> Item:
+    return each(functools.partial(shuffle, list(picks)), *items)
+
+
+def _crossed(item: Item, mask: int) -> Item:
+    return _picked((lane ^ mask for lane in range(item[0].lanes)), item)
 
 
 def reverse(item: Item) -> Item:
-    return tuple(shuffle(range(word.lanes)[::-1], word) for word in item)
+    return _crossed(item, item[0].lanes - 1)
 
 
-class _Network:
-    """Lanes are never shuffled back: `numbers` says which of the network's wires each one is."""
-
-    def __init__(self, items: Sequence[Item], numbers: list[list[int]]) -> None:
-        self.items, self.numbers, self.lanes = list(items), numbers, items[0][0].lanes
-
-    def _places(self) -> dict[int, tuple[int, int]]:
-        return {n: (row, lane) for row, ns in enumerate(self.numbers) for lane, n in enumerate(ns)}
-
-    def _pick(self, places: Sequence[tuple[int, int]]) -> Item:
-        rows = list(dict.fromkeys(row for row, _ in places))
-        picks = [lane + self.lanes * rows.index(row) for row, lane in places]
-
-        def pick(*words: Value) -> Value:
-            return shuffle(picks, *words)
-
-        return each(pick, *(self.items[row] for row in rows))
-
-    def _compare(self, mask: int) -> None:
-        """Two vectors at a time, so that a comparison fills all the lanes."""
-        places, waiting = self._places(), list(range(len(self.items)))
-        while waiting:
-            row = waiting.pop(0)
-            other, _ = places[self.numbers[row][0] ^ mask]
-            other = row ^ 1 if other == row else other
-            waiting.remove(other)
-            lows = sorted(n for n in self.numbers[row] + self.numbers[other] if n < n ^ mask)
-            highs = [n ^ mask for n in lows]
-            pair = in_order(*(self._pick([places[n] for n in side]) for side in (lows, highs)))
-            self.items[row], self.items[other] = pair
-            self.numbers[row], self.numbers[other] = lows, highs
-
-    def run(self, masks: Iterable[int]) -> list[Item]:
-        for mask in masks:
-            self._compare(mask)
-        places = [place for _, place in sorted(self._places().items())]
-        return [
-            self._pick(places[at : at + self.lanes]) for at in range(0, len(places), self.lanes)
-        ]
+def _traded(a: Item, b: Item, bit: int) -> tuple[Item, Item]:
+    """The lanes of both whose numbers lack the bit, and then those that have it. Undoes itself."""
+    lanes = a[0].lanes
+    low = [(lane ^ bit) + lanes if lane & bit else lane for lane in range(lanes)]
+    return _picked(low, a, b), _picked((lane + bit for lane in low), a, b)
 
 
-def _in_turn(items: Sequence[Item]) -> list[list[int]]:
-    lanes = items[0][0].lanes
-    return [list(range(row * lanes, (row + 1) * lanes)) for row in range(len(items))]
+def _zipped(a: Item, b: Item) -> tuple[Item, Item]:
+    lanes = a[0].lanes
+    low = [lane // 2 + lane % 2 * lanes for lane in range(lanes)]
+    return _picked(low, a, b), _picked((lane + lanes // 2 for lane in low), a, b)
 
 
+def _signed(network: Network) -> Network:
+    """AVX2 compares 64-bit words only as signed, so their top bits are inverted meanwhile."""
+
+    def flipped(items: Sequence[Item], kind: str) -> list[Item]:
+        return [tuple((word ^ -1 << 63).view(f"{kind}8") for word in item) for item in items]
+
+    @functools.wraps(network)
+    def run(items: Sequence[Item]) -> list[Item]:
+        if items[0][0].dtype.itemsize < 8:
+            return network(items)
+        return flipped(network(flipped(items, "i")), "u")
+
+    return run
+
+
+def _merged_columns(items: Sequence[Item], span: int) -> list[Item]:
+    """Each `span` columns in order, one after another, from their two halves in order."""
+    rows, lanes = list(items), items[0][0].lanes
+    blend = [lane + lanes * bool(lane & span // 2) for lane in range(lanes)]
+    for i in range(len(rows) // 2):
+        low, high = in_order(rows[i], _crossed(rows[~i], span - 1))
+        a, b = _picked(blend, low, high), _crossed(_picked(blend, high, low), span - 1)
+        for bit in halvings(span // 2):
+            a, b = _traded(*in_order(*_traded(a, b, bit)), bit)
+        rows[i], rows[~i] = a, b
+    return merge_registers(rows, in_order)
+
+
+@_signed
 def sort_lanes(items: Sequence[Item]) -> list[Item]:
-    """Sort all the lanes of two, four or more vectors."""
-    count = len(items) * items[0][0].lanes
-    return _Network(items, _in_turn(items)).run(bitonic_masks(count))
+    """Sort all the lanes of two, four or more vectors.
+
+    Until the end the order runs down the columns, so that most comparisons need no shuffle.
+    """
+    rows, half = sort_registers(items, in_order), len(items) // 2
+    for span in reversed(halvings(2 * items[0][0].lanes)[:-1]):
+        rows = _merged_columns(rows, span)
+    for _ in halvings(len(rows)):
+        rows = [row for pair in map(_zipped, rows[:half], rows[half:]) for row in pair]
+    return rows
 
 
+@_signed
 def merge_lanes(items: Sequence[Item]) -> list[Item]:
     """The same, for lanes that rise and then fall."""
-    count = len(items) * items[0][0].lanes
-    return _Network(items, _in_turn(items)).run(halvings(count))
+    rows, merged = merge_registers(items, in_order), []
+    for a, b in zip(rows[::2], rows[1::2], strict=True):
+        for bit in halvings(a[0].lanes):
+            a, b = in_order(*_traded(a, b, bit))
+        merged += _zipped(a, b)
+    return merged
