@@ -135,7 +135,7 @@ class _Range(NamedTuple):
 
     buffer: Value
     first: Value
-    count: Value
+    size: Value
     bound: Item
 
 
@@ -174,24 +174,24 @@ class Quicksort(Kernel):
         now = Carried(_Range(given.target, given.start, stop - given.start, last))
         waiting, random = _Stack(now.get(), _DEEPEST), Variable(given.target)
         with repeating() as stop_if:
-            for _ in while_loop(lambda: now.get().count > self.vectors * self.items.lanes):
+            for _ in while_loop(lambda: now.get().size > self.vectors * self.items.lanes):
                 random.set(random.get() * _RANDOM_STEP + 1)
                 low, high = self._halves(given, now.get(), random.get())
-                waiting.push(choose(low.count > high.count, low, high))
-                now.set(choose(low.count > high.count, high, low))
+                waiting.push(choose(low.size > high.size, low, high))
+                now.set(choose(low.size > high.size, high, low))
             self._finish(given, now.get(), stop, self.vectors)
             stop_if(waiting.is_empty())
             now.set(waiting.pop())
 
     def _pivot(self, given: Any, whole: _Range, random: Value) -> Item:
-        step = whole.count // 9
+        step = whole.size // 9
         first = whole.first + (minimum(step, 1 << 32) * (random >> 33 & 2**31 - 1) >> 31)
         nine = [self.items.load(whole.buffer, given.plane, first + i * step, 1) for i in range(9)]
         return _median(*(_median(*nine[i::3]) for i in range(3)))
 
     def _halves(self, given: Any, whole: _Range, random: Value) -> tuple[_Range, _Range]:
         pivot, other = self._pivot(given, whole, random), given.target + given.spare - whole.buffer
-        stop, is_new = whole.first + whole.count, precedes(pivot, whole.bound)
+        stop, is_new = whole.first + whole.size, precedes(pivot, whole.bound)
 
         def without_the_bound() -> Value:
             middle = self._part(given, whole, other, lambda item: precedes(item, pivot))
@@ -211,7 +211,7 @@ class Quicksort(Kernel):
         """Where the low items end. Each vector is written whole at both ends of the gap that is
         left, so the part of one goes first, while that is wide.
         """
-        lanes, stop = self._lanes, whole.first + whole.count
+        lanes, stop = self._lanes, whole.first + whole.size
         ends = Carried((whole.first, stop))
 
         def take(position: Value, count: Any) -> None:
@@ -223,8 +223,8 @@ class Quicksort(Kernel):
                 self.items.store(target, given.plane, end, item)
             ends.set((low + lows, high - count + lows))
 
-        take(whole.first, whole.count & lanes - 1)
-        for position in loop(whole.first + (whole.count & lanes - 1), stop, lanes):
+        take(whole.first, whole.size & lanes - 1)
+        for position in loop(whole.first + (whole.size & lanes - 1), stop, lanes):
             take(position, lanes)
         return ends.get()[0]
 
@@ -234,7 +234,7 @@ class Quicksort(Kernel):
         steps = range(0, vectors * lanes, lanes)
 
         def by_network() -> None:
-            masks = [simd.first_lanes(short.count, lanes, at) for at in steps]
+            masks = [simd.first_lanes(short.size, lanes, at) for at in steps]
             loaded = (items.load(short.buffer, plane, short.first + at) for at in steps)
             ordered = [*zip(steps, masks, sort_lanes([*map(padded, loaded, masks)]), strict=True)]
 
@@ -245,13 +245,13 @@ class Quicksort(Kernel):
 
             def write_exactly() -> None:
                 for at, _, item in ordered:
-                    items.store(given.target, plane, short.first + at, item, short.count - at)
+                    items.store(given.target, plane, short.first + at, item, short.size - at)
 
             branch(short.first + steps.stop <= stop, blend, write_exactly)
 
         smaller = partial(self._finish, given, short, stop, vectors // 2)
         is_least = vectors == max(self.vectors // 4, 2)
-        branch(is_least or short.count > steps.stop // 2, by_network, smaller)
+        branch(is_least or short.size > steps.stop // 2, by_network, smaller)
 
 
 class _Stack:

@@ -83,7 +83,8 @@ def sort_lanes(items: Sequence[Item]) -> list[Item]:
 @_signed
 def merge_lanes(items: Sequence[Item]) -> list[Item]:
     """The same, for lanes that rise and then fall."""
-    rows, merged = merge_registers(items, in_order), []
+    rows = merge_registers(items, in_order)
+    merged: list[Item] = []
     for a, b in zip(rows[::2], rows[1::2], strict=True):
         for bit in halvings(a[0].lanes):
             a, b = in_order(*_traded(a, b, bit))
