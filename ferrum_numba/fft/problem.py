@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -55,6 +56,7 @@ def complex_dtype(precision: DType) -> DType:
     return np.dtype(f"c{2 * precision.itemsize}")
 
 
+@functools.lru_cache(maxsize=64)  # NumPy takes microseconds to spell a dtype's name
 def working_precision(dtype: DType, name: str = "x") -> DType:
     if dtype.name in ("float16", "bfloat16", "float32", "complex64"):
         return np.dtype(np.float32)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import time
+from collections.abc import Hashable
 from operator import index
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 
 from ferrum_numba.core import dispatch, registry
 from ferrum_numba.core.dispatch import call
+from ferrum_numba.core.kinds import Kind, kind_of
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.room import check_table
 from ferrum_numba.fft.arguments import Integers, integers
@@ -133,6 +136,17 @@ def _seconds(in1: Any, in2: Any, mode: str, method: str) -> float:
     return min(times)
 
 
+@functools.lru_cache(maxsize=64)
+def _method_for(
+    kind1: Kind, kind2: Kind, key1: Hashable, key2: Hashable, mode: str, bits: tuple[int, ...]
+) -> str:
+    (in1, device), (in2, _) = kind1.interpret(key1), kind2.interpret(key2)
+    if not (in1.size and in2.size):
+        return "direct"
+    problem = check_by_method(in1, in2, mode, "auto", False, bits)
+    return methods.quicker_method(problem, in1, in2, device)
+
+
 def choose_conv_method(in1: Any, in2: Any, mode: str = "full", measure: bool = False) -> Any:
     """The method, "direct" or "fft", that `convolve` would take for these arrays on their device.
 
@@ -144,11 +158,9 @@ def choose_conv_method(in1: Any, in2: Any, mode: str = "full", measure: bool = F
     if measure:
         times = {method: _seconds(in1, in2, mode, method) for method in ("fft", "direct")}
         return min(times, key=times.__getitem__), times
-    a, b = strided(in1), strided(in2)
-    if not (a.size and b.size):
-        return "direct"
-    problem = check_by_method(a._layout, b._layout, mode, "auto", False, _bits(in1, in2, "auto"))
-    return methods.quicker_method(problem, a._layout, b._layout, a.device)
+    first, second = kind_of(in1), kind_of(in2)
+    keys = first.describe(in1)[2], second.describe(in2)[2]
+    return _method_for(first, second, *keys, mode, _bits(in1, in2, "auto"))
 
 
 def correlation_lags(in1_len: int, in2_len: int, mode: str = "full") -> np.ndarray[Any, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import warnings
 from collections.abc import Iterable, Sequence
@@ -17,11 +18,13 @@ from ferrum_numba.signal.wavelets.filters import filters_of
 from ferrum_numba.signal.wavelets.levels import (
     DECOMPOSE_LEVELS,
     Step,
+    check_one_shape,
     decompose,
     extension_of,
     reconstruct,
 )
 from ferrum_numba.signal.wavelets.planes import DECOMPOSE_PLANE, RECONSTRUCT_PLANE
+from ferrum_numba.tensor.strided import Shape
 from ferrum_numba.tensor.windows import native, strided
 
 Planes = tuple[Any, tuple[Any, Any, Any]]
@@ -71,11 +74,16 @@ def _shape_of(array: Any) -> tuple[int, ...]:
     return tuple(array.shape) if hasattr(array, "shape") else strided(array).shape
 
 
-def _levels(shape: tuple[int, ...], steps: Sequence[Step], level: int | None) -> int:
-    most = min(
+@functools.lru_cache(maxsize=64)
+def _most_levels(shape: Shape, steps: tuple[Step, ...]) -> int:
+    return min(
         dwt_max_level(shape[normalize_axis_index(axis, len(shape), "axis")], filters.shape[1])
         for filters, _, axis in steps
     )
+
+
+def _levels(shape: Shape, steps: tuple[Step, ...], level: int | None) -> int:
+    most = _most_levels(shape, steps)
     if level is None:
         return most
     if level < 0:
@@ -96,7 +104,7 @@ def wavedec(
     [(2,), (2,), (4,)]
     """
     step = filters_of(wavelet), extension_of(mode), operator.index(axis)
-    if count := operator.index(_levels(_shape_of(data), [step], level)):
+    if count := operator.index(_levels(_shape_of(data), (step,), level)):
         return list(call(DECOMPOSE_LEVELS, (step, count), data))
     return [data if hasattr(data, "shape") else native(strided(data))]
 
@@ -150,33 +158,36 @@ def _for_both_axes(option: Any, name: str) -> Sequence[Any]:
     return each[0], each[-1]
 
 
-def _steps(wavelet: Any, mode: Any, axes: Iterable[int], unique: bool = False) -> list[Step]:
-    axes = tuple(map(operator.index, axes))
+@functools.lru_cache(maxsize=64)
+def _checked_steps(wavelet: Any, mode: Any, axes: Shape, unique: bool) -> tuple[Step, ...]:
     if len(axes) != 2 or (unique and axes[0] == axes[1]):
         raise ValueError(f"axes must be 2 {'different ' * unique}axes, got {axes}")
     filters = map(filters_of, _for_both_axes(wavelet, "wavelet"))
-    return list(zip(filters, map(extension_of, _for_both_axes(mode, "mode")), axes, strict=True))
+    return tuple(zip(filters, map(extension_of, _for_both_axes(mode, "mode")), axes, strict=True))
 
 
-def _check_plane(ndim: int, steps: Sequence[Step]) -> None:
+def _steps(wavelet: Any, mode: Any, axes: Iterable[int], unique: bool = False) -> tuple[Step, ...]:
+    """Only names are remembered, since an object's filters may change."""
+    check = _checked_steps if type(wavelet) is type(mode) is str else _checked_steps.__wrapped__
+    return check(wavelet, mode, tuple(map(operator.index, axes)), unique)
+
+
+def _check_plane(ndim: int, steps: tuple[Step, ...]) -> None:
     if ndim < len({axis for *_, axis in steps}):
         raise ValueError(f"data has {ndim} dimensions; it needs at least 2")
 
 
-def _decompose_plane(data: Any, steps: Sequence[Step]) -> Planes:
-    approximation, vertical, horizontal, diagonal = call(DECOMPOSE_PLANE, tuple(steps), data)
+def _decompose_plane(data: Any, steps: tuple[Step, ...]) -> Planes:
+    approximation, vertical, horizontal, diagonal = call(DECOMPOSE_PLANE, steps, data)
     return approximation, (horizontal, vertical, diagonal)
 
 
-def _reconstruct_plane(approximation: Any, details: Sequence[Any], steps: Sequence[Step]) -> Any:
+def _reconstruct_plane(approximation: Any, details: Sequence[Any], steps: tuple[Step, ...]) -> Any:
     horizontal, vertical, diagonal = details
-    shapes = {_shape_of(band) for band in (approximation, *details) if band is not None}
-    if len(shapes) > 1:
-        raise ValueError(f"the coefficients must have one shape, got {sorted(shapes)}")
-    bands = approximation, vertical, horizontal, diagonal
-    dtypes = [getattr(band, "dtype", None) for band in bands]
-    if dtypes[0] is not None and all(dtype is dtypes[0] for dtype in dtypes):
-        return call(RECONSTRUCT_PLANE, tuple(steps), approximation, None, *bands[1:])
+    others, dtype = (vertical, horizontal, diagonal), getattr(approximation, "dtype", 0)
+    if all(getattr(band, "dtype", 1) is dtype for band in others):
+        return call(RECONSTRUCT_PLANE, steps, approximation, None, *others)
+    check_one_shape(_shape_of(band) for band in (approximation, *others) if band is not None)
     low, high = (
         None if a is None and d is None else reconstruct(a, d, *steps[1])
         for a, d in ((approximation, vertical), (horizontal, diagonal))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -86,9 +87,13 @@ def reconstruction(
     )  # fmt: skip
 
 
+def check_one_shape(shapes: Iterable[tuple[int, ...]]) -> None:
+    if len(distinct := sorted(set(shapes))) > 1:
+        raise ValueError(f"the coefficients must have one shape, got {distinct}")
+
+
 def _from_both(low: Layout, high: Layout, filters: Design, extension: str, axis: int) -> Filtering:
-    if low.shape != high.shape:
-        raise ValueError(f"the coefficients must have one shape, got {low.shape} and {high.shape}")
+    check_one_shape((low.shape, high.shape))
     return reconstruction(low, filters, extension, axis)
 
 

@@ -16,6 +16,7 @@ from ferrum_numba.core.plans import Operation, Plan, Task
 from ferrum_numba.signal.polyphase.problem import Filtering
 from ferrum_numba.signal.wavelets.levels import (
     Step,
+    check_one_shape,
     decompose,
     decomposition,
     reconstruct,
@@ -46,6 +47,7 @@ def _check_data(data: Layout, *steps: Step) -> PlaneLevel:
 
 
 def _check_bands(band: Layout, *arguments: Any) -> PlaneLevel:
+    check_one_shape(each.shape for each in (band, *arguments[:3]))
     steps = arguments[3:]
     second = reconstruction(band, *steps[1])
     first = reconstruction(result_of(second), *steps[0])
@@ -69,6 +71,6 @@ def plan_passes(task: Task[PlaneLevel]) -> Plan:
 
 
 DECOMPOSE_PLANE = Operation("wavelet_plane", _check_data, ("data",))
-# For bands of one shape and dtype.
+# For bands of one dtype.
 RECONSTRUCT_PLANE = Operation("wavelet_plane", _check_bands, ("cA", "cV", "cH", "cD"))
 registry.implement(DECOMPOSE_PLANE, cpu=plan_passes, cuda=f"{__package__}.cuda:plan")
