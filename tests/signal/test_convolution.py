@@ -155,6 +155,46 @@ def test_small_integers_on_the_host_take_few_limbs(largest, transforms):
     assert by_fft.call_count == transforms
 
 
+@pytest.mark.usefixtures("fresh_plans")
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize(
+    ("shapes", "dtype", "mode"),
+    [
+        ([(701,), (500,)], "int16", "same"),
+        *(
+            pytest.param(*case, marks=pytest.mark.exhaustive)
+            for case in [
+                ([(30,), (3001,)], "int32", "full"),
+                ([(900,), (800,)], "bool", "valid"),
+                ([(41, 37), (9, 12)], "uint8", "valid"),
+                ([(3, 200), (5, 1)], "int8", "same"),
+                ([(1, 900), (5, 30)], "int16", "same"),
+            ]
+        ),
+    ],
+)
+def test_large_integer_inputs_go_in_pieces(shapes, dtype, mode, place, monkeypatch):
+    monkeypatch.setattr(integers, "_ALWAYS_ROOM", 10_000)
+    x, taps = (noise(shape, dtype, seed) for seed, shape in enumerate(shapes))
+    with mock.patch.object(integers, "_pieces", wraps=integers._pieces) as pieces:
+        result = fn.signal.correlate(fn.asarray(x, device=place), taps, mode, "fft")
+    expected = fn.signal.correlate(x, taps, mode, "direct")
+    assert pieces.called
+    np.testing.assert_array_equal(on_host(result), expected, strict=True)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("dtype", ["int8", "int32"])
+@pytest.mark.parametrize(
+    "shapes", [[(2**23,), (999,)], [(2**22,), (2**22,)], [(3000, 3000), (99, 99)]]
+)
+def test_integers_take_at_most_twice_their_operands(shapes, dtype, device):
+    x, taps = (fn.empty(shape, dtype=dtype, device=device) for shape in shapes)
+    results = np.prod(np.add(*shapes) - 1)
+    explanation = fn.explain(fn.signal.convolve, x, taps, method="fft")
+    assert explanation.scratch_bytes <= 2 * x.itemsize * (x.size + taps.size + results)
+
+
 @pytest.mark.parametrize("method", ["direct", "fft"])
 def test_booleans_give_any(method):
     x, taps = np.random.default_rng(0).random((2, 60)) < 0.1

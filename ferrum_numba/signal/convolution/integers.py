@@ -2,24 +2,35 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ferrum_numba.core.device import Device
+from ferrum_numba.core.layout import Layout
+from ferrum_numba.core.plans import Task
 from ferrum_numba.jit.functions import FUNCTIONS
 from ferrum_numba.jit.values import Value
 from ferrum_numba.signal.convolution.fourier import by_fft
 from ferrum_numba.signal.convolution.problem import Convolution
 from ferrum_numba.signal.steps import apply
 from ferrum_numba.tensor import namespace as xp
-from ferrum_numba.tensor.composite import Placeholder
+from ferrum_numba.tensor.assignment import assign
+from ferrum_numba.tensor.composite import Placeholder, plan_steps
+from ferrum_numba.tensor.shapes import replaced
+from ferrum_numba.tensor.strided import Shape
+from ferrum_numba.tensor.views import narrow
 
 # An FFT's convolution is off by at most the product of the inputs' norms times some 4 eps for each
 # bit of its length (Percival, 2003). This leaves less than a half for lengths to 2**32.
 _EXACT_BITS = 44
+_ALWAYS_ROOM = 16 << 20  # bytes of scratch, which are not worth more launches to save
+_PADDING = 256  # after a temporary
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -73,15 +84,62 @@ class _Join:
         return [sum((x.astype(np.int64) for x in earlier), term)]
 
 
-def by_exact_fft(problem: Convolution, a: Placeholder, b: Placeholder, out: Placeholder) -> None:
-    pairs = limb_pairs(problem, a.size, b.size)
-    limbs, part = (
-        [out.temporary(x.shape, _FLOAT64) for x in (a, b)],
-        out.temporary(out.shape, _FLOAT64),
-    )
-    for number, pair in enumerate(pairs):
+def _in_limbs(
+    problem: Convolution, a: Placeholder, b: Placeholder, out: Placeholder, adds: bool
+) -> None:
+    *limbs, part = (out.temporary(x.shape, _FLOAT64) for x in (a, b, out))
+    for number, pair in enumerate(limb_pairs(problem, a.size, b.size)):
         for x, limb, cut in zip((a, b), limbs, pair, strict=True):
             apply(_Cut(), limb, x, *cut)
         with out.scope():
             by_fft(limbs[0], limbs[1], part, problem.axes, problem.starts)
-        apply(_Join(), out, part, pair[0].shift + pair[1].shift, *[out] * (number > 0))
+        apply(_Join(), out, part, pair[0].shift + pair[1].shift, *[out] * (adds or number > 0))
+
+
+def _scratch_bytes(problem: Convolution, shapes: Sequence[Shape], device: Device) -> int:
+    """That `_in_limbs` takes for inputs of these shapes."""
+    *limbs, part = (Layout.contiguous(shape, _FLOAT64) for shape in (*shapes, problem.shape))
+    steps = partial(by_fft, axes=problem.axes, starts=problem.starts)
+    plan = plan_steps(Task(problem, tuple(limbs), part, device), steps)
+    return plan.scratch_bytes + sum(x.nbytes + _PADDING for x in (*limbs, part))
+
+
+def _piece_shapes(problem: Convolution, *arrays: Placeholder) -> list[Shape]:
+    """The longest axis of the larger input is halved until a pair of pieces has room."""
+    room = max(_ALWAYS_ROOM, 2 * sum(x.size * x.itemsize for x in arrays))
+    shapes = [x.shape for x in arrays[:2]]
+    while _scratch_bytes(problem, shapes, arrays[0].device) > room:
+        larger = max(shapes, key=math.prod)
+        axis = larger.index(max(larger))
+        shapes[shapes.index(larger)] = replaced(larger, axis, -(-larger[axis] // 2))
+        full = tuple(n + k - 1 for n, k in zip(*shapes, strict=True))
+        problem = replace(problem, shape=full, starts=(0,) * len(full))
+    return shapes
+
+
+def _box(x: Placeholder, corner: Sequence[int], stops: Sequence[int]) -> Placeholder:
+    for axis, (first, stop) in enumerate(zip(corner, stops, strict=True)):
+        x = narrow(x, axis, int(first), int(min(stop, x.shape[axis]) - first))
+    return x
+
+
+def _pieces(x: Placeholder, shape: Shape) -> Iterator[tuple[Any, Placeholder]]:
+    for corner in map(np.array, itertools.product(*map(partial(range, 0), x.shape, shape))):
+        yield corner, _box(x, corner, corner + shape)
+
+
+def by_exact_fft(problem: Convolution, a: Placeholder, b: Placeholder, out: Placeholder) -> None:
+    """Limbs are wider than the integers, so large inputs go in pieces, whose results add up."""
+    shapes = _piece_shapes(problem, a, b, out)
+    if shapes == [a.shape, b.shape]:
+        return _in_limbs(problem, a, b, out, adds=False)
+    assign(out, 0)
+    starts = [start * (axis in problem.axes) for axis, start in enumerate(problem.starts)]
+    for (here, x), (there, y) in itertools.product(*map(_pieces, (a, b), shapes)):
+        origin = here + there - starts  # of their full convolution, in the result
+        first, stop = origin.clip(0), (origin + x.shape + y.shape - 1).clip(0, out.shape)
+        if all(first < stop):
+            with out.scope():
+                piece = replace(problem, starts=tuple((first - origin).tolist()))
+                _in_limbs(piece, x, y, _box(out, first, stop), adds=True)
+    return None
