@@ -96,6 +96,16 @@ def test_every_family_has_a_case():
     assert sorted(re.findall(r"@cuda_jit\s+def (\w+)", source)) == sorted(FAMILIES)
 
 
+@pytest.mark.exhaustive
+def test_the_cases_that_call_a_kernel_by_hand_can_run(gpu):
+    def result_of(family):
+        function, (size,), dtype = FAMILIES[family]
+        return function(fn.arange(1, size + 1, dtype=dtype, device=gpu)).numpy()
+
+    np.testing.assert_array_equal(np.sort(result_of("sparse_routine")), np.arange(1, 2049))
+    np.testing.assert_array_equal(result_of("find_nonzero"), [np.arange(99)])
+
+
 def families_and_architectures():
     """By default a family's oldest architecture, and one more, which the families take in turn."""
     for turn, family in enumerate(FAMILIES):

@@ -11,6 +11,12 @@ def transposed(x):
     )
 
 
+def places_of_ones(x):
+    """`nonzero` waits for its count, which a card that is only described cannot give."""
+    starts = fn.arange(2, device=x.device) * x.size
+    return dispatch.call(LOCATE, (x.shape, x.size, False), fn.ones_like(x), None, starts)
+
+
 FAMILIES = {
     "elementwise": (fn.tanh, (100, 1000), "f4"),
     "tiled_elementwise": (
@@ -26,7 +32,7 @@ FAMILIES = {
     ),
     "reduce": (fn.var, (2**20,), "f4"),
     **dict.fromkeys(("fill_words", "scan"), (fn.cumprod, (2**20,), "f4")),
-    "find_nonzero": (lambda x: dispatch.call(LOCATE, (x.shape, 9, False), x, None, x), (99,), "f4"),
+    "find_nonzero": (places_of_ones, (99,), "f4"),
     **dict.fromkeys(
         ("tally", "join_limbs"), (lambda x: fn.histogram(x, 9999, (0, 1), weights=x), (99,), "f4")
     ),
