@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ferrum_numba.backends.cuda.limits import CACHE_LINE
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Operation
@@ -18,12 +19,10 @@ from ferrum_numba.tensor.elementwise.walk import Mapped, mapping
 from ferrum_numba.tensor.strided import Shape
 from ferrum_numba.tensor.views import narrow
 
-_CACHE_LINE = 128  # a GPU's
-
 
 def aligned_rows(like: Placeholder, shape: Shape, dtype: DType) -> Placeholder:
     """A temporary whose long rows start on cache lines, as a half spectrum's would not."""
-    each = _CACHE_LINE // dtype.itemsize
+    each = CACHE_LINE // dtype.itemsize
     spare = -shape[-1] % each if shape[-1] > 4 * each else 0
     return narrow(
         like.temporary((*shape[:-1], shape[-1] + spare), dtype), len(shape) - 1, 0, shape[-1]

@@ -9,6 +9,9 @@ OLDEST_ARCHITECTURE = 75
 MAX_THREADS = 1024
 REGISTERS_PER_SM = 65536
 WARP = 32
+SECTOR, CACHE_LINE = 32, 128  # bytes: the least that memory moves, and what a cache keeps together
+SHARED_RESERVED = 1024  # bytes that the driver takes for each block
+_MAX_BLOCKS_PER_SM = 16  # the least among the supported architectures
 
 # For each architecture: shared memory for a block and for an SM, in KiB, and threads for an SM.
 ARCHITECTURES = {
@@ -62,3 +65,11 @@ class Limits:
             return self
         shared = min(self.shared_per_block, older.shared_per_block)
         return replace(self, architecture=older.architecture, shared_per_block=shared)
+
+
+def resident_blocks(threads: int, registers: int, shared_bytes: int, limits: Limits) -> int:
+    """Registers are dealt to warps in eights, from four files."""
+    warps = -(-threads // WARP)
+    by_registers = REGISTERS_PER_SM // 4 // (WARP * (registers + -registers % 8)) * 4 // warps
+    by_shared = limits.shared_per_sm // (shared_bytes + SHARED_RESERVED)
+    return min(by_registers, by_shared, limits.threads_per_sm // (warps * WARP), _MAX_BLOCKS_PER_SM)

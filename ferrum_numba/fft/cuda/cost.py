@@ -6,7 +6,7 @@ import functools
 import itertools
 from typing import NamedTuple
 
-from ferrum_numba.backends.cuda.limits import WARP, Limits
+from ferrum_numba.backends.cuda.limits import WARP, Limits, resident_blocks
 from ferrum_numba.core import tuning
 from ferrum_numba.fft.cuda.options import (
     SECTOR,
@@ -14,7 +14,6 @@ from ferrum_numba.fft.cuda.options import (
     Edge,
     Option,
     options,
-    resident_blocks,
     run_bytes,
 )
 from ferrum_numba.fft.cuda.specs import Order

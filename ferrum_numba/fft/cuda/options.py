@@ -8,7 +8,15 @@ import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from ferrum_numba.backends.cuda.limits import MAX_THREADS, REGISTERS_PER_SM, WARP, Limits
+from ferrum_numba.backends.cuda.limits import (
+    CACHE_LINE,
+    MAX_THREADS,
+    SECTOR,
+    SHARED_RESERVED,
+    WARP,
+    Limits,
+    resident_blocks,
+)
 from ferrum_numba.fft.cuda.specs import Core, Order, Tile
 from ferrum_numba.fft.cuda.twiddles import fetched_powers
 from ferrum_numba.fft.factors import divisors, largest_prime_factor, prime_factors, smooth_lengths
@@ -17,9 +25,6 @@ from ferrum_numba.fft.factors import divisors, largest_prime_factor, prime_facto
 LARGEST_RADIX = {4: 32, 8: 32}
 LARGEST_PRIME_RADIX = {4: 61, 8: 31}
 _MAX_REGISTERS = 255
-_SHARED_RESERVED = 1024  # bytes that the driver takes for each block
-_MAX_BLOCKS_PER_SM = 16  # the least among the supported architectures
-SECTOR, _CACHE_LINE = 32, 128
 _SHORTLISTED = 40
 _PADDED_LENGTHS = 6  # convolution lengths tried for Bluestein
 
@@ -179,7 +184,7 @@ def _orders(edge: Edge, core: Core, width: int, radix: int, is_exit: bool) -> tu
     run = min(width, math.prod(core.radices) // radix) * edge.item
     if run < 2 * SECTOR:
         return ("flat",)
-    return (regular,) if run >= 2 * _CACHE_LINE else (regular, "flat")
+    return (regular,) if run >= 2 * CACHE_LINE else (regular, "flat")
 
 
 def run_bytes(edge: Edge, order: Order, tile: Tile) -> int:
@@ -239,7 +244,7 @@ def _count_work(demand: Demand, core: Core, tile: Tile, orders: tuple[Order, Ord
         if edge.item:
             run = run_bytes(edge, order, tile)
             requests += (
-                share * WARP * edge.item / run * (1 + (run - edge.element) / _CACHE_LINE / 1.5)
+                share * WARP * edge.item / run * (1 + (run - edge.element) / CACHE_LINE / 1.5)
             )
         else:
             accesses += share
@@ -250,14 +255,6 @@ def _count_work(demand: Demand, core: Core, tile: Tile, orders: tuple[Order, Ord
         barriers=trades,
         registers=_registers(core, width, word, transforms) + addresses,
     )
-
-
-def resident_blocks(threads: int, registers: int, shared_bytes: int, limits: Limits) -> int:
-    """Registers are dealt to warps in eights, from four files."""
-    warps = -(-threads // WARP)
-    by_registers = REGISTERS_PER_SM // 4 // (WARP * (registers + -registers % 8)) * 4 // warps
-    by_shared = limits.shared_per_sm // (shared_bytes + _SHARED_RESERVED)
-    return min(by_registers, by_shared, limits.threads_per_sm // (warps * WARP), _MAX_BLOCKS_PER_SM)
 
 
 def _fit(demand: Demand, core: Core, tile: Tile, work: Work, limits: Limits) -> Tile | None:
@@ -273,7 +270,7 @@ def _fit(demand: Demand, core: Core, tile: Tile, work: Work, limits: Limits) -> 
         or least * line_bytes > limits.shared_per_block
     ):
         return None
-    room = min(limits.shared_per_block, limits.shared_per_sm // blocks - _SHARED_RESERVED)
+    room = min(limits.shared_per_block, limits.shared_per_sm // blocks - SHARED_RESERVED)
     return Tile(tile.lines, tile.width, min(most, room // line_bytes), blocks)
 
 

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.launch import Buffer, Launch
+from ferrum_numba.backends.cuda.limits import SECTOR
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Dimension, alignment_of, contiguous_strides
 from ferrum_numba.core.plans import Table
 from ferrum_numba.fft import recipes
 from ferrum_numba.fft.cuda.cores import core_tables, rounded
-from ferrum_numba.fft.cuda.options import SECTOR, Demand, Edge, Option, Pattern
+from ferrum_numba.fft.cuda.options import Demand, Edge, Option, Pattern
 from ferrum_numba.fft.cuda.specs import (
     Access,
     Constants,

@@ -11,11 +11,10 @@ import numpy as np
 
 from ferrum_numba.backends.cuda.device import Device
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
-from ferrum_numba.backends.cuda.limits import WARP, Limits
+from ferrum_numba.backends.cuda.limits import WARP, Limits, resident_blocks
 from ferrum_numba.core import tuning
 from ferrum_numba.core.layout import WIDEST_ACCESS, alignment_of
 from ferrum_numba.core.plans import Plan, Task
-from ferrum_numba.fft.cuda.options import resident_blocks
 from ferrum_numba.jit.boundaries import MODES
 from ferrum_numba.ndimage.stencils.arithmetic import Form
 from ferrum_numba.ndimage.stencils.cuda_tile import SECTOR, Access, Tiles, tiles_of

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrum_numba.backends.cuda.limits import REGISTERS_PER_SM, WARP, Limits
+from ferrum_numba.backends.cuda.limits import REGISTERS_PER_SM, SECTOR, WARP, Limits
 from ferrum_numba.core import tuning
 from ferrum_numba.core.layout import Dimension
 from ferrum_numba.signal.polyphase.arithmetic import Form
@@ -21,7 +21,7 @@ from ferrum_numba.tensor.reductions.passes import nearest_first
 
 WEIGHTS = 8  # of a term: its phases times its results
 UNROLLED = 4  # terms, whose places are one 16-byte load
-_BANK_BYTES, _SECTOR_BYTES = 128, 32
+_BANK_BYTES = 128
 _LEAST_FILLING = 0.9  # the share of a cycle's groups that real phases take
 _OFFERED = 6  # tiles for the autotuner
 # For the ranking, in an SM's clock cycles. These are estimates from the H100's published rates.
@@ -144,7 +144,7 @@ class Tile:
         busy = self.patches * patch + moved * size / 64
         nbytes = self.width * (cycle.sources * reads + cycle.results * writes) * size
         run = min(WARP, self.width if self.job.has_columns else self.threads // self.width)
-        memory = nbytes / _BYTES_PER_CYCLE * (1 + _SECTOR_BYTES / 2 / (run * size))
+        memory = nbytes / _BYTES_PER_CYCLE * (1 + SECTOR / 2 / (run * size))
         alone = _BLOCK_LATENCY + memory / 2 + 10 * moved / self.threads
         alone += max(busy, 4 * ceil_div(self.patches * WARP, self.threads) * patch)
         most = min(limits.threads_per_sm, REGISTERS_PER_SM // (32 + 16 * self.rows)) // self.threads

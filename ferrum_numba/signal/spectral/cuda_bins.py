@@ -8,16 +8,14 @@ from collections import defaultdict
 import numpy as np
 
 from ferrum_numba.backends.cuda import collectives
-from ferrum_numba.backends.cuda.limits import WARP
+from ferrum_numba.backends.cuda.limits import CACHE_LINE, SECTOR, WARP
 from ferrum_numba.fft.cuda.memories import GlobalLine, registers
-from ferrum_numba.fft.cuda.options import SECTOR
 from ferrum_numba.fft.cuda.slots import Held, Slot, Team
 from ferrum_numba.fft.cuda.workspace import Workspace
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import Condition, where
 from ferrum_numba.jit.indices import Index
 
-_CACHE_LINE = 128
 _LEAST_BIN = 8  # bytes, below which the selects cost more than aligning saves
 
 
@@ -75,7 +73,7 @@ def store_in_runs(
     """Rows of n // 2 + 1 bins start anywhere, and a store costs more for each cache line."""
     access, width, place = row.access, team.width, team.thread % team.width
     size = access.dtype.itemsize
-    unit = math.gcd(width, _CACHE_LINE // size)
+    unit = math.gcd(width, CACHE_LINE // size)
     aligns = access.contiguous and access.alignment >= size >= _LEAST_BIN and unit * size >= SECTOR
     runs: dict[Index, dict[int, Complex]] = defaultdict(dict)
     for k, z, valid in bins:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ferrum_numba.backends.cuda import collectives, ptx
+from ferrum_numba.backends.cuda.limits import CACHE_LINE
 from ferrum_numba.fft.cuda.memories import GlobalLine, address_of, look_up, registers
 from ferrum_numba.fft.cuda.slots import Held, Slot
 from ferrum_numba.fft.cuda.workspace import Workspace
@@ -31,7 +32,6 @@ from ferrum_numba.signal.spectral.cuda_specs import (
 )
 
 _FAR = 1 << 29  # beyond any frame's samples and their images
-_CACHE_LINE = 128
 
 Samples = dict[Slot, Complex]  # a slot's index is that of a sample in the frame
 
@@ -134,7 +134,7 @@ class Framer:
         """Send for what the next turn of an average adds to these frames."""
         given, step = self.given, self.source.access.dtype.itemsize
         place = (self.space.team.thread % self.spec.tile.width).staged().astype(np.int64)
-        ahead = place * (_CACHE_LINE // step)
+        ahead = place * (CACHE_LINE // step)
         position = given.start + number * given.hop + self.spec.window_size + ahead
         wanted = (ahead < (1 + self.spec.twins) * given.hop) & (position < self.walk.length)
         ptx.prefetch(self.signal + position * step, wanted & (position >= 0))

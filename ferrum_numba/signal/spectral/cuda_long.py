@@ -12,11 +12,11 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, gpu_plan
-from ferrum_numba.backends.cuda.limits import Limits
+from ferrum_numba.backends.cuda.limits import SECTOR, Limits
 from ferrum_numba.core import tuning
 from ferrum_numba.core.layout import WIDEST_ACCESS, Dimension, Layout
 from ferrum_numba.core.plans import Plan, Task
-from ferrum_numba.fft.cuda.options import SECTOR, Demand, Edge
+from ferrum_numba.fft.cuda.options import Demand, Edge
 from ferrum_numba.fft.cuda.twiddles import turn_of
 from ferrum_numba.fft.factors import divisors, largest_prime_factor
 from ferrum_numba.fft.problem import complex_dtype

@@ -7,10 +7,10 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ferrum_numba.backends.cuda.limits import WARP, Limits
+from ferrum_numba.backends.cuda.limits import CACHE_LINE, WARP, Limits, resident_blocks
 from ferrum_numba.core import tuning
 from ferrum_numba.fft.cuda.cost import block_time
-from ferrum_numba.fft.cuda.options import Demand, Edge, Option, options, resident_blocks
+from ferrum_numba.fft.cuda.options import Demand, Edge, Option, options
 from ferrum_numba.fft.cuda.specs import Tile
 from ferrum_numba.fft.recipes import Recipe
 from ferrum_numba.signal.spectral.analysis import Sweep
@@ -25,7 +25,6 @@ _REGISTERS_BESIDE_VALUES = 40
 _MOST_PARTIAL_SUMS = 32  # of a frame's trend or summary, which each of its threads adds up
 _BANDED_ELEMENTS = 4096  # in a block that sums bands
 _CANDIDATES = 6
-_CACHE_LINE = 128
 # Factors on the FFT's model of the time, from about 150 of these kernels on an H200.
 _LOADING_AHEAD, _IDLE_THREADS, _NO_SHUFFLES, _OTHER_SHARE, _STAGE = 0.88, 1.3, 1.15, 1.15, 1.15
 _SLIGHTLY, _TINY_BLOCK = 1.02, 1.5
@@ -81,7 +80,7 @@ def _refitted(option: Option, need: Need, loads_ahead: bool, limits: Limits) -> 
     demand = demand._replace(
         entry=demand.entry._replace(item=read), exit=demand.exit._replace(item=written)
     )
-    window = tile.lines * option.core.size * 2 * word / _CACHE_LINE
+    window = tile.lines * option.core.size * 2 * word / CACHE_LINE
     work = option.work._replace(wavefronts=option.work.wavefronts + window)
     tile = Tile(tile.lines, tile.width, capacity, blocks)
     return option._replace(demand=demand, tile=tile, work=work)

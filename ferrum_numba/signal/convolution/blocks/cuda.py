@@ -11,14 +11,14 @@ from typing import Any, Literal, NamedTuple
 from ferrum_numba.backends.cuda.device import Device
 from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
-from ferrum_numba.backends.cuda.limits import WARP, Limits
+from ferrum_numba.backends.cuda.limits import WARP, Limits, resident_blocks
 from ferrum_numba.core import tuning
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Dimension, Layout, alignment_of
 from ferrum_numba.core.plans import Plan, Table, Task
 from ferrum_numba.fft.cuda.cores import rounded
 from ferrum_numba.fft.cuda.cost import block_time
-from ferrum_numba.fft.cuda.options import Demand, Edge, Option, options, resident_blocks
+from ferrum_numba.fft.cuda.options import Demand, Edge, Option, options
 from ferrum_numba.fft.cuda.specs import Access, Core, Tile, tile_resources
 from ferrum_numba.fft.cuda.twiddles import stage_table
 from ferrum_numba.fft.roots import Roots

@@ -10,6 +10,7 @@ import numpy as np
 
 from ferrum_numba.backends.cuda import ptx, ptx_async
 from ferrum_numba.backends.cuda.addressing import strided_offsets
+from ferrum_numba.backends.cuda.limits import CACHE_LINE
 from ferrum_numba.fft.butterflies import rotate
 from ferrum_numba.fft.cuda.cores import Stockham
 from ferrum_numba.fft.cuda.kernels import seated
@@ -29,8 +30,6 @@ from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.signal.convolution.blocks.cuda import BlockKernel, Constants
 from ferrum_numba.signal.convolution.blocks.mending import direct_sum, is_spoiled
 from ferrum_numba.signal.convolution.blocks.problem import RESULT, SIGNAL, TAPS
-
-_CACHE_LINE = 128
 
 
 class Shifted(Stockham):
@@ -128,7 +127,7 @@ class _Block:
     def _prefetch(self) -> None:
         """Its samples start for the cache at once, even while the kernel before it still runs."""
         spec, given, itemsize = self.spec, self.given, self.spec.arrays[SIGNAL].dtype.itemsize
-        samples, each = self.size * (1 if spec.halved else spec.halves), _CACHE_LINE // itemsize
+        samples, each = self.size * (1 if spec.halved else spec.halves), CACHE_LINE // itemsize
         for start in range(0, samples, spec.tile.width * each):
             own = self.slots[0].index.staged() * each + start
             index, line = self.first + given.origin + own, self.starts[SIGNAL]
