@@ -6,10 +6,9 @@ import functools
 import itertools
 from typing import NamedTuple
 
-from ferrum_numba.backends.cuda.limits import WARP, Limits, resident_blocks
+from ferrum_numba.backends.cuda.limits import SECTOR, WARP, Limits, resident_blocks
 from ferrum_numba.core import tuning
 from ferrum_numba.fft.cuda.options import (
-    SECTOR,
     Demand,
     Edge,
     Option,

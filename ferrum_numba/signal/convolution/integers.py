@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -117,7 +117,7 @@ def _piece_shapes(problem: Convolution, *arrays: Placeholder) -> list[Shape]:
     return shapes
 
 
-def _box(x: Placeholder, corner: Sequence[int], stops: Sequence[int]) -> Placeholder:
+def _box(x: Placeholder, corner: Iterable[int], stops: Iterable[int]) -> Placeholder:
     for axis, (first, stop) in enumerate(zip(corner, stops, strict=True)):
         x = narrow(x, axis, int(first), int(min(stop, x.shape[axis]) - first))
     return x
