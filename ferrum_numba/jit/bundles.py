@@ -38,6 +38,10 @@ def shaped_like(bundle: Any, values: Iterable[Any]) -> Any:
     return each(lambda _: next(remaining), bundle)
 
 
+def spread(bundle: Any, lanes: int) -> Any:
+    return each(lambda value: value.broadcast(lanes), bundle)
+
+
 def choose(condition: Condition, if_true: Any, if_false: Any) -> Any:
     if not isinstance(condition, Value):
         return if_true if condition else if_false

@@ -11,11 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrum_numba.backends.cpu.program import Call, Counter, Kernel, Linear
-from ferrum_numba.core.dtypes import DType
-from ferrum_numba.jit import simd
 from ferrum_numba.jit.control import minimum, where
 from ferrum_numba.jit.values import Value, constant
-from ferrum_numba.tensor.elementwise.numbers import fetch
 
 EVERYWHERE = 1 << 60  # the end of a Band that has none
 _LONGEST_KNOWN = 16 << 10  # a longer stride is likely to change with the size of the problem
@@ -113,17 +110,3 @@ def specialised(call: Call) -> Call:
 
     words = None, None, *map(known, call.arguments[2:])
     return Call(Specialised(call.kernel, words), call.arguments)
-
-
-def lanes_apart(address: Value, step: Value, lanes: int, left: Value) -> tuple[Value, Value]:
-    """The addresses of elements `step` bytes apart, and the mask of the `left` that exist."""
-    numbers = simd.lane_numbers(lanes)
-    return numbers * step + address, numbers < left
-
-
-def read(address: Value, step: Value | None, dtype: DType, lanes: int, left: Value) -> Any:
-    """At most `left` elements, `step` bytes apart or else consecutive."""
-    if step is None:
-        return simd.load_run(address, dtype, lanes, left)
-    addresses, exists = lanes_apart(address, step, lanes, left)
-    return fetch(addresses, dtype, 1, exists)

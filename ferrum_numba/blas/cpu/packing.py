@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ferrum_numba.blas.cpu.blocks import BlockKernel, Place, Span, read
+from ferrum_numba.blas.cpu.blocks import BlockKernel, Place, Span
 from ferrum_numba.core.dtypes import DType
-from ferrum_numba.jit import simd
+from ferrum_numba.jit import simd, spaced
 from ferrum_numba.jit.control import loop, minimum
 from ferrum_numba.jit.memory import encode_element, store
 from ferrum_numba.jit.native import prefetch
@@ -65,7 +65,7 @@ class Pack(BlockKernel):
                     column = first + within
                     address = source.address + row * source.down + column * source.across
                     prefetch(address + _ROWS_AHEAD * source.down)
-                    number = read(address, step, self.source, self.lanes, columns - column)
+                    number = spaced.read(address, step, self.source, self.lanes, columns - column)
                     self._write(target, panel, row, within, self._parts(number))
 
     def _by_squares(
@@ -81,7 +81,9 @@ class Pack(BlockKernel):
                 ]
                 for row in loop(0, rows, lanes):
                     down = row * self.source.itemsize
-                    numbers = [read(x + down, None, self.source, lanes, rows - row) for x in starts]
+                    numbers = [
+                        spaced.read(x + down, None, self.source, lanes, rows - row) for x in starts
+                    ]
                     squares = map(simd.transposed, zip(*map(self._parts, numbers), strict=True))
                     for i, parts in enumerate(zip(*squares, strict=True)):
                         self._write(target, panel, row + i, within, parts)

@@ -5,15 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ferrum_numba.blas.cpu.blocks import Band, BlockKernel, Place, Span, lanes_apart, read
+from ferrum_numba.blas.cpu.blocks import Band, BlockKernel, Place, Span
 from ferrum_numba.blas.finishing import Finish
 from ferrum_numba.core.dtypes import DType
-from ferrum_numba.jit import memory, simd
+from ferrum_numba.jit import memory, simd, spaced
+from ferrum_numba.jit.bundles import spread
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import loop
 from ferrum_numba.jit.native import Variable
 from ferrum_numba.jit.values import Value
-from ferrum_numba.tensor.elementwise.numbers import spread, to_store
+from ferrum_numba.tensor.elementwise.numbers import to_store
 
 
 class Operand(NamedTuple):
@@ -74,16 +75,12 @@ class Write(BlockKernel):
         for (name, term), place in zip(self.terms, others, strict=True):
             if name not in terms:
                 step = None if term.order == "dense" else place.across
-                terms[name] = read(place.address, step, term.dtype, self.lanes, left)
+                terms[name] = spaced.read(place.address, step, term.dtype, self.lanes, left)
         result = spread(self.finish(self._total(sums.address, parts, left), terms), self.lanes)
         dtype = self.out.dtype
         (number,) = to_store([result], [dtype], [dtype])
-        if self.out.order == "dense":
-            simd.store_run(out.address, dtype, number, left)
-            return
-        addresses, exists = lanes_apart(out.address, out.across, self.lanes, left)
-        for i, part in enumerate(memory.encode_element(number, dtype)):
-            simd.scatter(addresses + i * part.dtype.itemsize, part, exists)
+        step = None if self.out.order == "dense" else out.across
+        spaced.write(out.address, step, dtype, number, left)
 
     def _total(self, address: Value, parts: Parts, left: Value) -> Any:
         part = memory.stored_as(self.accumulator)

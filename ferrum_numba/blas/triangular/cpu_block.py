@@ -12,13 +12,12 @@ from ferrum_numba.blas.sums import multiply_add, zero
 from ferrum_numba.blas.triangular.arithmetic import Reciprocal, diagonal_term
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.promotion import real_dtype
-from ferrum_numba.jit import simd
-from ferrum_numba.jit.bundles import Carried, leaves, shaped_like
+from ferrum_numba.jit import simd, spaced
+from ferrum_numba.jit.bundles import Carried, leaves, shaped_like, spread
 from ferrum_numba.jit.control import loop, minimum, when, where
 from ferrum_numba.jit.memory import load, store
 from ferrum_numba.jit.values import Value
-from ferrum_numba.tensor.elementwise.numbers import cast, spread
-from ferrum_numba.tensor.reductions import vectors
+from ferrum_numba.tensor.elementwise.numbers import cast
 
 _ROWS = 4  # whose sums are in registers together
 
@@ -102,7 +101,7 @@ class TriangularBlock(Kernel):
             starts = [b + minimum(column + j, last) * given.b_across for j in range(lanes)]
             for row in loop(0, given.n, lanes):
                 at, rows = row * self.dtype.itemsize, given.n - row
-                square = [vectors.read(x + at, None, self.dtype, lanes, rows) for x in starts]
+                square = [spaced.read(x + at, None, self.dtype, lanes, rows) for x in starts]
                 for i, number in enumerate(_transposed(square)):
                     self._put(buffer + (row + i) * pitch, number)
             return
@@ -114,7 +113,7 @@ class TriangularBlock(Kernel):
             else:
                 at_most = minimum(count, lanes)
                 self._put(
-                    buffer + row * pitch, vectors.read(address, step, self.dtype, lanes, at_most)
+                    buffer + row * pitch, spaced.read(address, step, self.dtype, lanes, at_most)
                 )
 
     def _copy_out(self, given: _Arguments, out: Value, buffer: Value, column: Value) -> None:
@@ -126,7 +125,7 @@ class TriangularBlock(Kernel):
                 for j, number in enumerate(_transposed(square)):
                     address = first + row * given.out_down + j * given.out_across
                     rows = where(j < count, given.n - row, 0)
-                    vectors.write(address, self.dtype.itemsize, self.dtype, number, rows)
+                    spaced.write(address, None, self.dtype, number, rows)
             return
         for row in loop(0, given.n):
             address, number = first + row * given.out_down, self._get(buffer + row * pitch)
@@ -134,7 +133,7 @@ class TriangularBlock(Kernel):
                 simd.store_elements(address, self.dtype, number)
             else:
                 step = self.dtype.itemsize if self.orders[1] == "across" else given.out_across
-                vectors.write(address, step, self.dtype, number, count)
+                spaced.write(address, step, self.dtype, number, count)
 
     def _rows(self, given: _Arguments, a: Value, top: Value) -> None:
         """Left-looking. Rows past the last stand in for it, and are not stored."""

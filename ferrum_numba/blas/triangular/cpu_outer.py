@@ -10,10 +10,9 @@ from ferrum_numba.backends.cpu.program import Kernel
 from ferrum_numba.blas.sums import multiply_add
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.promotion import real_dtype
-from ferrum_numba.jit import simd
+from ferrum_numba.jit import simd, spaced
 from ferrum_numba.jit.control import loop, minimum, where
 from ferrum_numba.tensor.elementwise.numbers import cast
-from ferrum_numba.tensor.reductions import vectors
 
 
 class _Arguments(NamedTuple):
@@ -46,6 +45,6 @@ class TriangularOuter(Kernel):
             start, stop = where(is_lower, 0, i), where(is_lower, i + 1, given.n)
             for j in loop(start, stop, lanes):
                 address, count = given.a + i * given.down + j * across, minimum(stop - j, lanes)
-                old = cast(vectors.read(address, step, self.stored, lanes, count), dtype)
-                y = vectors.read(given.y + j * dtype.itemsize, None, dtype, lanes, count)
-                vectors.write(address, across, self.stored, multiply_add(x, y, old), count)
+                old = cast(spaced.read(address, step, self.stored, lanes, count), dtype)
+                y = spaced.read(given.y + j * dtype.itemsize, None, dtype, lanes, count)
+                spaced.write(address, across, self.stored, multiply_add(x, y, old), count)

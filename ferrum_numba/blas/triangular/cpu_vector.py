@@ -19,12 +19,11 @@ from ferrum_numba.blas.sums import multiply_add, zero
 from ferrum_numba.blas.triangular.arithmetic import Reciprocal, diagonal_term, with_sign
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.promotion import real_dtype
-from ferrum_numba.jit import simd
-from ferrum_numba.jit.bundles import Carried, choose
+from ferrum_numba.jit import simd, spaced
+from ferrum_numba.jit.bundles import Carried, choose, spread
 from ferrum_numba.jit.control import loop, minimum, when, where
 from ferrum_numba.jit.values import Value
-from ferrum_numba.tensor.elementwise.numbers import cast, spread
-from ferrum_numba.tensor.reductions import vectors
+from ferrum_numba.tensor.elementwise.numbers import cast
 
 
 @dataclass(frozen=True)
@@ -90,11 +89,9 @@ class _Group:
 
         def take(j: Value, count: Value | None) -> None:
             """With a `count`, near the diagonal or an edge, each row has its own lanes."""
-            factors, totals = (
-                vectors.read(v + j * size, None, dtype, lanes, count) for v in (x, y)
-            )
+            factors, totals = (spaced.read(v + j * size, None, dtype, lanes, count) for v in (x, y))
             for i, start in enumerate(self.starts):
-                a = vectors.read(start + j * self.across, step, kernel.source, lanes, count)
+                a = spaced.read(start + j * self.across, step, kernel.source, lanes, count)
                 a, wanted = cast(a, dtype), count is None or stored(i, j, count)
                 if kernel.rows:
                     added = multiply_add(with_sign(a, kernel.rows), factors, sums[i].get())
@@ -103,7 +100,7 @@ class _Group:
                     added = multiply_add(with_sign(a, kernel.columns), own[i], totals)
                     totals = choose(wanted, added, totals)
             if kernel.columns and count is not None:
-                vectors.write(y + j * size, size, dtype, totals, count)
+                spaced.write(y + j * size, None, dtype, totals, count)
             elif kernel.columns:
                 simd.store_elements(y + j * size, dtype, totals)
 
@@ -145,7 +142,7 @@ class TriangularSweep(_VectorKernel):
         is_hermitian = self.rows == -self.columns
         for j in loop(0, given.n, lanes):
             zeros = spread(zero(self.dtype), lanes)
-            vectors.write(given.y + j * size, size, self.dtype, zeros, minimum(given.n - j, lanes))
+            spaced.write(given.y + j * size, None, self.dtype, zeros, minimum(given.n - j, lanes))
         for top in loop(given.first, given.n, given.step):
             group = _Group(self, given, top)
             own = group.read(given.x)

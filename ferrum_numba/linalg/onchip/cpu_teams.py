@@ -12,7 +12,7 @@ import numpy as np
 from ferrum_numba.blas.sums import add
 from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.jit import simd
-from ferrum_numba.jit.bundles import Carried, Combine, choose, each, leaves
+from ferrum_numba.jit.bundles import Carried, Combine, choose, each, leaves, spread
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import Condition, loop, minimum
 from ferrum_numba.jit.memory import load, store
@@ -74,7 +74,7 @@ class _OneThread(Team):
         return total.get()
 
     def _spread(self, bundle: Any) -> Any:
-        return each(lambda x: x.broadcast(self.lanes * self._width), bundle)
+        return spread(bundle, self.lanes * self._width)
 
 
 class Batched(_OneThread):

@@ -16,13 +16,13 @@ from ferrum_numba.blas.sums import zero
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.jit import simd
-from ferrum_numba.jit.bundles import Carried, choose, each, leaves, shaped_like
+from ferrum_numba.jit.bundles import Carried, choose, each, leaves, shaped_like, spread
 from ferrum_numba.jit.control import loop, minimum, when, where
 from ferrum_numba.jit.memory import decode_element, load, store
 from ferrum_numba.jit.native import prefetch
 from ferrum_numba.jit.values import Value, vector
 from ferrum_numba.signal.recursive.cascade import Form, State, plus_product
-from ferrum_numba.tensor.elementwise.numbers import cast, spread
+from ferrum_numba.tensor.elementwise.numbers import cast
 
 _BUSY_STATES = 4  # with no more, one vector's chain of multiplications leaves the CPU idle
 

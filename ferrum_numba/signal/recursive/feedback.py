@@ -25,14 +25,13 @@ from ferrum_numba.blas.sums import zero
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Plan, Table, Task
 from ferrum_numba.jit import simd
-from ferrum_numba.jit.bundles import Carried, choose, each
+from ferrum_numba.jit.bundles import Carried, choose, each, spread
 from ferrum_numba.jit.control import loop, minimum, where
 from ferrum_numba.jit.native import stack_memory
 from ferrum_numba.jit.values import Value
 from ferrum_numba.signal.recursive.cascade import Cascade
 from ferrum_numba.signal.recursive.problem import Recursion, Walk
 from ferrum_numba.tensor.designs import Array
-from ferrum_numba.tensor.elementwise.numbers import spread
 from ferrum_numba.tensor.reductions.passes import element_alignment
 
 _CPU_LANES = 16

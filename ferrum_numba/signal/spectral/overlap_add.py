@@ -22,11 +22,10 @@ from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.jit import simd
 from ferrum_numba.jit.boundaries import is_inside
-from ferrum_numba.jit.bundles import Carried
+from ferrum_numba.jit.bundles import Carried, spread
 from ferrum_numba.jit.control import loop, minimum, where
 from ferrum_numba.jit.values import Value
 from ferrum_numba.signal.spectral.synthesis import OverlapAdd, Overlaps
-from ferrum_numba.tensor.elementwise.numbers import spread
 
 _THREADS, _SAMPLES_PER_THREAD = 256, 4
 _PIECE = 2048  # samples that a CPU sums at a time, in the first-level cache

@@ -14,7 +14,7 @@ from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Stage
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Plan, Runner, Task
-from ferrum_numba.jit import simd
+from ferrum_numba.jit import simd, spaced
 from ferrum_numba.jit.bundles import Carried
 from ferrum_numba.jit.control import Condition, loop, minimum
 from ferrum_numba.jit.functions import convert
@@ -22,7 +22,6 @@ from ferrum_numba.jit.memory import load, store
 from ferrum_numba.jit.native import stack_memory
 from ferrum_numba.jit.values import Value, constant, select
 from ferrum_numba.tensor.counting.bins import Binner, Binning, Tally
-from ferrum_numba.tensor.reductions import vectors
 
 _BATCH = 256  # elements whose bins are found by vectors before they are counted one by one
 _SPARE_BINS = 16  # the first takes what is out of range; the rest keep threads' cache lines apart
@@ -79,7 +78,7 @@ class TallyPart(Kernel):
         for i in loop(0, count, offsets.stop):
             addresses = [given.source + (start + i + k) * step for k in offsets]
             items = [
-                vectors.read(
+                spaced.read(
                     at, None if self.dense else step, self.binning.source, lanes, count - i - k
                 )
                 for at, k in zip(addresses, offsets, strict=True)

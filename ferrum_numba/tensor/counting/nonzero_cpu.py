@@ -14,14 +14,13 @@ from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Stage
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Plan, Table, Task
-from ferrum_numba.jit import simd
+from ferrum_numba.jit import simd, spaced
 from ferrum_numba.jit.bundles import Carried
 from ferrum_numba.jit.control import loop, minimum, when
 from ferrum_numba.jit.memory import load, store
 from ferrum_numba.jit.native import stack_memory
 from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.tensor.counting.nonzero import TILE, Search
-from ferrum_numba.tensor.reductions import vectors
 from ferrum_numba.tensor.reductions.reducer import is_nonzero
 
 _WORD = 64
@@ -59,7 +58,7 @@ class _Tile(Kernel):
         lanes, word = max(2, vector_bytes() // size), constant(0, np.uint64)
         left = minimum(given.count - start, _WORD)
         for k in range(0, _WORD, lanes):
-            items = vectors.read(
+            items = spaced.read(
                 given.source + (start + k) * size, None, self.dtype, lanes, left - k
             )
             word |= simd.lane_bits(is_nonzero(items)) << k
@@ -103,7 +102,7 @@ class LocateInTile(_Tile):
             self._split_off(positions, count, size, column, given.element_stride)
         for i in loop(0, count, 8):
             step, eight = given.element_stride, load(positions + 8 * i, np.int64, 8)
-            vectors.write(target + i * step, step, eight.dtype, eight, count - i)
+            spaced.write(target + i * step, step, eight.dtype, eight, count - i)
 
     @staticmethod
     def _split_off(positions: Value, count: Value, size: Value, target: Value, step: Value) -> None:

@@ -16,10 +16,11 @@ from ferrum_numba.backends.cpu.program import Kernel
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.promotion import computed_as, real_dtype
 from ferrum_numba.jit import memory, simd
+from ferrum_numba.jit.bundles import spread
 from ferrum_numba.jit.control import loop, minimum, where
 from ferrum_numba.jit.native import branch
 from ferrum_numba.jit.values import Value
-from ferrum_numba.tensor.elementwise.numbers import spread, to_store
+from ferrum_numba.tensor.elementwise.numbers import to_store
 from ferrum_numba.tensor.elementwise.walk import Formula
 
 SQUARE = 8  # the longest side of what `Move` transposes at a time

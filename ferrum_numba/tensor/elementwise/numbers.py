@@ -45,9 +45,3 @@ def fetch(address: Value, dtype: DType, alignment: int, where: Value) -> Any:
     part = memory.stored_as(dtype)
     offsets = range(0, dtype.itemsize, part.itemsize)
     return memory.decode_element([simd.gather(address + at, part, where) for at in offsets], dtype)
-
-
-def spread(number: Any, lanes: int) -> Any:
-    if isinstance(number, Complex):
-        return Complex(number.real.broadcast(lanes), number.imag.broadcast(lanes))
-    return number.broadcast(lanes)

@@ -15,12 +15,12 @@ from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Stage, float_bits
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.core.promotion import real_dtype
-from ferrum_numba.jit import simd
-from ferrum_numba.jit.bundles import Carried, choose, leaves, repeating, shaped_like
+from ferrum_numba.jit import simd, spaced
+from ferrum_numba.jit.bundles import Carried, choose, leaves, repeating, shaped_like, spread
 from ferrum_numba.jit.control import loop, minimum, when, where
 from ferrum_numba.jit.native import branch
 from ferrum_numba.jit.values import Value, constant
-from ferrum_numba.tensor.reductions import vectors
+from ferrum_numba.tensor.reductions.cpu_states import Running
 from ferrum_numba.tensor.reductions.extremes import PlaceOfExtreme
 from ferrum_numba.tensor.reductions.passes import LONGEST_CHAIN, Pass, States, plan_passes, planes
 from ferrum_numba.tensor.reductions.problem import Reduction
@@ -84,10 +84,10 @@ class _ReduceKernel(Kernel):
     def read(self, given: _Arguments, offset: Value, stride: Value, count: Any) -> Any:
         if not self.reads_states:
             apart = None if self.dense else stride
-            return vectors.read(given.source + offset, apart, self.recipe.source, self.lanes, count)
+            return spaced.read(given.source + offset, apart, self.recipe.source, self.lanes, count)
         fields = self.reducer.fields
         values = [
-            vectors.read(start + offset * field.itemsize, None, field, self.lanes, count)
+            spaced.read(start + offset * field.itemsize, None, field, self.lanes, count)
             for start, field in zip(
                 planes(given.source, given.source_pitch, fields), fields, strict=False
             )
@@ -97,7 +97,7 @@ class _ReduceKernel(Kernel):
     def state_of(self, chunk: Chunk) -> Any:
         if self.reads_states:
             return self.reducer.merge(chunk.items, chunk.valid)
-        return vectors.spread(self.reducer.gather(chunk), self.lanes)
+        return spread(self.reducer.gather(chunk), self.lanes)
 
     def write(self, given: _Arguments, output: Value, state: Any, count: Value | None) -> None:
         """Vectors for `count` outputs, or scalars for one."""
@@ -106,7 +106,7 @@ class _ReduceKernel(Kernel):
             if count is None:
                 simd.store_elements(address, dtype, number)
             else:
-                vectors.write(address, stride, dtype, number, count)
+                spaced.write(address, stride, dtype, number, count)
 
         place, stride = given.place + output * given.target_stride, given.target_stride
         if self.writes_states:
@@ -130,7 +130,7 @@ class AlongRows(_ReduceKernel):
 
     def _row(self, given: _Arguments, row: Value, length: Value) -> Any:
         reducer, whole = self.reducer, length & -self.loads * self.lanes
-        state = Carried(vectors.spread(reducer.identity, self.lanes))
+        state = Carried(spread(reducer.identity, self.lanes))
 
         def add(start: Value, left: Value | None = None) -> Any:
             state.set(
@@ -162,7 +162,7 @@ class AlongRows(_ReduceKernel):
         self, reducer: PlaceOfExtreme, given: _Arguments, row: Value, stop: Value
     ) -> Value:
         """Where the first chunk that holds the extreme starts: cheaper than placing each item."""
-        best = Carried(vectors.spread((reducer.worst, constant(0, np.int32)), self.lanes))
+        best = Carried(spread((reducer.worst, constant(0, np.int32)), self.lanes))
 
         def add(start: Value) -> Any:
             value = reducer.unplaced.gather(self._chunk(given, row, start, None))
@@ -204,7 +204,7 @@ class DownColumns(_ReduceKernel):
             minimum(given.length_left, given.span),
             minimum(given.outputs_left, given.tile),
         )
-        running = vectors.Running(self.reducer, self.lanes)
+        running = Running(self.reducer, self.lanes)
         for row in loop(0, where(length > 0, length, 1), self.loads):
             for column in loop(0, width, self.lanes):
                 self._take(given, running, row, length - row, column, width - column)
@@ -212,7 +212,7 @@ class DownColumns(_ReduceKernel):
     def _take(
         self,
         given: _Arguments,
-        running: vectors.Running,
+        running: Running,
         row: Value,
         rows_left: Value,
         column: Value,
@@ -225,7 +225,7 @@ class DownColumns(_ReduceKernel):
             base = given.position + (column + simd.lane_numbers(lanes)) * given.position_stride
             return base + (row + number.astype(np.int64)) * given.position_step
 
-        state = Carried(vectors.spread(reducer.identity, lanes))
+        state = Carried(spread(reducer.identity, lanes))
 
         def take(whole: bool, count: Value | None) -> None:
             """A row that does not exist is read from the first one instead, and not counted."""
@@ -272,7 +272,7 @@ def _span(step: Pass, recipe: Recipe) -> int:
 def _stage(step: Pass, task: Task[Reduction]) -> Stage:
     kernel, along, (inner, *outer) = _kernel(step, task.problem.recipe), step.along, step.kept
     if isinstance(kernel, DownColumns):
-        tile = vectors.Running.capacity(kernel.reducer)
+        tile = Running.capacity(kernel.reducer)
     else:
         tile = 1 if step.parts > 1 else max(1, ELEMENTS_PER_CALL // max(along.size, 1))
     parts, tiles = Counter(step.parts), Counter(-(-inner.size // tile))

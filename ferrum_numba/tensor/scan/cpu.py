@@ -11,11 +11,12 @@ from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Stage
 from ferrum_numba.core.plans import Plan, Task
-from ferrum_numba.jit.bundles import Carried, each
+from ferrum_numba.jit import spaced
+from ferrum_numba.jit.bundles import Carried, each, spread
 from ferrum_numba.jit.control import loop, minimum, when
 from ferrum_numba.jit.values import Value, constant, shuffle
-from ferrum_numba.tensor.reductions import vectors
 from ferrum_numba.tensor.reductions.cpu import ELEMENTS_PER_CALL
+from ferrum_numba.tensor.reductions.cpu_states import Running
 from ferrum_numba.tensor.reductions.passes import Axis
 from ferrum_numba.tensor.reductions.reducer import Reducer
 from ferrum_numba.tensor.reductions.reducers import Recipe
@@ -55,16 +56,14 @@ class _ScanKernel(Kernel):
 
     @property
     def identity(self) -> Any:
-        return vectors.spread(self.reducer.identity, self.lanes)
+        return spread(self.reducer.identity, self.lanes)
 
     def read(self, address: Value, stride: Value, count: Value) -> Any:
         apart = None if self.dense else stride
-        return self.reducer.lift(
-            vectors.read(address, apart, self.recipe.source, self.lanes, count)
-        )
+        return self.reducer.lift(spaced.read(address, apart, self.recipe.source, self.lanes, count))
 
     def write(self, address: Value, stride: Value, state: Any, count: Value) -> None:
-        vectors.write(address, stride, self.recipe.result, self.reducer.finish(state, None), count)
+        spaced.write(address, stride, self.recipe.result, self.reducer.finish(state, None), count)
 
 
 @dataclass(frozen=True)
@@ -97,7 +96,7 @@ class AlongRows(_ScanKernel):
 class DownColumns(_ScanKernel):
     def emit(self, given: _Arguments) -> None:
         width, lanes = minimum(given.lines_left, given.tile), self.lanes
-        running = vectors.Running(self.reducer, lanes)
+        running = Running(self.reducer, lanes)
 
         def start(column: Value) -> None:
             running.put(column, self.identity)
@@ -130,7 +129,7 @@ def plan(task: Task[Scan]) -> Plan:
     else:
         inner, kernel = columns, DownColumns(recipe, columns.source == recipe.source.itemsize)
         shared_out = inner.size if others else max(-(-inner.size // threads), 256)
-        tile = min(vectors.Running.capacity(kernel.reducer), shared_out + -shared_out % 16)
+        tile = min(Running.capacity(kernel.reducer), shared_out + -shared_out % 16)
     counters = [Counter(-(-inner.size // tile)), *(Counter(axis.size) for axis in others)]
     indices = [Linear.of(counters[0]) * tile, *map(Linear.of, counters[1:])]
     source, target = (

@@ -14,9 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrum_numba.blas.cpu.blocks import read
 from ferrum_numba.core.dtypes import DType
-from ferrum_numba.jit import simd
+from ferrum_numba.jit import simd, spaced
 from ferrum_numba.jit.bundles import Carried, pairwise
 from ferrum_numba.jit.control import loop, when
 from ferrum_numba.jit.memory import load, store
@@ -65,7 +64,9 @@ class Panels:
     def read(self, rows: Rows, start: Value, column: Value, count: Value) -> Value:
         """A vector along the row at `start`, with zeros from column `count` on."""
         at = start + column * (rows.dtype.itemsize if rows.across is None else rows.across)
-        return read(at, rows.across, rows.dtype, self.lanes, count - column).astype(self.real)
+        return spaced.read(at, rows.across, rows.dtype, self.lanes, count - column).astype(
+            self.real
+        )
 
     def _squares(self, rows: Rows, count: Value) -> Iterator[tuple[Value, Value, list[Value]]]:
         """A vector, a first column, and the addresses of the rows in the vector's lanes."""

@@ -13,7 +13,7 @@ from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Buffer, Counter, Linear, Slot, Stage
-from ferrum_numba.blas.cpu.blocks import BlockKernel, Place, read
+from ferrum_numba.blas.cpu.blocks import BlockKernel, Place
 from ferrum_numba.blas.product import Matrix
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import NOTHING_TO_DO, Plan, Task
@@ -21,7 +21,7 @@ from ferrum_numba.core.promotion import computed_as
 from ferrum_numba.dnn.attention.cache import Update, matrices_of_update
 from ferrum_numba.dnn.attention.rotary import Rotation
 from ferrum_numba.dnn.attention.turning import turn
-from ferrum_numba.jit import simd
+from ferrum_numba.jit import simd, spaced
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import loop, minimum, when
 from ferrum_numba.jit.memory import load, store
@@ -50,7 +50,7 @@ class _Rows(BlockKernel):
 
     def read(self, x: Place, row: Value, column: Value, stop: Value) -> Value:
         step = None if self.dense else x.across
-        return read(row + column * x.across, step, self.dtype, self.lanes, stop - column)
+        return spaced.read(row + column * x.across, step, self.dtype, self.lanes, stop - column)
 
     def write(self, row: Value, column: Value, stop: Value, numbers: Value) -> None:
         simd.store_run(row + column * self.dtype.itemsize, self.dtype, numbers, stop - column)

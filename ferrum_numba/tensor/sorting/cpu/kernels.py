@@ -10,11 +10,12 @@ import numpy as np
 
 from ferrum_numba.backends.cpu.program import Kernel
 from ferrum_numba.core.dtypes import DType
-from ferrum_numba.jit import simd
+from ferrum_numba.jit import simd, spaced
 from ferrum_numba.jit.bundles import Carried
 from ferrum_numba.jit.control import loop, minimum, when, while_loop
 from ferrum_numba.jit.memory import load, store
 from ferrum_numba.jit.native import Variable, branch, stack_memory
+from ferrum_numba.jit.runs import Strided
 from ferrum_numba.jit.values import Value, constant, select
 from ferrum_numba.tensor.sorting.cpu.buffers import Items
 from ferrum_numba.tensor.sorting.cpu.vectors import sort_lanes
@@ -46,9 +47,7 @@ class _RowKernel(Kernel):
         if self.dense:
             stored = simd.load_lanes(address, dtype, mask)
         else:
-            stored = simd.gather(
-                address + simd.lane_numbers(self.lanes) * given.stride, dtype, mask
-            )
+            (stored,) = Strided(address, given.stride, 1, dtype, mask).load()
         return self.keys.encode(stored, Order(given.flip, given.infinity))
 
 
@@ -129,11 +128,8 @@ class Unpack(_RowKernel):
             else:
                 result = self.keys.decode(item[0], Order(given.flip, given.infinity))
             address = given.target + first * given.stride
-            mask = simd.first_lanes(given.kept - first, self.lanes)
-            if self.dense:
-                simd.store_lanes(address, result, mask)
-            else:
-                simd.scatter(address + simd.lane_numbers(self.lanes) * given.stride, result, mask)
+            stride = None if self.dense else given.stride
+            spaced.write(address, stride, result.dtype, result, given.kept - first)
 
 
 def _set_bits(word: Variable) -> Iterator[Value]:
