@@ -23,6 +23,7 @@ from ferrum_numba.tensor.sorting.keys import Item, Keys, Order, Ranks, padded
 from ferrum_numba.tensor.sorting.networks import bisect
 
 _INDEX = np.dtype(np.int64)
+_WORTH_BISECTING = 256  # a shorter row is quicker to read again
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,14 @@ class _RowKernel(Kernel):
     def items(self) -> Items:
         return Items(self.ranks.words if self.position_bytes else (self.keys.word,), self.lanes)
 
-    def read_keys(self, given: Any, first: Value, mask: Value) -> Value:
+    def read(self, given: Any, first: Value, mask: Value) -> Value:
         address, dtype = given.source + first * given.stride, self.keys.stored
         if self.dense:
-            stored = simd.load_lanes(address, dtype, mask)
-        else:
-            (stored,) = Strided(address, given.stride, 1, dtype, mask).load()
-        return self.keys.encode(stored, Order(given.flip, given.infinity))
+            return simd.load_lanes(address, dtype, mask)
+        return Strided(address, given.stride, 1, dtype, mask).load()[0]
+
+    def read_keys(self, given: Any, first: Value, mask: Value) -> Value:
+        return self.keys.encode(self.read(given, first, mask), Order(given.flip, given.infinity))
 
 
 @dataclass(frozen=True)
@@ -165,8 +167,16 @@ class RestoreBits(_RowKernel):
             store(address, stored)
             places.set((zeros + (key == keys.zero), nans + (key == keys.last)))
 
+        def place_of(key: int) -> Value:
+            return bisect(given.length, [lambda i: key_at(i) < key])[0]
+
+        def has_ambiguous_keys() -> Value:
+            last = given.length - 1
+            has_zeros = key_at(minimum(place_of(keys.zero), last)) == keys.zero
+            return has_zeros | (key_at(last) == keys.last)
+
         def restore() -> None:
-            places = Carried((zeros, *bisect(given.length, [lambda i: key_at(i) < keys.last])))
+            places = Carried((place_of(keys.zero), place_of(keys.last)))
             for first in loop(0, given.length, 64):
                 found = Variable(constant(0, np.uint64))
                 for at in loop(0, minimum(given.length - first, 64), self.lanes, rolled=True):
@@ -176,8 +186,18 @@ class RestoreBits(_RowKernel):
                 for position in _set_bits(found):
                     copy(first + position, places)
 
-        (zeros,), last = bisect(given.length, [lambda i: key_at(i) < keys.zero]), given.length - 1
-        when((key_at(minimum(zeros, last)) == keys.zero) | (key_at(last) == keys.last), restore)
+        is_long = given.length > _WORTH_BISECTING
+        is_suspect = branch(is_long, has_ambiguous_keys, lambda: constant(True, bool))
+        when(is_suspect, lambda: when(self._loses_bits(given, order), restore))
+
+    def _loses_bits(self, given: Any, order: Order) -> Value:
+        lost = Variable(constant(False, bool, self.lanes))
+        for first in loop(0, given.length, self.lanes, rolled=True):
+            mask = simd.first_lanes(given.length - first, self.lanes)
+            stored = self.read(given, first, mask)
+            unpacked = self.keys.decode(self.keys.encode(stored, order), order)
+            lost.set(lost.get() | mask & (unpacked != stored))
+        return simd.any_lane(lost.get())
 
 
 @dataclass(frozen=True)
