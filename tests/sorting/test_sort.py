@@ -201,6 +201,15 @@ def test_rows_with_a_pattern_on_the_cpu(check, length):
     check(np.stack([*rows, np.minimum(rising, rising[::-1])]), "cpu")
 
 
+@BOTH
+@pytest.mark.parametrize("order", "CF")
+def test_columns_are_transposed_on_the_cpu(check, order, monkeypatch, replan):
+    monkeypatch.setattr(cpu_planner, "_WORTH_TRANSPOSING", 0)
+    x = np.asarray(awkward((300, 17), "float32"), order=order)
+    assert "copy" in fn.explain(fn.sort, x, 0).algorithm
+    check(x, "cpu", 0, descending=order == "F")
+
+
 @pytest.mark.parametrize("width", [32, pytest.param(16, marks=exhaustive)])
 def test_narrower_vectors(width, monkeypatch, replan):
     monkeypatch.setattr(cpu_planner, "vector_bytes", lambda: width)

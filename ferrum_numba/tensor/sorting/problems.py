@@ -48,12 +48,17 @@ class Search:
     batch_axes: tuple[int, ...] = ()
 
 
+def has_little_scratch(task: Task[Sorting], plan: Plan) -> bool:
+    """At most twice the operands."""
+    operands = sum(layout.nbytes for layout in (*task.inputs, *task.results))
+    return plan.scratch_bytes <= max(2 * operands, _NEGLIGIBLE_BYTES)
+
+
 def within_scratch_limit(task: Task[Sorting], plan_in: Callable[[int], Plan]) -> Plan:
-    """Rows take turns, in a few batches, if they need more scratch than twice the operands."""
-    allowed = 2 * sum(layout.nbytes for layout in (*task.inputs, *task.results))
+    """Rows take turns, in a few batches, if they would need too much scratch."""
     for batches in (1, 2, 4, 8):
         plan = plan_in(batches)
-        if plan.scratch_bytes <= max(allowed, _NEGLIGIBLE_BYTES):
+        if has_little_scratch(task, plan):
             break
     return plan
 

@@ -13,21 +13,34 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Linear, Loop, Slot, Stage
-from ferrum_numba.core.layout import Dimension, merge_dimensions
+from ferrum_numba.core.dispatch import COPY, call
+from ferrum_numba.core.layout import Dimension, Layout, merge_dimensions
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.jit.loader import host_cpu
+from ferrum_numba.tensor.composite import Placeholder, plan_steps
 from ferrum_numba.tensor.sorting.cpu import kernels
 from ferrum_numba.tensor.sorting.cpu.buffers import Merge, Quicksort
 from ferrum_numba.tensor.sorting.keys import Keys, Order, Ranks
-from ferrum_numba.tensor.sorting.problems import INDEX, Sorting, within_scratch_limit
+from ferrum_numba.tensor.sorting.problems import (
+    ARGSORT,
+    INDEX,
+    SORT,
+    Sorting,
+    has_little_scratch,
+    within_scratch_limit,
+)
+from ferrum_numba.tensor.views import moveaxis
 
 _PIECE_BYTES = 128 << 10  # two fit any second-level cache
 _ELEMENTS_PER_THREAD = 1 << 15  # sorting this many outlasts waking a thread
 _ROWS_PER_THREAD = 4  # with fewer, whole rows would not share out evenly
+_WORTH_TRANSPOSING = 1 << 18  # elements, from which a copy goes by tiles
+_LINES_IN_A_SET = 8  # a row this short stays in the cache, whatever its stride
 _BLOCK_VECTORS, _MERGED_VECTORS = 16, 4
 _METHODS = {
     kernels.BestOfGroups: "best of groups",
@@ -153,11 +166,11 @@ class _Schedule:
         each = _ceil_div(self.piece, x.length)
         part = Counter(_ceil_div(inner.count, each))
         self.counters = part, *outer
-        call = kernel(
+        step = kernel(
             source, *x[1:], *self.order, target, result.stride, inner.count, *steps,
             Linear.of(part) * each, each,
         )  # fmt: skip
-        self.in_parts(1, 1, lambda *_: [call])
+        self.in_parts(1, 1, lambda *_: [step])
 
     def _sort(self, x: _Row, result: _Row, groups: _Groups | None = None) -> Linear:
         """Write the first values or indices to `result`, and give the sorted items' address."""
@@ -248,5 +261,31 @@ def _plan_in(task: Task[Sorting], turns: int) -> Plan:
     return cpu_plan(algorithm, phases, 1 + len(task.results))
 
 
+def _is_across(x: Layout, axis: int) -> bool:
+    """Whether each element of a row lies in another cache line, which other rows share."""
+    return abs(x.strides[axis]) >= CACHE_LINE and x.dtype.itemsize in map(abs, x.strides)
+
+
+def _in_dense_rows(problem: Sorting, x: Placeholder, out: Placeholder) -> None:
+    def dense(array: Placeholder) -> Placeholder:
+        if not _is_across(array._layout, axis):
+            return array
+        return moveaxis(x.temporary(moveaxis(array, axis, -1).shape, array.dtype), -1, axis)
+
+    axis = problem.axis
+    rows, result = dense(x), dense(out)
+    if rows is not x:
+        call(COPY, (), x, rows)
+    call(SORT if problem.gives_values else ARGSORT, (axis, problem.descending), rows, result)
+    if result is not out:
+        call(COPY, (), result, out)
+
+
 def plan(task: Task[Sorting]) -> Plan:
+    axis, x = task.problem.axis, task.inputs[0]
+    is_large = x.size >= _WORTH_TRANSPOSING and x.shape[axis] > _LINES_IN_A_SET
+    if is_large and not task.other_results and any(_is_across(y, axis) for y in (x, task.result)):
+        transposing = plan_steps(task, partial(_in_dense_rows, task.problem))
+        if has_little_scratch(task, transposing):
+            return transposing
     return within_scratch_limit(task, partial(_plan_in, task))
