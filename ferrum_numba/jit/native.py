@@ -97,6 +97,18 @@ def call_address(address: Value, *arguments: Value) -> None:
     builder().call(pointer_to(kind, address), [argument.ir for argument in arguments])
 
 
+def copy_bytes(target: Value, source: Value, count: Value) -> None:
+    """The C library's `memmove`."""
+    ends = (pointer_to(_I8, address) for address in (target, source))
+    call_intrinsic("llvm.memmove.p0.p0.i64", ir.VoidType(), *ends, count.ir, ir.IntType(1)(0))
+
+
+def fill_bytes(target: Value, byte: Value, count: Value) -> None:
+    """The C library's `memset`."""
+    start, is_volatile = pointer_to(_I8, target), ir.IntType(1)(0)
+    call_intrinsic("llvm.memset.p0.i64", ir.VoidType(), start, byte.ir, count.ir, is_volatile)
+
+
 def fetch_add(address: Value, amount: Value) -> Value:
     """Add to an int64 atomically, and give what it held before."""
     before = builder().atomic_rmw("add", pointer_to(_I64, address), amount.ir, "seq_cst")

@@ -149,6 +149,22 @@ def test_threads_share_only_what_cannot_collide(monkeypatch):
     check_key(counting(11), noise(999, "u1").astype("i8") % 11, CPU, LAYOUTS["gaps"], ())
 
 
+@pytest.mark.parametrize("far", [False, True])
+def test_the_cpu_s_gather_finds_a_bad_index_on_any_thread(far, monkeypatch):
+    monkeypatch.setattr(pool, "thread_count", lambda: 3)
+    monkeypatch.setattr(cpu, "_WORDS_PER_THREAD", 16)
+    monkeypatch.setattr(cpu, "_CACHED_BYTES", 0 if far else 1 << 30)
+    x, index = noise(50, "f8" if far else "f4"), np.arange(-50, 50)  # a plan for each
+    assert_same(fn.take(x, index), x[index])
+    for place, bad in (0, -51), (99, 50):
+        with pytest.raises(IndexError, match=str(bad)):
+            fn.take(x, np.where(np.arange(100) == place, bad, index))
+
+
+def test_long_rows_on_the_cpu():
+    check_key(counting(7, 101), np.array([6, -7, 3]), CPU, LAYOUTS["contiguous"])
+
+
 def assigned(x, key, values):
     x[key] = values
     return x

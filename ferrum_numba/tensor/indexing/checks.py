@@ -73,7 +73,7 @@ def checked(
 def plan_move_on_cpu(task: Task[Move]) -> Plan:
     from ferrum_numba.tensor.indexing import cpu
 
-    lookups = enumerate(Walk.of(task).lookups if task.problem.check else (), 1)
+    lookups = enumerate(Walk.of(task).lookups if task.problem.check == "before" else (), 1)
     tests = [_test(slot, task.inputs[slot], -size, size) for slot, (size, _) in lookups]
     return _tested(cpu.plan(task), tests) if tests else cpu.plan(task)
 

@@ -6,7 +6,7 @@ import array
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -15,26 +15,44 @@ from ferrum_numba.backends.cpu.kernels import as_callable, load_kernel
 from ferrum_numba.backends.cpu.pool import run_parts, threads_for
 from ferrum_numba.core.layout import Dimension
 from ferrum_numba.core.plans import Plan, Runner, Task
-from ferrum_numba.jit.control import Condition, both, loop, minimum, when
+from ferrum_numba.jit.control import both, loop, where
 from ferrum_numba.jit.memory import load, store
-from ferrum_numba.jit.native import Variable, prefetch
-from ferrum_numba.jit.values import Value
-from ferrum_numba.tensor.indexing.moves import Move, Walk, picks, resolved, summed_as
+from ferrum_numba.jit.native import Variable, branch, copy_bytes, prefetch
+from ferrum_numba.jit.values import Value, constant
+from ferrum_numba.tensor.indexing.moves import (
+    DENSE,
+    FIRST_INDEX,
+    INDEXED,
+    BadIndexError,
+    Lookup,
+    Move,
+    Walk,
+    picks,
+    resolved,
+    summed_as,
+)
 
 _WORDS_PER_THREAD = 1 << 16  # so many scattered accesses outlast waking a thread
 _CACHED_BYTES = 8 << 20  # over a smaller range, prefetching costs more than the misses
 _AHEAD = 24  # elements
+_LONG_RUN_BYTES = 256  # from which the C library copies faster
 
 
 def _moved(addresses: list[Value], count: Value, strides: list[Value]) -> list[Value]:
     return [at + count * stride for at, stride in zip(addresses, strides, strict=True)]
 
 
+def _place(addresses: list[Value], positions: list[Value], lookups: list[Lookup]) -> Value:
+    offsets = (p * lookup.stride for p, lookup in zip(positions, lookups, strict=True))
+    return sum(offsets, addresses[INDEXED])
+
+
 @dataclass(frozen=True)
 class MoveKernel:
-    """Takes the addresses of the arrays' pointers and of its constants.
+    """Takes the addresses of the arrays' pointers and of its constants. It skips a bad index, and
+    sets the word after the pointers.
 
-    Those are: a size and a stride for each index, the number of planes and of dimensions, and a
+    The constants: a size and a stride for each index, the number of planes and of dimensions, and a
     size and each array's stride for each dimension. The first two dimensions make up a plane.
     With `in_runs`, the first is contiguous on both sides, and one look at the indices serves it.
     """
@@ -55,36 +73,53 @@ class MoveKernel:
             store(target, load(source, f"u{part}", self.word_bytes // part))
 
     def _move_run(self, dense: Value, indexed: Value, words: Any) -> None:
-        for word in loop(0, words):
-            self._move(dense + word * self.word_bytes, indexed + word * self.word_bytes)
+        def word_by_word() -> None:
+            for word in loop(0, words):
+                self._move(dense + word * self.word_bytes, indexed + word * self.word_bytes)
 
-    def _find(self, addresses: list[Value], lookups: list[Value]) -> tuple[Value, Condition]:
-        """The address in the indexed array, and whether the indices are in bounds."""
-        _, indexed, *indices = addresses
-        inside: Condition = True
-        for k, dtype in enumerate(self.index_dtypes):
-            position, valid = resolved(load(indices[k], dtype), lookups[2 * k])
-            indexed, inside = indexed + position * lookups[2 * k + 1], both(inside, valid)
-        return indexed, inside
+        nbytes, ends = words * self.word_bytes, (dense, indexed)[:: 1 if self.gathers else -1]
+        is_short = bool(self.summed_as) or nbytes < _LONG_RUN_BYTES
+        branch(is_short, word_by_word, lambda: copy_bytes(*ends, nbytes))
+
+    def _indices(self, addresses: list[Value]) -> list[Value]:
+        return [*map(load, addresses[FIRST_INDEX:], self.index_dtypes)]
+
+    def _visit(self, here: list[Value], lookups: list[Lookup], run: Any, verdict: Value) -> None:
+        """Indices that count from the start take the fewest instructions."""
+
+        def move_if_inside(positions: list[Value], otherwise: Callable[[], None]) -> None:
+            pairs = zip(positions, lookups, strict=True)
+            inside = reduce(both, (p.view(np.uint64) < k.size.view(np.uint64) for p, k in pairs))
+            move = partial(self._move_run, here[DENSE], _place(here, positions, lookups), run)
+            branch(inside, move, otherwise)
+
+        def from_either_end() -> None:
+            positions = [resolved(i, k.size)[0] for i, k in zip(indices, lookups, strict=True)]
+            move_if_inside(positions, lambda: store(verdict, constant(1, np.int64)))
+
+        indices = self._indices(here)
+        move_if_inside([index.astype(np.int64) for index in indices], from_either_end)
 
     def _walk(
-        self, first: list[Value], count: Value, strides: list[Value], lookups: list[Value], run: Any
-    ) -> None:
-        for at in loop(0, count):
-            if self.prefetches:
-                ahead = _moved(first, minimum(at + _AHEAD, count - 1), strides)
-                prefetch(self._find(ahead, lookups)[0])
-            here = _moved(first, at, strides)
-            indexed, inside = self._find(here, lookups)
-            when(inside, partial(self._move_run, here[0], indexed, run))
+        self, first: list[Value], count: Value, strides: list[Value], lookups: list[Lookup],
+        run: Any, verdict: Value,
+    ) -> None:  # fmt: skip
+        with_hints = count - _AHEAD if self.prefetches else 0
+        for at in loop(0, with_hints) if self.prefetches else ():
+            ahead = _moved(first, at + _AHEAD, strides)
+            prefetch(_place(ahead, [i.astype(np.int64) for i in self._indices(ahead)], lookups))
+            self._visit(_moved(first, at, strides), lookups, run, verdict)
+        for at in loop(where(with_hints > 0, with_hints, 0), count):
+            self._visit(_moved(first, at, strides), lookups, run, verdict)
 
     def _emit(self, pointers: Value, constants: Value) -> None:
         def words(address: Value, count: int) -> list[Value]:
             return [load(address + 8 * i, np.int64) for i in range(count)]
 
         arrays = 2 + len(self.index_dtypes)
-        starts = words(pointers, arrays)
-        *lookups, planes, rank = words(constants, 2 * arrays - 2)
+        starts, verdict = words(pointers, arrays), pointers + 8 * arrays
+        *pairs, planes, rank = words(constants, 2 * arrays - 2)
+        lookups = [*map(Lookup, pairs[::2], pairs[1::2])]
         table, entry = constants + 8 * (2 * arrays - 2), 8 * (1 + arrays)
         (width, *across), (height, *down) = (words(table + i * entry, 1 + arrays) for i in (0, 1))
         for plane in loop(0, planes):
@@ -97,10 +132,10 @@ class MoveKernel:
                     variable.set(variable.get() + coordinate * stride)
             first = [variable.get() for variable in corner]
             if self.in_runs:
-                self._walk(first, height, down, lookups, width)
+                self._walk(first, height, down, lookups, width, verdict)
             else:
                 for row in loop(0, height):
-                    self._walk(_moved(first, row, down), width, across, lookups, 1)
+                    self._walk(_moved(first, row, down), width, across, lookups, 1, verdict)
 
     def build(self) -> Callable[..., None]:
         from ferrum_numba.jit.host import unrolled
@@ -155,8 +190,10 @@ def plan(task: Task[Move]) -> Plan:
             def work(part: int) -> None:
                 offsets, constants = parts[part]
                 places = zip(walk.slots, offsets, strict=True)
-                starts = array.array("q", [pointers[slot] + offset for slot, offset in places])
-                function(starts.buffer_info()[0], constants.buffer_info()[0])
+                words = array.array("q", [*(pointers[slot] + at for slot, at in places), 0])
+                function(words.buffer_info()[0], constants.buffer_info()[0])
+                if words[-1] and move.check:
+                    raise BadIndexError("an index is out of bounds")
 
             run_parts(work, len(parts))
 
