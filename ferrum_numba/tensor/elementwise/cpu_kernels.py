@@ -16,9 +16,9 @@ from ferrum_numba.backends.cpu.program import Kernel
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.promotion import computed_as, real_dtype
 from ferrum_numba.jit import memory, simd
-from ferrum_numba.jit.bundles import spread
+from ferrum_numba.jit.bundles import leaves, spread
 from ferrum_numba.jit.control import loop, minimum, where
-from ferrum_numba.jit.native import branch
+from ferrum_numba.jit.native import branch, fill_bytes
 from ferrum_numba.jit.values import Value
 from ferrum_numba.tensor.elementwise.numbers import to_store
 from ferrum_numba.tensor.elementwise.walk import Formula
@@ -26,6 +26,7 @@ from ferrum_numba.tensor.elementwise.walk import Formula
 SQUARE = 8  # the longest side of what `Move` transposes at a time
 _MOST_LANES = 64
 _STREAMING_BYTES = 32  # where memory is the limit; wider accesses split NumPy's cache lines
+_LONG_FILL_BYTES = 4096
 _COSTLY = 100  # instructions an element, past which two vectors at a time would not fit registers
 
 
@@ -104,6 +105,19 @@ def _load_alternate(address: Value, dtype: DType, lanes: int, left: Value) -> Va
     return memory.decode(simd.deinterleave(both)[0], dtype)
 
 
+def _fill(address: Value, dtype: DType, number: Any, count: Value) -> None:
+    """`memset` need not read the lines that it overwrites, so it is used where it can be."""
+    parts = [simd.reinterpret(part, np.uint8) for part in memory.encode_element(number, dtype)]
+    byte, nbytes = parts[0].lane(0), count * dtype.itemsize
+
+    def by_vectors() -> None:
+        for at in loop(0, count, leaves(number)[0].lanes):
+            simd.store_run(address + at * dtype.itemsize, dtype, number, count - at)
+
+    is_one_byte = simd.all_lanes(simd.joined(parts) == byte) & (nbytes >= _LONG_FILL_BYTES)
+    branch(~is_one_byte, by_vectors, lambda: fill_bytes(address, byte, nbytes))
+
+
 @dataclass(frozen=True)
 class Compute(Kernel):
     """Along a row, each operand is a "run", "alternate" elements, the "same" one or an "index",
@@ -140,6 +154,10 @@ class Compute(Kernel):
             for position, d in enumerate(self.dtypes)
             if self.modes[position] == "scalar"
         }
+        steps = [
+            dtype.itemsize if mode == "run" else place.step
+            for dtype, mode, place in zip(self.dtypes, self.modes, places, strict=True)
+        ]
         for row in loop(0, rows):
             firsts = [
                 start + row * place.pitch for start, place in zip(starts, places, strict=True)
@@ -149,22 +167,26 @@ class Compute(Kernel):
                 for position, dtype in enumerate(self.dtypes)
                 if self.modes[position] == "same"
             }
+            if len(self.computed) == 1 and all(position in same for position in range(inputs)):
+                (number,) = self._results([same[position] for position in range(inputs)])
+                _fill(firsts[-1], self.dtypes[-1], number, columns)
+                continue
             for column in loop(0, columns, lanes):
-                left, numbers = columns - column, []
-                at = [f + column * d.itemsize for f, d in zip(firsts, self.dtypes, strict=True)]
-                for position, mode in enumerate(self.modes[:inputs]):
-                    if mode == "run":
-                        dtype = self.dtypes[position]
-                        numbers.append(simd.load_run(at[position], dtype, lanes, left))
-                    elif mode == "alternate":
-                        address = firsts[position] + column * places[position].step
-                        numbers.append(_load_alternate(address, self.dtypes[position], lanes, left))
-                    elif mode == "index":
-                        step = places[position].step
-                        ramp = simd.lane_numbers(lanes) * step
-                        numbers.append(ramp + (firsts[position] + column * step))
-                    else:
-                        numbers.append(same[position])
-                results = to_store(self.formula(*numbers), self.computed, self.dtypes[inputs:])
-                for position, number in enumerate(results, inputs):
-                    simd.store_run(at[position], self.dtypes[position], spread(number, lanes), left)
+                left = columns - column
+                at = [first + column * step for first, step in zip(firsts, steps, strict=True)]
+                numbers = [
+                    same[i] if i in same else self._read(i, at[i], steps[i], left)
+                    for i in range(inputs)
+                ]
+                for position, number in enumerate(self._results(numbers), inputs):
+                    simd.store_run(at[position], self.dtypes[position], number, left)
+
+    def _read(self, position: int, address: Value, step: Value, left: Value) -> Any:
+        if self.modes[position] == "index":
+            return simd.lane_numbers(self.lanes) * step + address
+        read = simd.load_run if self.modes[position] == "run" else _load_alternate
+        return read(address, self.dtypes[position], self.lanes, left)
+
+    def _results(self, numbers: Sequence[Any]) -> list[Any]:
+        results = to_store(self.formula(*numbers), self.computed, self.dtypes[len(numbers) :])
+        return [spread(number, self.lanes) for number in results]
