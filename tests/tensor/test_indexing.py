@@ -155,7 +155,7 @@ def test_the_cpu_s_gather_finds_a_bad_index_on_any_thread(far, monkeypatch):
     monkeypatch.setattr(cpu, "_WORDS_PER_THREAD", 16)
     monkeypatch.setattr(cpu, "_CACHED_BYTES", 0 if far else 1 << 30)
     x, index = noise(50, "f8" if far else "f4"), np.arange(-50, 50)  # a plan for each
-    assert_same(fn.take(x, index), x[index])
+    np.testing.assert_array_equal(fn.take(x, index), x[index])
     for place, bad in (0, -51), (99, 50):
         with pytest.raises(IndexError, match=str(bad)):
             fn.take(x, np.where(np.arange(100) == place, bad, index))

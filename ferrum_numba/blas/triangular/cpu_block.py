@@ -132,7 +132,7 @@ class TriangularBlock(Kernel):
             if lanes == 1:
                 simd.store_elements(address, self.dtype, number)
             else:
-                step = self.dtype.itemsize if self.orders[1] == "across" else given.out_across
+                step = None if self.orders[1] == "across" else given.out_across
                 spaced.write(address, step, self.dtype, number, count)
 
     def _rows(self, given: _Arguments, a: Value, top: Value) -> None:

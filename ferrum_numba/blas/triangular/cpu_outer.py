@@ -47,4 +47,4 @@ class TriangularOuter(Kernel):
                 address, count = given.a + i * given.down + j * across, minimum(stop - j, lanes)
                 old = cast(spaced.read(address, step, self.stored, lanes, count), dtype)
                 y = spaced.read(given.y + j * dtype.itemsize, None, dtype, lanes, count)
-                spaced.write(address, across, self.stored, multiply_add(x, y, old), count)
+                spaced.write(address, step, self.stored, multiply_add(x, y, old), count)

@@ -181,7 +181,7 @@ class Compute(Kernel):
                 for position, number in enumerate(self._results(numbers), inputs):
                     simd.store_run(at[position], self.dtypes[position], number, left)
 
-    def _read(self, position: int, address: Value, step: Value, left: Value) -> Any:
+    def _read(self, position: int, address: Value, step: Any, left: Value) -> Any:
         if self.modes[position] == "index":
             return simd.lane_numbers(self.lanes) * step + address
         read = simd.load_run if self.modes[position] == "run" else _load_alternate

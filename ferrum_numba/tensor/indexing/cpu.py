@@ -64,11 +64,14 @@ class MoveKernel:
     in_runs: bool
     prefetches: bool
 
+    def _ends(self, dense: Value, indexed: Value) -> tuple[Value, Value]:
+        return (indexed, dense) if self.gathers else (dense, indexed)
+
     def _move(self, dense: Value, indexed: Value) -> None:
         if self.summed_as:
             store(indexed, load(indexed, self.summed_as) + load(dense, self.summed_as))
         else:
-            source, target = (indexed, dense) if self.gathers else (dense, indexed)
+            source, target = self._ends(dense, indexed)
             part = min(self.word_bytes, 8)
             store(target, load(source, f"u{part}", self.word_bytes // part))
 
@@ -77,9 +80,10 @@ class MoveKernel:
             for word in loop(0, words):
                 self._move(dense + word * self.word_bytes, indexed + word * self.word_bytes)
 
-        nbytes, ends = words * self.word_bytes, (dense, indexed)[:: 1 if self.gathers else -1]
+        nbytes = words * self.word_bytes
+        source, target = self._ends(dense, indexed)
         is_short = bool(self.summed_as) or nbytes < _LONG_RUN_BYTES
-        branch(is_short, word_by_word, lambda: copy_bytes(*ends, nbytes))
+        branch(is_short, word_by_word, lambda: copy_bytes(target, source, nbytes))
 
     def _indices(self, addresses: list[Value]) -> list[Value]:
         return [*map(load, addresses[FIRST_INDEX:], self.index_dtypes)]
