@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections import namedtuple
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,17 +13,6 @@ from ferrum_numba.jit.values import Value, constant
 
 EVERYWHERE = 1 << 60  # the end of a Band that has none
 _LONGEST_KNOWN = 16 << 10  # a longer stride is likely to change with the size of the problem
-
-
-class Span(NamedTuple):
-    """A block's side: the lesser of what is `left` of the axis, if any, and a `whole` side."""
-
-    left: Any
-    whole: Any
-
-    @property
-    def size(self) -> Any:
-        return minimum(self.left, self.whole)
 
 
 class Place(NamedTuple):
@@ -56,31 +42,6 @@ class Band(NamedTuple):
 
 def at_least(value: Value, least: Any) -> Value:
     return where(value > least, value, least)
-
-
-@functools.cache
-def _words(count: int) -> Any:
-    return namedtuple("Arguments", [f"word_{i}" for i in range(count)])
-
-
-class BlockKernel(Kernel):
-    """A kernel whose arguments are `records` of the kinds above."""
-
-    @property
-    def records(self) -> tuple[Any, ...]:
-        raise NotImplementedError
-
-    def run(self, *records: Any) -> None:
-        """The body, over staged records."""
-        raise NotImplementedError
-
-    @property
-    def Arguments(self) -> Any:
-        return _words(sum(len(kind._fields) for kind in self.records))
-
-    def emit(self, given: Any) -> None:
-        words = iter(given)
-        self.run(*(kind(*islice(words, len(kind._fields))) for kind in self.records))
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.blas.cpu.multiplying import Ahead, Dots, Tiles
 from ferrum_numba.blas.product import Matrix, Product
 from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.integers import ceil_div, power_of_two, round_up
 from ferrum_numba.jit.loader import host_cpu
 from ferrum_numba.jit.simd import has_mask_registers
 
@@ -58,22 +59,10 @@ class Method:
         return max(product.n, product.k) <= _TINY_SIDE and (is_many or product.m >= _MANY_ROWS)
 
 
-def ceil_div(count: int, divisor: int) -> int:
-    return -(-count // divisor)
-
-
-def round_up(count: int, multiple: int) -> int:
-    return ceil_div(count, multiple) * multiple
-
-
 def even_block(size: int, most: int, multiple: int = 1) -> int:
     """The side of the fewest blocks of about `most` that cover `size`, none of them a sliver."""
     size = max(size, 1)
     return round_up(ceil_div(size, ceil_div(size, max(most, multiple))), multiple)
-
-
-def power_of_two(least: int) -> int:
-    return 1 << max(least - 1, 0).bit_length()
 
 
 def lanes_for(count: int, dtype: DType) -> int:

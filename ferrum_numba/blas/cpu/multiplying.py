@@ -12,7 +12,8 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from ferrum_numba.backends.cpu.executor import CACHE_LINE
-from ferrum_numba.blas.cpu.blocks import Band, BlockKernel, Place, Span, at_least
+from ferrum_numba.backends.cpu.records import RecordKernel, Span
+from ferrum_numba.blas.cpu.blocks import Band, Place, at_least
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.jit import simd
@@ -60,7 +61,7 @@ def _signed(pairs: Value, even: int, odd: int) -> Value:
 
 
 @dataclass(frozen=True)
-class _Multiplying(BlockKernel):
+class _Multiplying(RecordKernel):
     """A vector has `lanes` elements. `signs` are -1 for an operand that is conjugated."""
 
     dtype: DType

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ferrum_numba.blas.cpu.blocks import BlockKernel, Place, Span
+from ferrum_numba.backends.cpu.records import RecordKernel, Span
+from ferrum_numba.blas.cpu.blocks import Place
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.jit import simd, spaced
 from ferrum_numba.jit.control import loop, minimum
@@ -29,7 +30,7 @@ class Panels(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pack(BlockKernel):
+class Pack(RecordKernel):
     """The source is dense "across", dense "down", or "scattered".
 
     Whole vectors are written, and whole squares of them from a source that is dense down, so the

@@ -17,23 +17,22 @@ from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Linear, Loop, Slot, Stage
-from ferrum_numba.blas.cpu.blocks import EVERYWHERE, Band, BlockKernel, Place, Span, specialised
+from ferrum_numba.backends.cpu.records import RecordKernel, Span
+from ferrum_numba.blas.cpu.blocks import EVERYWHERE, Band, Place, specialised
 from ferrum_numba.blas.cpu.methods import (
     Method,
-    ceil_div,
     choose,
     even_block,
     is_stored_as,
     lanes_for,
-    power_of_two,
     reals_in,
-    round_up,
 )
 from ferrum_numba.blas.cpu.multiplying import Dots, Pitches, Progress
 from ferrum_numba.blas.cpu.packing import Pack, Panels
 from ferrum_numba.blas.cpu.writing import Operand, Parts, Write
 from ferrum_numba.blas.problem import Gemm
 from ferrum_numba.blas.product import Matrix, Product
+from ferrum_numba.core.integers import ceil_div, power_of_two, round_up
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.core.promotion import real_dtype
 
@@ -198,14 +197,14 @@ class _Blocks:
         place = Place(packed.address, packed.item, packed.row, size)
         return place, packed.panel // kernel.width, calls
 
-    def _call(self, kernel: BlockKernel, *records: Any) -> Call:
-        call = kernel(*(word for record in records for word in record))
+    def _call(self, kernel: RecordKernel, *records: Any) -> Call:
+        call = kernel.on(*records)
         return specialised(call) if self.method.is_unrolled else call
 
     def _multiply(self, a: Place, b: Place, pitches: Pitches, sums: Place) -> Body:
         kernel, n, done = self.method.kernel, self.product.n, self.columns.start
 
-        def call(kernel: BlockKernel, start: int, stop: int, *others: Any) -> Call:
+        def call(kernel: RecordKernel, start: int, stop: int, *others: Any) -> Call:
             columns = Span(stop - done, self.columns.block)
             spans = self.items.span(), self.rows.span(), columns, self.depth.span()
             progress = Progress(self.depth.within, start - done)

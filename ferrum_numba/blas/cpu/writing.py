@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ferrum_numba.blas.cpu.blocks import Band, BlockKernel, Place, Span
+from ferrum_numba.backends.cpu.records import RecordKernel, Span
+from ferrum_numba.blas.cpu.blocks import Band, Place
 from ferrum_numba.blas.finishing import Finish
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.jit import memory, simd, spaced
@@ -32,7 +33,7 @@ class Parts(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Write(BlockKernel):
+class Write(RecordKernel):
     """The Place of a term that is a value starts with its bits. The sums are dense across."""
 
     finish: Finish

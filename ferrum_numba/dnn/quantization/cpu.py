@@ -15,6 +15,7 @@ from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Stage
 from ferrum_numba.core.dtypes import DType, dtype_named
+from ferrum_numba.core.integers import power_of_two
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.dnn.quantization.formats import Format, Minifloat, as_read
 from ferrum_numba.dnn.quantization.linear import Layer, Sizes, sizes_of, through_gemm
@@ -111,7 +112,7 @@ def plan(task: Task[Layer]) -> Plan:
     lanes = math.gcd(vector_bytes() // 4, sizes.group) if sizes else 0
     if not sizes or sizes.m > _MOST_ROWS or lanes < _LEAST_LANES:
         return through_gemm(task)
-    rows = min(_ROWS if vector_bytes() == 64 else 2, 1 << (sizes.m - 1).bit_length())
+    rows = min(_ROWS if vector_bytes() == 64 else 2, power_of_two(sizes.m))
     kernel = DotsKernel(
         layer.format, layer.dtype, as_read(task.inputs[2].dtype), layer.has_bias, rows, lanes
     )

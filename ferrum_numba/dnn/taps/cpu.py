@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections import namedtuple
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ferrum_numba.backends.cpu import records
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.pool import threads_for
@@ -69,7 +69,7 @@ class TapsKernel(Kernel):
     vectors: int = 0
     dense: bool = True
 
-    Arguments = namedtuple("Arguments", [f"word{i}" for i in range(len(leaves(Rows())))])  # type: ignore[misc]
+    Arguments = records.words(len(leaves(Rows())))
 
     def _numbers(self, count: int) -> Value:
         return simd.constants(range(count), self.form.counter)

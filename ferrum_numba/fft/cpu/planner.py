@@ -11,6 +11,7 @@ from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.pool import thread_count
 from ferrum_numba.backends.cpu.program import Buffer, Counter, Linear, Loop, Slot, Stage
+from ferrum_numba.core.integers import power_of_two
 from ferrum_numba.core.layout import Dimension
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.fft.cpu import costs
@@ -92,9 +93,7 @@ def _choose(sweep: Sweep, widest: Vectors) -> _Choice:
         vectors = widest
         # Idle lanes matter, enough to compile narrower kernels, once they crowd the cache.
         if 2 * longest * widest.element_bytes > costs.FIRST_LEVEL_BYTES:
-            vectors = widest._replace(
-                width=min(widest.width, 1 << (dimension.size - 1).bit_length())
-            )
+            vectors = widest._replace(width=min(widest.width, power_of_two(dimension.size)))
         if 2 * longest * vectors.element_bytes <= room:
             speed = 1 if vectors == widest else costs.NARROW_SPEED
             choices.append(_Choice(_cost(sweep, axis, vectors) / speed, axis, vectors))

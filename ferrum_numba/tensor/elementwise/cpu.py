@@ -15,9 +15,10 @@ from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Linear, Slot, Stage
+from ferrum_numba.backends.cpu.records import Span
 from ferrum_numba.core.layout import Dimension
 from ferrum_numba.core.plans import Plan, Task
-from ferrum_numba.tensor.elementwise.cpu_kernels import SQUARE, Compute, Move, Place, Span
+from ferrum_numba.tensor.elementwise.cpu_kernels import SQUARE, Compute, Move, Place
 from ferrum_numba.tensor.elementwise.walk import Mapped, Walk
 
 _WORK_PER_THREAD = 2 << 20  # bytes moved or instructions; this much outlasts waking a thread
@@ -96,7 +97,7 @@ class _Tiles:
             places = [place._replace(step=place.pitch, pitch=place.step) for place in places]
         is_dense = places[0].step == places[1].pitch == itemsize <= 8
         turns = is_dense and min(width, height) >= SQUARE
-        return buffer, Move(itemsize, turns)(*spans[0], *spans[1], *places[0], *places[1])
+        return buffer, Move(itemsize, turns).on(*spans, *places)
 
 
 def _unwrapped(walk: Walk) -> Iterator[tuple[Walk, list[int]]]:
@@ -127,7 +128,7 @@ def _stage(walk: Walk, offsets: Sequence[int]) -> Stage:
         spans = [tiles.span(1, scale=tiles.sides[0]), Span(1, 1)]
     body = (
         *(call for position, (_, call) in moves.items() if position < walk.inputs),
-        kernel(*(field for record in (*spans, *places) for field in record)),
+        kernel.on(*spans, *places),
         *(call for position, (_, call) in moves.items() if position >= walk.inputs),
     )
     each = sum(dtypes[p].itemsize for p in walk.arrays) + walk.formula.cost + 8 * len(moves)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-from collections import namedtuple
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrum_numba.backends.cpu.kernels import vector_bytes
-from ferrum_numba.backends.cpu.program import Kernel
+from ferrum_numba.backends.cpu.records import RecordKernel, Span
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.promotion import computed_as, real_dtype
 from ferrum_numba.jit import memory, simd
 from ferrum_numba.jit.bundles import leaves, spread
-from ferrum_numba.jit.control import loop, minimum, where
+from ferrum_numba.jit.control import loop, where
 from ferrum_numba.jit.native import branch, fill_bytes
 from ferrum_numba.jit.values import Value
 from ferrum_numba.tensor.elementwise.numbers import to_store
@@ -30,13 +28,6 @@ _LONG_FILL_BYTES = 4096
 _COSTLY = 100  # instructions an element, past which two vectors at a time would not fit registers
 
 
-class Span(NamedTuple):
-    """A side of a tile: the lesser of what is `left` of the axis and a `whole` side."""
-
-    left: Any
-    whole: Any
-
-
 class Place(NamedTuple):
     """A tile's address and strides. A scalar's bits are in its first word or two."""
 
@@ -45,22 +36,8 @@ class Place(NamedTuple):
     pitch: Any
 
 
-@functools.cache
-def _arguments(places: int) -> Any:
-    """The spans of the columns and of the rows, and then each place."""
-    count = 2 * len(Span._fields) + places * len(Place._fields)
-    return namedtuple("Arguments", [f"word_{i}" for i in range(count)])
-
-
-def _unpack(given: Sequence[Value]) -> tuple[Value, Value, list[Value], list[Place]]:
-    """The columns, the rows, where each place starts, and the places."""
-    places = [Place(*given[first : first + 3]) for first in range(4, len(given), 3)]
-    starts = [place.start for place in places]
-    return minimum(*given[:2]), minimum(*given[2:4]), starts, places
-
-
 @dataclass(frozen=True)
-class Move(Kernel):
+class Move(RecordKernel):
     """Copies a tile from one place to another, an element at a time.
 
     If it `turns`, the source is dense along rows and the target down columns, and whole squares
@@ -70,10 +47,10 @@ class Move(Kernel):
     itemsize: int
     turns: bool = False
 
-    Arguments = _arguments(2)
+    records = Span, Span, Place, Place
 
-    def emit(self, given: Any) -> None:
-        columns, rows, _, (source, target) = _unpack(given)
+    def run(self, *records: Any) -> None:
+        (columns, rows), (source, target) = (span.size for span in records[:2]), records[2:]
         word = np.dtype(f"u{min(self.itemsize, 8)}")
         side = min(SQUARE, _STREAMING_BYTES // self.itemsize)
         whole_rows, whole_columns = (n & -side if self.turns else 0 for n in (rows, columns))
@@ -119,7 +96,7 @@ def _fill(address: Value, dtype: DType, number: Any, count: Value) -> None:
 
 
 @dataclass(frozen=True)
-class Compute(Kernel):
+class Compute(RecordKernel):
     """Along a row, each operand is a "run", "alternate" elements, the "same" one or an "index",
     unless it is a "scalar".
 
@@ -133,8 +110,8 @@ class Compute(Kernel):
     computed: tuple[DType, ...]
 
     @property
-    def Arguments(self) -> Any:
-        return _arguments(len(self.modes))
+    def records(self) -> tuple[Any, ...]:
+        return Span, Span, *[Place] * len(self.modes)
 
     @property
     def lanes(self) -> int:
@@ -146,8 +123,8 @@ class Compute(Kernel):
         vectors = 1 if self.formula.cost > _COSTLY else 2
         return min(_MOST_LANES, vectors * vector_bytes() // widest)
 
-    def emit(self, given: Any) -> None:
-        columns, rows, starts, places = _unpack(given)
+    def run(self, *records: Any) -> None:
+        (columns, rows), places = (span.size for span in records[:2]), records[2:]
         lanes, inputs = self.lanes, len(self.modes) - len(self.computed)
         scalars = {
             position: spread(memory.from_bits(places[position][: 1 + (d.itemsize > 8)], d), lanes)
@@ -159,9 +136,7 @@ class Compute(Kernel):
             for dtype, mode, place in zip(self.dtypes, self.modes, places, strict=True)
         ]
         for row in loop(0, rows):
-            firsts = [
-                start + row * place.pitch for start, place in zip(starts, places, strict=True)
-            ]
+            firsts = [place.start + row * place.pitch for place in places]
             same = scalars | {
                 position: spread(simd.load_elements(firsts[position], dtype), lanes)
                 for position, dtype in enumerate(self.dtypes)

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrum_numba.blas.cpu.blocks import BlockKernel, Place
+from ferrum_numba.backends.cpu.records import RecordKernel
+from ferrum_numba.blas.cpu.blocks import Place
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.dnn.attention.cpu.lanes import Panels, Rows
 from ferrum_numba.dnn.attention.problem import OF_VALUES
@@ -71,7 +72,7 @@ class Memory(NamedTuple):
 
 
 @dataclass(frozen=True)
-class AttentionKernel(BlockKernel):
+class AttentionKernel(RecordKernel):
     """`arrays` has each one's name and dtype, and whether its rows are dense."""
 
     arrays: tuple[tuple[str, DType, bool], ...]

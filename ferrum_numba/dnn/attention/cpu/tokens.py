@@ -13,7 +13,8 @@ from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Buffer, Counter, Linear, Slot, Stage
-from ferrum_numba.blas.cpu.blocks import BlockKernel, Place
+from ferrum_numba.backends.cpu.records import RecordKernel
+from ferrum_numba.blas.cpu.blocks import Place
 from ferrum_numba.blas.product import Matrix
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import NOTHING_TO_DO, Plan, Task
@@ -42,7 +43,7 @@ class _Turns(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Rows(BlockKernel):
+class _Rows(RecordKernel):
     dtype: DType
     dense: bool
     index_dtypes: tuple[DType, ...]

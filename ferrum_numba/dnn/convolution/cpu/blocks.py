@@ -7,18 +7,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Linear, Loop, Slot, Stage
-from ferrum_numba.blas.cpu.blocks import EVERYWHERE, Band, BlockKernel, Place, Span
-from ferrum_numba.blas.cpu.methods import ceil_div, even_block, lanes_for, round_up
+from ferrum_numba.backends.cpu.records import Span
+from ferrum_numba.blas.cpu.blocks import EVERYWHERE, Band, Place
+from ferrum_numba.blas.cpu.methods import even_block, lanes_for
 from ferrum_numba.blas.cpu.packing import Pack, Panels
 from ferrum_numba.blas.cpu.writing import Operand, Parts, Write
 from ferrum_numba.blas.product import Matrix
 from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.integers import ceil_div, round_up
 from ferrum_numba.dnn.convolution.correlation import Correlation
 from ferrum_numba.dnn.convolution.cpu.kernels import Clear
 
@@ -43,10 +44,6 @@ class Cut:
 
 def whole(size: int) -> Span:
     return Span(size, size)
-
-
-def call(kernel: BlockKernel, *records: Sequence[Any]) -> Call:
-    return kernel(*(word for record in records for word in record))
 
 
 def repeated(cuts: Sequence[Cut], *body: Call | Loop) -> Body:
@@ -133,7 +130,7 @@ class Blocks:
         fills_squares = self.depth % min(SQUARE, lanes_for(self.depth, problem.accumulator)) == 0
         kernel = copier(x.dtype, problem.accumulator, source, self.depth, fills_squares)
         target = Panels(image, steps[1], 0, steps[0], self.depth)
-        return call(kernel, rows.span, whole(problem.axes[0].size), self.inputs, source, target)
+        return kernel.on(rows.span, whole(problem.axes[0].size), self.inputs, source, target)
 
     def write(self, sums: Place) -> Body:
         """The sums of a result whose pixels lie together are first transposed."""
@@ -155,14 +152,14 @@ class Blocks:
             turned = Buffer().holding(plane * round_up(self.width, SQUARE))
             target = Panels(turned, pitch, 0, plane, columns.block)
             turner = Pack(dtype, dtype, "down", min(SQUARE, vector_bytes() // size))
-            turn = (call(turner, rows.span, self.outputs, columns.span, sums.transposed, target),)
+            turn = (turner.on(rows.span, self.outputs, columns.span, sums.transposed, target),)
             spans, sums = (self.outputs, rows.span, columns.span), Place(turned, plane, pitch, size)
             places = [Place(x.address, x.across, x.item, x.down) for x in places]
         out, *terms = map(_operand, matrices, places)
         out = out._replace(order="dense" if out.order == "dense" else "scattered")
         named = tuple(zip(problem.terms, terms, strict=True))
         kernel = Write(problem.finish, dtype, out, named, vector_bytes() // size)
-        return *turn, call(kernel, *spans, WHOLE_ROWS, Parts(1, 0), sums, *places)
+        return *turn, kernel.on(*spans, WHOLE_ROWS, Parts(1, 0), sums, *places)
 
     def sums(self) -> Place:
         """A thread's room for those of one block."""

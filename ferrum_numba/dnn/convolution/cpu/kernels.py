@@ -10,7 +10,8 @@ import numpy as np
 
 from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.program import Kernel
-from ferrum_numba.blas.cpu.blocks import BlockKernel, Place, Span
+from ferrum_numba.backends.cpu.records import RecordKernel, Span
+from ferrum_numba.blas.cpu.blocks import Place
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.jit.control import loop, where
 from ferrum_numba.jit.memory import load, store
@@ -43,7 +44,7 @@ class Taps(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TableTiles(BlockKernel):
+class TableTiles(RecordKernel):
     """Sums for `lanes * vectors` filters and a few `pixels` at a time, over a table of taps.
 
     Each filter has its own channel of the image, unless one element `is_shared` by all. A row is
@@ -97,7 +98,7 @@ class Slide(NamedTuple):
 
 
 @dataclass(frozen=True)
-class PixelSums(BlockKernel):
+class PixelSums(RecordKernel):
     """Sums for `lanes * vectors` channels of one pixel at a time, each with a filter of its own.
 
     The image is read where it lies, and `taps` are those of a row and of a column.

@@ -10,9 +10,10 @@ import numpy as np
 from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.program import Buffer, Linear
 from ferrum_numba.blas.cpu.blocks import Place
-from ferrum_numba.blas.cpu.methods import ceil_div, even_block, lanes_for, registers, round_up
+from ferrum_numba.blas.cpu.methods import even_block, lanes_for, registers
 from ferrum_numba.blas.cpu.multiplying import Tiles
 from ferrum_numba.blas.cpu.packing import Panels
+from ferrum_numba.core.integers import ceil_div, round_up
 from ferrum_numba.core.layout import Dimension, merge_dimensions
 from ferrum_numba.core.plans import Table
 from ferrum_numba.dnn.convolution.correlation import Correlation
@@ -22,7 +23,6 @@ from ferrum_numba.dnn.convolution.cpu.blocks import (
     Body,
     Cut,
     address_of,
-    call,
     copier,
     repeated,
     whole,
@@ -79,7 +79,7 @@ class Packing(Blocks):
         flat = source._replace(down=size)
         kernel = copier(problem.weight.dtype, problem.accumulator, flat, self.width, True)
         target = Panels(turned, 0, 0, self.row, self.width)
-        turn = call(kernel, whole(1), whole(merged[0].size), self.outputs, flat, target)
+        turn = kernel.on(whole(1), whole(merged[0].size), self.outputs, flat, target)
         channel, *steps = (step // size * self.row for step in (source.down, *taps))
         return Place(turned, steps[0], channel, self.itemsize), steps, (turn,)
 
@@ -100,7 +100,7 @@ class Packing(Blocks):
         place = self.panel + (rows.start + planes.start * rows.size) * (self.counts[0] * tap)
         kernel = copier(dtype, problem.accumulator, source, self.width, False)
         spans = whole(self.counts[0]), whole(problem.channels), self.outputs
-        copy = call(kernel, *spans, source, Panels(place, tap, 0, self.row, self.width))
+        copy = kernel.on(*spans, source, Panels(place, tap, 0, self.row, self.width))
         is_ragged = any(cut.size % cut.block for cut in (self.filters, self.groups))
         clear = [Clear()(self.panel, self.panel_bytes)] * is_ragged
         return *clear, *before, *repeated([rows, planes], copy)
@@ -110,4 +110,4 @@ class Packing(Blocks):
         problem, (columns, rows, _) = self.problem, self.pixels
         table = Table(tap_offsets, ((problem.channels, *self.counts), tuple(steps)))
         taps = Taps(problem.channels * problem.taps, Linear.of(table), self.panel)
-        return (call(kernel, rows.span, columns.span, image, taps, sums),)
+        return (kernel.on(rows.span, columns.span, image, taps, sums),)

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.program import Stage
 from ferrum_numba.blas.cpu.blocks import Place
-from ferrum_numba.blas.cpu.methods import ceil_div, even_block, lanes_for, registers
+from ferrum_numba.blas.cpu.methods import even_block, lanes_for, registers
 from ferrum_numba.blas.cpu.multiplying import Ahead, Pitches, Progress
 from ferrum_numba.blas.cpu.planner import schedule
 from ferrum_numba.blas.product import Matrix
+from ferrum_numba.core.integers import ceil_div
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.dnn.convolution.correlation import Correlation, correlations
 from ferrum_numba.dnn.convolution.cpu.blocks import (
@@ -21,7 +22,6 @@ from ferrum_numba.dnn.convolution.cpu.blocks import (
     Body,
     Cut,
     address_of,
-    call,
     whole,
 )
 from ferrum_numba.dnn.convolution.cpu.kernels import PixelSums, Slide, TableTiles
@@ -69,7 +69,7 @@ class _Dense(Packing):
             b = Place(self.panel + (i * run + k) * self.row, 0, self.row, size)
             pitches = Pitches(self.kernel.rows * image.down, size)
             others = Progress(i + k, 0), Ahead(0, 0), pitches, WHOLE_ROWS
-            calls.append(call(self.kernel, *spans, a, b, sums, *others))
+            calls.append(self.kernel.on(*spans, a, b, sums, *others))
         return tuple(calls)
 
 
@@ -135,7 +135,7 @@ class _InPlace(Packing):
             for cut, axis in zip((columns, rows), self.problem.axes, strict=False)
         )
         places = image, Place(self.panel, 0, 0, 0), sums
-        multiply = call(self.kernel, rows.span, columns.span, down, across, *places)
+        multiply = self.kernel.on(rows.span, columns.span, down, across, *places)
         return [
             self.stage([self.groups], *self.pack_weights()),
             self.stage([self.groups, *self.pixels, self.images], multiply, *self.write(sums)),

@@ -6,16 +6,17 @@ import math
 
 from ferrum_numba.backends.cpu.executor import CACHE_LINE
 from ferrum_numba.backends.cpu.program import Buffer, Call, Linear, Stage
-from ferrum_numba.blas.cpu.blocks import Place, Span
-from ferrum_numba.blas.cpu.methods import ceil_div, even_block, lanes_for, round_up
+from ferrum_numba.backends.cpu.records import Span
+from ferrum_numba.blas.cpu.blocks import Place
+from ferrum_numba.blas.cpu.methods import even_block, lanes_for
 from ferrum_numba.blas.cpu.multiplying import Ahead, Pitches, Progress
 from ferrum_numba.blas.product import Matrix
+from ferrum_numba.core.integers import ceil_div, round_up
 from ferrum_numba.dnn.convolution.correlation import Correlation
 from ferrum_numba.dnn.convolution.cpu.blocks import (
     WHOLE_ROWS,
     Body,
     Cut,
-    call,
     repeated,
     threads_of,
     whole,
@@ -112,14 +113,12 @@ class Winograd(Packing):
 
     def pack_weights(self) -> Body:
         kernel = SpreadFilters(self.problem.accumulator, self.kernel.lanes)
-        return *super().pack_weights(), call(kernel, self.taps, self.weights)
+        return *super().pack_weights(), kernel.on(self.taps, self.weights)
 
     def _spread_pixels(self, image: Linear) -> Call:
         (columns, rows, _), dtype = self.pixels, self.problem.accumulator
         kernel = SpreadPixels(dtype, lanes_for(self.depth, dtype))
-        return call(
-            kernel, rows.span, columns.span, self.window(image), self._of_block(self.spread)
-        )
+        return kernel.on(rows.span, columns.span, self.window(image), self._of_block(self.spread))
 
     def _multiply(self, squares: Span) -> Body:
         spread, products, size = self.spread, self.products, self.itemsize
@@ -131,14 +130,14 @@ class Winograd(Packing):
             a = Place(spread.address + k * size, spread.point, spread.square, size)
             b = self.weights._replace(address=self.weights.address + k * self.row)
             others = Progress(k, 0), Ahead(0, 0), pitches, WHOLE_ROWS
-            calls.append(call(self.kernel, *spans, a, b, sums, *others))
+            calls.append(self.kernel.on(*spans, a, b, sums, *others))
         return tuple(calls)
 
     def _gather(self, image: Linear) -> Body:
         (columns, rows, _), sums = self.pixels, self.sums()
         kernel = Gather(self.problem.accumulator, self.kernel.lanes)
         places = self._of_block(self.products), self.window(image), self.taps, sums
-        return call(kernel, rows.span, columns.span, *places), *self.write(sums)
+        return kernel.on(rows.span, columns.span, *places), *self.write(sums)
 
     def blocks(self, image: Linear) -> tuple[list[Cut], Body]:
         count, across = math.prod(self.held), self.held[0]

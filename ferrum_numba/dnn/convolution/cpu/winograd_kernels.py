@@ -17,7 +17,8 @@ from functools import partial, reduce
 from itertools import product
 from typing import Any, NamedTuple
 
-from ferrum_numba.blas.cpu.blocks import BlockKernel, Place, Span, at_least
+from ferrum_numba.backends.cpu.records import RecordKernel, Span
+from ferrum_numba.blas.cpu.blocks import Place, at_least
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.jit import simd
 from ferrum_numba.jit.bundles import Carried, pairwise
@@ -94,7 +95,7 @@ def _pixels(image: Place, row: Value, column: Value, rows: Span, columns: Span) 
 
 
 @dataclass(frozen=True)
-class _Transform(BlockKernel):
+class _Transform(RecordKernel):
     """It has channels or filters in its lanes, and reads and writes whole vectors."""
 
     dtype: DType

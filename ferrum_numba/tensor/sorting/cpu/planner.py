@@ -19,6 +19,7 @@ from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Linear, Loop, Slot, Stage
 from ferrum_numba.core.dispatch import COPY, call
+from ferrum_numba.core.integers import ceil_div, power_of_two
 from ferrum_numba.core.layout import Dimension, Layout, merge_dimensions
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.jit.loader import host_cpu
@@ -51,14 +52,6 @@ _METHODS = {
 }
 
 
-def _ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
-
-
 class _Row(NamedTuple):
     address: Linear
     stride: int
@@ -86,7 +79,7 @@ class _Schedule:
         self.keys = Keys.of(source.dtype, max(2, self.position_bytes))
         ranks = Ranks(self.keys, self.position_bytes)
         self.words = ranks.words if self.position_bytes else (self.keys.word,)
-        half_a_row = max(2, _power_of_two(source.shape[axis]) // 2)  # a network needs two vectors
+        half_a_row = max(2, power_of_two(source.shape[axis]) // 2)  # a network needs two vectors
         self.lanes = min(vector_bytes() // self.words[0].itemsize, half_a_row)
         self.piece = _PIECE_BYTES // sum(word.itemsize for word in self.words)
         self.can_partition = self.words[0].itemsize >= 4 and "avx2" in host_cpu()[1]
@@ -119,7 +112,7 @@ class _Schedule:
         return (buffer or Buffer(self.cooperates)).holding(nbytes) + offset
 
     def in_parts(self, total: int, each: int, calls: Callable[[Linear, int], list[Call]]) -> None:
-        part = Counter(_ceil_div(total, each))
+        part = Counter(ceil_div(total, each))
         start = Linear.of(part) * each if part.count > 1 else Linear()
         self.steps.append(Loop(part, tuple(calls(start, each))))
 
@@ -141,7 +134,7 @@ class _Schedule:
 
     def _blocks(self, x: _Row, count: int, grouped: bool = False) -> kernels.SortBlocks:
         most = _BLOCK_VECTORS // len(self.words)
-        vectors = min(_power_of_two(_ceil_div(count, self.lanes)), most)
+        vectors = min(power_of_two(ceil_div(count, self.lanes)), most)
         return kernels.SortBlocks(*self._reading(x), max(vectors, 2), grouped)
 
     def _unpacking(self, result: _Row) -> kernels.Unpack:
@@ -163,8 +156,8 @@ class _Schedule:
             row.address + Linear.of(inner) * -step
             for row, step in zip((x, result), steps, strict=True)
         )
-        each = _ceil_div(self.piece, x.length)
-        part = Counter(_ceil_div(inner.count, each))
+        each = ceil_div(self.piece, x.length)
+        part = Counter(ceil_div(inner.count, each))
         self.counters = part, *outer
         step = kernel(
             source, *x[1:], *self.order, target, result.stride, inner.count, *steps,
@@ -180,8 +173,8 @@ class _Schedule:
         if self.can_partition and count > first.block:
             quick, first = Quicksort(first.items, first.vectors), replace(first, vectors=1)
             pieces = 2 * self.threads if self.cooperates else 1
-            piece = run = _power_of_two(max(count // pieces, piece))
-        total = _ceil_div(count, first.block) * first.block
+            piece = run = power_of_two(max(count // pieces, piece))
+        total = ceil_div(count, first.block) * first.block
         plane = (total + (quick or merge).vectors * self.lanes) * self.words[0].itemsize
         runs = [run << level for level in range(((total - 1) // run).bit_length())]
         sides = self.sides[: 2 if runs or quick else 1]
@@ -218,16 +211,16 @@ class _Schedule:
 
     def choose_groups(self, x: _Row, kept: int) -> _Groups | None:
         """The first k of a row lie in the k groups whose best come first. This size sorts least."""
-        size = max(self.lanes, _power_of_two(math.isqrt(x.length // kept)))
+        size = max(self.lanes, power_of_two(math.isqrt(x.length // kept)))
         if 2 * kept * size > x.length:
             return None
-        bits, count = size.bit_length() - 1, _ceil_div(x.length, size)
+        bits, count = size.bit_length() - 1, ceil_div(x.length, size)
         best = _Row(self.reserve(count * self.keys.size), self.keys.size, count)
         keys, _, _, dense = self._reading(x)
         kernel = kernels.BestOfGroups(keys, 0, min(size, vector_bytes() // keys.word_bytes), dense)
         self.in_parts(
             count,
-            _ceil_div(self.piece, size),
+            ceil_div(self.piece, size),
             lambda *part: [kernel(*x, *self.order, best.address, bits, *part)],
         )
         chosen = _Row(self.reserve(kept * INDEX.itemsize), INDEX.itemsize, kept)
