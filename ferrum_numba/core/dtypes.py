@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,15 @@ def is_numeric(dtype: DType) -> bool:
 
 def as_dtype(dtype: DTypeLike) -> DType:
     """Resolve a `dtype=` argument, which may be PyTorch's."""
+    try:
+        return _resolved(dtype)  # type: ignore[arg-type]
+    except TypeError:  # which may only mean that it has no hash
+        pass
+    return _resolved.__wrapped__(dtype)
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _resolved(dtype: Any) -> DType:
     if type(dtype).__module__ == "torch":
         dtype = str(dtype).removeprefix("torch.")
     resolved = dtype_named(dtype) if isinstance(dtype, str) else np.dtype(dtype)

@@ -121,13 +121,18 @@ def default_device() -> Device:
 
 def as_device(device: Device | str | None) -> Device:
     """Resolve a `device=` argument."""
+    if isinstance(device, str):
+        return _device_named(device)
     if device is None:
         return default_device()
-    if isinstance(device, Device):
-        return device
-    if not isinstance(device, str):
+    if not isinstance(device, Device):
         raise TypeError(f"device must be a Device, 'cpu', 'cuda' or 'cuda:N', got {device!r}")
-    device_type, colon, index = device.partition(":")
+    return device
+
+
+@functools.lru_cache(maxsize=64)
+def _device_named(name: str) -> Device:
+    device_type, colon, index = name.partition(":")
     if colon and not index.isdecimal():
-        raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', got {device!r}")
+        raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', got {name!r}")
     return find_device(device_type, int(index or 0))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,10 @@ from ferrum_numba.core import dispatch
 from ferrum_numba.core.device import Device, Storage
 from ferrum_numba.core.dtypes import DType, as_dtype
 from ferrum_numba.core.layout import Layout
-from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.registry import as_device
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign, is_number, number_in
-from ferrum_numba.tensor.composite import Composite
+from ferrum_numba.tensor.composite import Composite, composite
 from ferrum_numba.tensor.shapes import as_shape
 from ferrum_numba.tensor.strided import Shape, Strided
 from ferrum_numba.tensor.tensor import Tensor
@@ -29,20 +28,29 @@ Place = Device | str | None
 Sizes = int | Sequence[int]
 
 
-def _check_filled(x: Layout, number: Layout, shape: Shape, dtype: DType) -> Composite:
-    return Composite(shape, dtype, lambda _, number, out: xp.copyto(out, number, "unsafe"))
+def creator(fill: Callable[..., Any], *names: str) -> Callable[..., Any]:
+    """`create(like, shape, dtype, *numbers)`: a new array that `fill(out, *numbers)` has written.
+
+    One call takes half the time of allocating and then filling.
+    """
+
+    def check(*arguments: Any) -> Composite:
+        shape, dtype = arguments[-2:]
+        return Composite(shape, dtype, lambda _, *operands: fill(operands[-1], *operands[:-1]))
+
+    operation = composite(check, ("like", *names), in_place=False)
+
+    def create(like: Strided, shape: Shape, dtype: DType, *numbers: Any) -> Any:
+        if dispatch.interceptor.get() is None:  # `offload` would upload `like`
+            return dispatch.call(operation, (shape, dtype), like, None, *numbers)
+        result = new_like(like, shape, dtype)
+        fill(result, *numbers)
+        return native(result)
+
+    return create
 
 
-_FILLED = Operation("composite", _check_filled, ("x", "fill_value"), scalars=True)
-
-
-def _filled_like(x: Strided, shape: Shape, dtype: DType, number: Any) -> Any:
-    """One call takes half the time of allocating and then filling, but `offload` would upload x."""
-    if dispatch.interceptor.get() is None:
-        return dispatch.call(_FILLED, (shape, dtype), x, None, number)
-    result = new_like(x, shape, dtype)
-    xp.copyto(result, number, "unsafe")
-    return native(result)
+filled_like = creator(lambda out, number: xp.copyto(out, number, "unsafe"), "fill_value")
 
 
 @functools.cache
@@ -50,20 +58,26 @@ def _nothing_on(device: Device) -> Tensor:
     return Tensor(Storage(0), Layout.contiguous((0,), np.dtype(bool)), device)
 
 
-def filled(shape: Sizes, number: Any, dtype: DType, device: Place) -> Tensor:
-    return _filled_like(_nothing_on(as_device(device)), as_shape(shape), dtype, number)
+def nothing_on(device: Place) -> Tensor:
+    """An empty Tensor, for new ones to be `like`."""
+    return _nothing_on(as_device(device))
+
+
+@functools.cache
+def _zero_and_one(dtype: DType) -> tuple[Any, Any]:
+    return number_in(dtype, 0), number_in(dtype, 1)
 
 
 def zeros(shape: Sizes, dtype: DTypeLike | None = None, *, device: Place = None) -> Tensor:
     """A Tensor of zeros, float64 by default, on `device` or else the default device."""
     wanted = as_dtype(float if dtype is None else dtype)
-    return filled(shape, number_in(wanted, 0), wanted, device)
+    return filled_like(nothing_on(device), as_shape(shape), wanted, _zero_and_one(wanted)[0])
 
 
 def ones(shape: Sizes, dtype: DTypeLike | None = None, *, device: Place = None) -> Tensor:
     """A Tensor of ones."""
     wanted = as_dtype(float if dtype is None else dtype)
-    return filled(shape, number_in(wanted, 1), wanted, device)
+    return filled_like(nothing_on(device), as_shape(shape), wanted, _zero_and_one(wanted)[1])
 
 
 def identity(n: int, dtype: DTypeLike | None = np.float64, *, device: Place = None) -> Tensor:
@@ -115,7 +129,7 @@ def full_like(
     """`empty_like`, filled with a number or an array that broadcasts."""
     model, sizes, wanted = _like(x, dtype, shape, device)
     if is_number(fill_value):
-        return _filled_like(model, sizes, wanted, number_in(wanted, fill_value))
+        return filled_like(model, sizes, wanted, number_in(wanted, fill_value))
     result = new_like(model, sizes, wanted)
     assign(result, fill_value)
     return native(result)

@@ -15,6 +15,8 @@ from ferrum_numba.tensor.strided import Shape
 
 def integers(value: Any, name: str = "shape") -> Shape:
     """One integer or a sequence of them, as a tuple."""
+    if type(value) is int:
+        return (value,)
     try:
         if isinstance(value, (tuple, list, range)) or getattr(value, "shape", None):
             return tuple(map(operator.index, value))
@@ -25,8 +27,9 @@ def integers(value: Any, name: str = "shape") -> Shape:
 
 def as_shape(shape: int | Sequence[int], name: str = "shape") -> Shape:
     sizes = integers(shape, name)
-    if sizes and min(sizes) < 0:
-        raise ValueError(f"{name} must not have a negative size, got {sizes}")
+    for size in sizes:
+        if size < 0:
+            raise ValueError(f"{name} must not have a negative size, got {sizes}")
     return sizes
 
 

@@ -26,14 +26,16 @@ from ferrum_numba.tensor.elementwise.formulas import (
 )
 from ferrum_numba.tensor.elementwise.functions import copyto
 from ferrum_numba.tensor.elementwise.walk import Mapped, mapping
-from ferrum_numba.tensor.filled import filled
+from ferrum_numba.tensor.filled import creator, filled_like, nothing_on
+from ferrum_numba.tensor.shapes import as_shape
+from ferrum_numba.tensor.strided import Strided
 from ferrum_numba.tensor.tensor import Tensor
 from ferrum_numba.tensor.windows import strided
 
 __all__ = ["arange", "eye", "full", "linspace", "tri", "tril", "triu"]
 
 Place = Device | str | None
-_FLOAT64 = np.dtype(np.float64)
+_FLOAT64, _REAL = np.dtype(np.float64), {int, float}
 
 
 @functools.cache
@@ -59,12 +61,20 @@ def _generator(function: Callable[..., Any], *inputs: str, weights: tuple[int, .
     return mapping(check, *inputs)
 
 
-def _generate(operation: Any, result: Tensor, first: Any, *others: Any) -> Tensor:
-    return call(operation, (result.shape, result.dtype), first, result, *others)
+def _creator(function: Callable[..., Any], *inputs: str, weights: tuple[int, ...]) -> Any:
+    """The same for numbers alone, as a `filled.creator`."""
+    operation = _generator(function, *inputs, weights=weights)
+
+    def fill(out: Strided, first: Any, *others: Any) -> None:
+        call(operation, (out.shape, out.dtype), first, out, *others)
+
+    return creator(fill, *inputs)
 
 
 def _on_host(number: Any) -> Any:
     """A Python number from a number or a 0-d array of any kind."""
+    if type(number) in _REAL:
+        return number
     if isinstance(number, np.generic):
         return number.item()
     if isinstance(number, int | float | complex):
@@ -85,18 +95,21 @@ def full(
     """A Tensor filled with a number, or with an array that broadcasts to `shape`."""
     if isinstance(fill_value, (int, float, complex, np.number, np.bool_)):
         wanted = strided(fill_value).dtype if dtype is None else as_dtype(dtype)
-        return filled(shape, fill_value, wanted, device)
+        return filled_like(nothing_on(device), as_shape(shape), wanted, fill_value)
     source = asarray(fill_value, device=device)
     result = empty(shape, source.dtype if dtype is None else dtype, device=source.device)
     copyto(result, source, "unsafe")
     return result
 
 
-_RAMP = _generator(lambda start, step, i: start + i * step, "start", "step", weights=(1,))
+_ramp = _creator(lambda start, step, i: start + i * step, "start", "step", weights=(1,))
 
 
-def _wrapped(number: int) -> np.int64:
-    return np.int64((number + 2**63) % 2**64 - 2**63)
+@functools.lru_cache(maxsize=256)
+def _whole_ramp(first: int, second: int, count: int, dtype: DType) -> tuple[np.int64, ...]:
+    """Its start and its step, wrapped."""
+    np.array([first, second][: max(count, 0)], dtype)  # raises as NumPy does if they do not fit
+    return tuple(np.int64((n + 2**63) % 2**64 - 2**63) for n in (first, second - first))
 
 
 def arange(
@@ -112,24 +125,23 @@ def arange(
 
     Floats are computed in float64 and rounded once.
     """
-    start, stop, step = map(_on_host, (0, start, step) if stop is None else (start, stop, step))
-    whole = all(isinstance(number, int) for number in (start, stop, step))
+    if stop is None:
+        start, stop = 0, start
+    start, stop, step = _on_host(start), _on_host(stop), _on_host(step)
+    whole = isinstance(start, int) and isinstance(stop, int) and isinstance(step, int)
     wanted = as_dtype(dtype if dtype is not None else np.int64 if whole else np.float64)
     if step == 0:
         raise ZeroDivisionError("step is 0; it must be positive or negative")
     if not whole and not math.isfinite((stop - start) / step):
         raise ValueError(f"start, stop and step must give a finite length, got {start, stop, step}")
     count = -((start - stop) // step) if whole else math.ceil((stop - start) / step)
-    result = empty(max(count, 0), dtype=wanted, device=device)
+    like, shape = nothing_on(device), (count if count > 0 else 0,)
     if wanted.kind == "b" and count > 2:
         raise TypeError(f"dtype is bool, which cannot count to {count}; use an integer dtype")
     if wanted.kind not in "iu":
-        return _generate(
-            _RAMP, result, float(start), float(step if whole else start + step - start)
-        )
-    first, second = int(start), int(start + step)
-    np.array([first, second][: result.size], wanted)  # raises as NumPy does if they do not fit
-    return _generate(_RAMP, result, _wrapped(first), _wrapped(second - first))
+        spacing = float(step if whole else start + step - start)
+        return _ramp(like, shape, wanted, float(start), spacing)
+    return _ramp(like, shape, wanted, *_whole_ramp(int(start), int(start + step), count, wanted))
 
 
 def _spaced(start: Any, step: Any, stop: Any, last: Any, i: Any) -> Any:
@@ -137,8 +149,8 @@ def _spaced(start: Any, step: Any, stop: Any, last: Any, i: Any) -> Any:
 
 
 _LINSPACE_INPUTS = "start", "step", "stop", "last"
-_LINSPACE = _generator(_spaced, *_LINSPACE_INPUTS, weights=(1,))
-_WHOLE_LINSPACE = _generator(lambda *x: np.floor(_spaced(*x)), *_LINSPACE_INPUTS, weights=(1,))
+_linspace = _creator(_spaced, *_LINSPACE_INPUTS, weights=(1,))
+_whole_linspace = _creator(lambda *x: np.floor(_spaced(*x)), *_LINSPACE_INPUTS, weights=(1,))
 
 
 def linspace(
@@ -155,26 +167,28 @@ def linspace(
     """`num` evenly spaced numbers between two numbers, computed in float64 and rounded once."""
     if operator.index(num) < 0:
         raise ValueError(f"num must not be negative, got {num}")
-    dtype = result_type(start, stop, 1.0) if dtype is None else dtype
+    if dtype is None:
+        dtype = float if {type(start), type(stop)} <= _REAL else result_type(start, stop, 1.0)
     start, stop = _on_host(start), _on_host(stop)
     number: Any = complex if isinstance(start + stop, complex) else float
     start, stop, steps = number(start), number(stop), int(num) - bool(endpoint)
     step = (stop - start) / max(steps, 1)
-    result = empty(num, dtype=dtype, device=device)
-    operation = _WHOLE_LINSPACE if result.dtype.kind in "iu" else _LINSPACE
-    _generate(operation, result, start, step, stop, np.int64(steps or -1))
+    wanted = as_dtype(dtype)
+    create, last = _whole_linspace if wanted.kind in "iu" else _linspace, np.int64(steps or -1)
+    result = create(nothing_on(device), as_shape(num), wanted, start, step, stop, last)
     return (result, step if steps > 0 else math.nan) if retstep else result
 
 
+_MAIN, _FAR = np.int64(0), 2**62
 _DIAGONAL = -1, 1  # the column minus the row
-_EYE = _generator(lambda k, diagonal: diagonal == k, "k", weights=_DIAGONAL)
-_TRI = _generator(lambda k, diagonal: diagonal <= k, "k", weights=_DIAGONAL)
+_eye = _creator(lambda k, diagonal: diagonal == k, "k", weights=_DIAGONAL)
+_tri = _creator(lambda k, diagonal: diagonal <= k, "k", weights=_DIAGONAL)
 _TRIL = _generator(lambda x, k, d: np.where(d <= k, x, False), "x", "k", weights=_DIAGONAL)
 _TRIU = _generator(lambda x, k, d: np.where(d >= k, x, False), "x", "k", weights=_DIAGONAL)
 
 
 def _diagonal(k: int) -> np.int64:
-    return np.int64(max(-(2**62), min(operator.index(k), 2**62)))
+    return _MAIN if type(k) is int and not k else np.int64(max(-_FAR, min(operator.index(k), _FAR)))
 
 
 def eye(
@@ -187,10 +201,9 @@ def eye(
     device: Place = None,
 ) -> Tensor:
     """Ones on diagonal `k`, which counts upwards from the main one, and zeros elsewhere."""
-    shape = n_rows, n_rows if n_cols is None else n_cols
-    return _generate(
-        _EYE, empty(shape, dtype=float if dtype is None else dtype, device=device), _diagonal(k)
-    )
+    shape = as_shape((n_rows, n_rows if n_cols is None else n_cols))
+    wanted = as_dtype(float if dtype is None else dtype)
+    return _eye(nothing_on(device), shape, wanted, _diagonal(k))
 
 
 def tri(
@@ -203,10 +216,9 @@ def tri(
     device: Place = None,
 ) -> Tensor:
     """Ones on and below diagonal `k`, and zeros above."""
-    shape = n_rows, n_rows if n_cols is None else n_cols
-    return _generate(
-        _TRI, empty(shape, dtype=float if dtype is None else dtype, device=device), _diagonal(k)
-    )
+    shape = as_shape((n_rows, n_rows if n_cols is None else n_cols))
+    wanted = as_dtype(float if dtype is None else dtype)
+    return _tri(nothing_on(device), shape, wanted, _diagonal(k))
 
 
 def _triangle(generator: Any) -> Any:
