@@ -9,8 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from ferrum_numba.core.adapters import aligned_empty
+from ferrum_numba.core.adapters import numpy_address
 from ferrum_numba.core.device import Device, Storage
+
+_CACHE_LINE, _BYTE = 64, np.dtype(np.uint8)
 
 
 class CpuDevice(Device):
@@ -30,8 +32,8 @@ class CpuDevice(Device):
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
     def allocate(self, nbytes: int) -> Storage:
-        array, pointer = aligned_empty((nbytes,), np.dtype(np.uint8), nbytes)
-        return Storage(pointer, array)
+        array = np.empty(nbytes + _CACHE_LINE, _BYTE)
+        return Storage(numpy_address(array) + _CACHE_LINE - 1 & -_CACHE_LINE, array)
 
     def copy_bytes(self, target: int, source: int, nbytes: int) -> None:
         ctypes.memmove(target, source, nbytes)

@@ -25,7 +25,10 @@ _MAX_RETIRED_BLOCKS = 1024
 _MAX_SPARE_BYTES = 64 << 20
 _MAX_SPARE_SIZES = 32
 _SPARE_SHARE = 128  # together they take at most the card's memory over this
+_LARGE_BYTES = 8 << 20  # a kernel takes longer over so much than the pool does
 _MAX_GUESTS = 64  # a program may make a new stream for every call, and each guest is kept alive
+_NONE: list[int] = []
+_new_object = object.__new__
 
 
 class MemoryUsage(NamedTuple):
@@ -34,16 +37,20 @@ class MemoryUsage(NamedTuple):
 
 
 class GpuStorage(Storage):
-    """Memory from our pool or, with an `owner`, borrowed from another library."""
+    """Memory from our pool or, with an `owner`, borrowed from another library.
+
+    It `can_be_spare` if it is small and only the default stream has used it.
+    """
 
     guests: tuple[Stream, ...] = ()
-    exported = False
+    exported = can_be_spare = False
+    owner: object = None
 
     def __init__(
         self, memory: Memory, home: Stream, pointer: int, nbytes: int, owner: object = None
     ) -> None:
-        self.pointer, self.nbytes, self.owner = pointer, nbytes, owner
-        self.memory, self.home = memory, home
+        self.memory, self.home, self.pointer, self.nbytes = memory, home, pointer, nbytes
+        self.owner = owner
 
     def use(self) -> None:
         memory = self.memory
@@ -55,7 +62,7 @@ class GpuStorage(Storage):
             stream.recording.shadow(self).use()
         elif len(self.guests) < _MAX_GUESTS:
             self.precede(stream.handle)
-            self.guests += (stream,)
+            self.guests, self.can_be_spare = (*self.guests, stream), False
         else:
             self.claim()
 
@@ -68,7 +75,7 @@ class GpuStorage(Storage):
             shadow.claim()
         elif self.guests or stream is not self.home:
             self.precede(stream.handle)
-            self.home, self.guests = stream, ()
+            self.home, self.guests, self.can_be_spare = stream, (), False
 
     def precede(self, stream: int) -> None:
         for used in (self.home, *self.guests):
@@ -82,13 +89,14 @@ class GpuStorage(Storage):
 
     def export(self, stream: int) -> None:
         self.settle(stream)
-        self.exported = True
+        self.exported, self.can_be_spare = True, False
 
     def __del__(self) -> None:
-        memory = self.memory
-        if sys is None or sys.is_finalizing() or memory.keeps(self):
-            return
-        if os.getpid() == memory.process:
+        memory, nbytes = self.memory, self.nbytes
+        if self.can_be_spare and nbytes <= memory.spare_room:
+            memory.spares[nbytes].append(self.pointer)
+            memory.spare_room -= nbytes
+        elif sys is not None and not sys.is_finalizing() and os.getpid() == memory.process:
             memory.release(self)
 
 
@@ -100,9 +108,9 @@ class Memory:
         self.current_stream = device.current_stream
         self.entered_streams, self.default_stream = device.entered_streams, device.default_stream
         self.process = os.getpid()
-        self._spares: defaultdict[int, list[int]] = defaultdict(list)
-        self._spare_room = device.memory_bytes // _SPARE_SHARE
-        self._largest_spare = min(_MAX_SPARE_BYTES, self._spare_room // 4)
+        self.spares: defaultdict[int, list[int]] = defaultdict(list)
+        self.spare_room = device.memory_bytes // _SPARE_SHARE
+        self._largest_spare = min(_MAX_SPARE_BYTES, self.spare_room // 4)
         self._retired: deque[int] = deque()
         self._retired_bytes = 0
         self._lent: deque[tuple[Event, object]] = deque()
@@ -115,15 +123,32 @@ class Memory:
     def allocate(self, nbytes: int) -> GpuStorage:
         entered = self.entered_streams.stack
         stream = entered[-1] if entered else self.default_stream
-        if not stream.handle and (
-            size := nbytes if self._spares.get(nbytes) else self._fit(nbytes)
-        ):
-            try:
-                pointer = self._spares[size].pop()
-            except IndexError:  # another thread took the last one
-                return self.allocate(nbytes)
-            self._spare_room += size
-            return GpuStorage(self, stream, pointer, size)
+        if stream.handle:
+            return self._without_spares(stream, nbytes)
+        size = nbytes if self.spares.get(nbytes) else self._fit(nbytes)
+        try:
+            pointer = self.spares.get(size, _NONE).pop()
+        except IndexError:
+            return self._for_want_of_a_spare(stream, nbytes)
+        self.spare_room += size
+        storage = _new_object(GpuStorage)  # in half the time that its constructor takes
+        storage.memory = self
+        storage.home = stream
+        storage.pointer = pointer
+        storage.nbytes = size
+        storage.can_be_spare = True
+        return storage
+
+    def _for_want_of_a_spare(self, stream: Stream, nbytes: int) -> GpuStorage:
+        if len(self.spares) >= _MAX_SPARE_SIZES and nbytes not in self.spares:
+            self._free_spares()  # they are of sizes that the program may have left behind
+        elif nbytes >= _LARGE_BYTES:
+            self._free_spares(_LARGE_BYTES)  # the pool can join or split them, and need not grow
+        storage = self._without_spares(stream, nbytes)
+        storage.can_be_spare = 0 < nbytes <= self._largest_spare
+        return storage
+
+    def _without_spares(self, stream: Stream, nbytes: int) -> GpuStorage:
         if stream.recording is not None:
             return stream.recording.allocate(stream, nbytes)
         if self._retired_bytes > _MAX_RETIRED_BYTES or len(self._retired) > _MAX_RETIRED_BLOCKS:
@@ -139,7 +164,7 @@ class Memory:
     def _fit(self, nbytes: int) -> int:
         """The size of a spare that is a little larger, as a real array's spectrum is, or 0."""
         most = nbytes + nbytes // 16
-        for size, spares in list(self._spares.items()):
+        for size, spares in list(self.spares.items()):
             if spares and nbytes < size <= most:
                 return size
         return 0
@@ -171,19 +196,6 @@ class Memory:
         self._return_finished_loans()
         return GpuStorage(self, self.current_stream(), pointer, 0, owner)
 
-    def keeps(self, storage: GpuStorage) -> bool:
-        """Take a block as a spare, if there is room for it. This never calls the driver."""
-        nbytes = storage.nbytes
-        if storage.home.handle or storage.guests or storage.exported or storage.owner is not None:
-            return False
-        if not 0 < nbytes <= self._largest_spare or nbytes > self._spare_room:
-            return False
-        if nbytes not in self._spares and len(self._spares) >= _MAX_SPARE_SIZES:
-            return False
-        self._spares[nbytes].append(storage.pointer)
-        self._spare_room -= nbytes
-        return True
-
     def release(self, storage: GpuStorage) -> None:
         device = self.device
         if storage.guests:
@@ -197,19 +209,16 @@ class Memory:
             self._retired_bytes += storage.nbytes
         else:
             device.do(device.driver.free, storage.pointer, storage.home.handle)
-            if (
-                not (storage.home.handle or storage.guests)
-                and 0 < storage.nbytes <= self._largest_spare
-            ):
-                self._free_spares()  # they are of sizes that the program may have left behind
+            if storage.can_be_spare:
+                self._free_spares()  # they leave no room for the sizes that are now in use
 
-    def _free_spares(self) -> None:
-        for nbytes in list(self._spares):
-            spares = self._spares.pop(nbytes, [])
+    def _free_spares(self, least: int = 0) -> None:
+        for nbytes in [size for size in list(self.spares) if size >= least]:
+            spares = self.spares.pop(nbytes, [])
             with contextlib.suppress(IndexError):  # another thread may still take one
                 while True:
                     self.device.do(self.device.driver.free, spares.pop(), 0)
-                    self._spare_room += nbytes
+                    self.spare_room += nbytes
 
     def _return_finished_loans(self) -> None:
         while self._lent:
