@@ -8,7 +8,7 @@ from __future__ import annotations
 import ctypes
 import sys
 from collections.abc import Callable, Hashable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -262,7 +262,8 @@ class NumbaKind(Kind):
 
 NUMPY = NumpyKind()
 
-_LIBRARIES = (("torch", "Tensor", TorchKind), ("cupy", "ndarray", CupyKind))
+# One kind serves a library's subclasses too, such as PyTorch's parameters.
+_LIBRARIES = ("torch", "Tensor", cache(TorchKind)), ("cupy", "ndarray", cache(CupyKind))
 
 
 def library_kind(cls: type) -> Kind | None:

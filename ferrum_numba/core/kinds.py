@@ -17,10 +17,17 @@ class Kind(ABC):
 
     # Turns a result into what the caller expects, given the caller's original array.
     convert: Callable[[Any, Any], Any] | None = None
+    # Whether work on its arrays has to be ordered with that of other streams.
+    has_stream = True
     # Whether `stream` is the same for all of this kind's arrays on a device.
     has_current_stream = True
     # Whether `allocator` takes a dense layout whose axes are in another order than C's.
     allocates_any_order = True
+
+    @property
+    def library(self) -> Kind:
+        """The kind whose streams this one's are."""
+        return self
 
     @abstractmethod
     def describe(self, array: Any) -> tuple[Any, int, Hashable]:

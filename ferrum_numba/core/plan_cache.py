@@ -7,6 +7,8 @@ import threading
 from collections.abc import Hashable
 from typing import Any, NamedTuple, Protocol
 
+_SHORTCUTS_PER_PLAN = 8
+
 
 class Entry(Protocol):
     table_bytes: int
@@ -21,13 +23,18 @@ class CacheInfo(NamedTuple):
 
 
 class PlanCache:
-    """Evicts by second chance, so a hit costs one lookup and one flag, and takes no lock."""
+    """Evicts by second chance, so a hit costs one lookup and one flag, and takes no lock.
+
+    `shortcuts` lead to the same plans by other keys, and set no flag. They are all dropped at an
+    eviction, so each plan that is still in use is flagged as its shortcut is found again.
+    """
 
     def __init__(self, max_plans: int = 512, max_table_bytes: int = 512 << 20) -> None:
         self.max_plans = max_plans
         self.max_table_bytes = max_table_bytes
         self._entries: dict[Hashable, Any] = {}
         self.get = self._entries.get
+        self.shortcuts: dict[Hashable, Any] = {}
         self._new_lock()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._new_lock)
@@ -40,6 +47,7 @@ class PlanCache:
             entries = self._entries
             held = entry.table_bytes and self.info().table_bytes + entry.table_bytes
             while entries and (len(entries) >= self.max_plans or held > self.max_table_bytes):
+                self.shortcuts.clear()
                 oldest_key = next(iter(entries))
                 oldest = entries.pop(oldest_key)
                 if oldest.recently_used:
@@ -49,6 +57,13 @@ class PlanCache:
                     held -= oldest.table_bytes
             entries[key] = entry
 
+    def add_shortcut(self, key: Hashable, entry: Entry, shortcut: Any) -> None:
+        with self._lock:
+            if len(self.shortcuts) >= _SHORTCUTS_PER_PLAN * self.max_plans:
+                self.shortcuts.clear()
+            if entry in self._entries.values():
+                self.shortcuts[key] = shortcut
+
     def info(self) -> CacheInfo:
         """Tables that several plans share are counted once for each."""
         with self._lock:
@@ -57,6 +72,7 @@ class PlanCache:
 
     def clear(self) -> None:
         with self._lock:
+            self.shortcuts.clear()
             self._entries.clear()
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from ferrum_numba.core import dispatch
-from ferrum_numba.core.dispatch import Operand, Options, Prepared, interceptor
-from ferrum_numba.core.kinds import KINDS, kind_of
+from ferrum_numba.core.dispatch import Native, Operand, Options, interceptor
 from ferrum_numba.core.plans import Operation
+from ferrum_numba.core.prepared import Miss, Prepared, Shortcut
 
 _MAX_HELD = 32  # layouts besides the example's
 
@@ -41,32 +42,33 @@ class Reusable:
 
     def __init__(self, name: str, request: Request) -> None:
         self._name = name
-        self._operation, self._options, (_, *self._others) = request
+        self._operation, self._options, arrays = request
+        self._others = tuple(arrays[1:])
         inputs = dispatch.describe_inputs(self._operation, request.arrays)
         task = dispatch.make_task(self._operation, self._options, inputs)
         self.shape, self.dtype = task.inputs[0].shape, task.inputs[0].dtype
         self.result_shape, self.result_dtype = task.result.shape, task.result.dtype
         self._held: dict[Hashable, Prepared] = {}
+        self._shortcuts: dict[Hashable, Shortcut] = {}
         if interceptor.get() is None:
             self._find(self._operation, self._options, inputs, [])
 
     def __call__(self, x: Any, out: Any = None) -> Any:
-        intercept = interceptor.get()
-        kind = KINDS.get(type(x)) or kind_of(x)
-        array, pointer, key = kind.describe(x)
-        if intercept is not None:
-            self._check(Operand(kind, array, pointer, key))
-            return intercept(self._operation, self._options, (x, *self._others), out)
-        if out is None:
-            prepared = self._held.get(key)
-            if prepared is not None:
-                return prepared.into_new(x, array, pointer)
-        elif type(out) is type(x):
-            target, address, out_key = kind.describe(out)
-            prepared = self._held.get((key, out_key, address == pointer))
-            if prepared and target is out and prepared.try_into(array, out, pointer, address):
-                return out
-        return dispatch.execute(self._operation, self._options, (x, *self._others), out, self._find)
+        operation, options, others = self._operation, self._options, self._others
+        if (intercept := interceptor.get()) is not None:
+            self._check(Operand.of(x))
+            return intercept(operation, options, (x, *others), out)
+        result = Native.follow(self._shortcuts, None, None, x, out, others)
+        if type(result) is not Miss:
+            return result
+        keep = partial(self._keep_shortcut, result.key)
+        return dispatch.execute(operation, options, (x, *others), out, self._find, keep)
+
+    def _keep_shortcut(self, key: Hashable, prepared: Prepared) -> None:
+        if len(self._shortcuts) > _MAX_HELD:
+            self._shortcuts.clear()
+        if key is not None and (shortcut := prepared.shortcut()):
+            self._shortcuts[key] = shortcut
 
     def _check(self, x: Operand) -> None:
         layout, _ = x.interpret()
@@ -90,7 +92,7 @@ class Reusable:
         return prepared
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_held": {}}
+        return vars(self) | {"_held": {}, "_shortcuts": {}}
 
     def __repr__(self) -> str:
         return (

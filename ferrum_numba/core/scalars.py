@@ -55,6 +55,8 @@ class Scalar(Layout):
 class ScalarKind(NumpyKind):
     """NumPy's scalars. A call on nothing but scalars runs on the CPU and returns a NumPy array."""
 
+    has_stream = False
+
     def describe(self, array: Any) -> tuple[Any, int, Hashable]:
         return array, int.from_bytes(array.tobytes(), "little"), (self, array.dtype)
 

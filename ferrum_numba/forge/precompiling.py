@@ -9,9 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ferrum_numba.backends.cpu.executor import run_program
 from ferrum_numba.backends.cuda.device import Device
 from ferrum_numba.backends.cuda.launch import compile_kernel, description_of
+from ferrum_numba.backends.cuda.launcher import launch_all
 from ferrum_numba.backends.cuda.limits import ARCHITECTURES, Limits
+from ferrum_numba.backends.runners import run_steps
 from ferrum_numba.core import disk, recording
 from ferrum_numba.core.errors import Unsupported
 from ferrum_numba.core.plans import Operation, Plan
@@ -20,6 +23,8 @@ from ferrum_numba.core.registry import find_device, implement, make_plan
 from ferrum_numba.forge.compiling import Job, run_jobs, worker_limit
 from ferrum_numba.forge.targets import chosen_target, parse_target
 from ferrum_numba.jit import cache
+from ferrum_numba.jit.extension import compile_builtin
+from ferrum_numba.tensor.shortcuts import follow
 
 # A plan depends on a card's SMs and its L2 (in MiB), so an architecture stands for its usual cards.
 _CARDS: dict[int, dict[str, tuple[int, float]]] = {
@@ -57,6 +62,11 @@ def _plan(recorded: Recorded, device: Any) -> Plan:
 def _load_on_cpu(tasks: Sequence[Recorded]) -> None:
     for recorded in tasks:
         _plan(recorded, find_device("cpu")).load()
+
+
+def _compile_builtins() -> None:
+    for body in follow, run_steps, run_program, launch_all:
+        compile_builtin(body)
 
 
 def _gpu_jobs(
@@ -106,6 +116,7 @@ def fill_cache(folder: Path, architectures: Any, workers: int, image_format: str
     jobs = [job for description, job in needed.items() if cache.stored(description) is None]
     shares = [on_cpu[first::workers] for first in range(min(workers, len(on_cpu)))]
     jobs += [Job("the CPU's kernels", partial(_load_on_cpu, share)) for share in shares]
+    jobs.append(Job("the path of a call", _compile_builtins))
     disk.directory().mkdir(parents=True, exist_ok=True)
     before = {entry.path for entry in disk.entries(cache.SUFFIX)}
     run_jobs(jobs, workers)

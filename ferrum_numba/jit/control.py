@@ -62,7 +62,8 @@ def minimum(a: Any, b: Any) -> Any:
 
 
 @contextmanager
-def _branch(condition: Value) -> Iterator[None]:
+def provided(condition: Value) -> Iterator[None]:
+    """The body of the `with` runs only if the staged scalar holds."""
     with builder().if_then(condition.ir), nested_scope():
         yield
 
@@ -70,7 +71,7 @@ def _branch(condition: Value) -> Iterator[None]:
 def when(condition: Condition, body: Callable[[], None]) -> None:
     """Run `body` at run time only if the scalar `condition` holds."""
     if isinstance(condition, Value):
-        with _branch(condition):
+        with provided(condition):
             body()
     elif condition:
         body()

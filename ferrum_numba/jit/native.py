@@ -67,9 +67,12 @@ def branch(condition: Value | bool, likely: Callable[[], Any], otherwise: Callab
     return Value(merged, first.dtype)
 
 
-def stack_memory(nbytes: int) -> Value:
+def stack_memory(nbytes: int | Value) -> Value:
     """The address of memory that starts on a cache line and lasts until the kernel returns."""
-    memory = _on_stack(ir.ArrayType(_I8, nbytes))
+    if isinstance(nbytes, Value):
+        memory = builder().alloca(_I8, nbytes.ir)
+    else:
+        memory = _on_stack(ir.ArrayType(_I8, nbytes))
     memory.align = 64
     return Value(builder().ptrtoint(memory, _I64), INT64)
 
@@ -91,10 +94,14 @@ def align_stack() -> None:
     prefetch(stack_memory(1))
 
 
-def call_address(address: Value, *arguments: Value) -> None:
-    """Call a C function of int64 arguments that returns nothing."""
-    kind = ir.FunctionType(ir.VoidType(), [_I64] * len(arguments))
-    builder().call(pointer_to(kind, address), [argument.ir for argument in arguments])
+def call_address(address: Value, *arguments: Value) -> Value:
+    """Call a C function of int64 arguments. The result means nothing if it returns nothing."""
+    function = pointer_to(ir.FunctionType(_I64, [_I64] * len(arguments)), address)
+    return Value(builder().call(function, [argument.ir for argument in arguments]), INT64)
+
+
+def leading_zeros(number: Value) -> Value:
+    return Value(builder().ctlz(number.ir, ir.IntType(1)(0)), number.dtype)
 
 
 def copy_bytes(target: Value, source: Value, count: Value) -> None:

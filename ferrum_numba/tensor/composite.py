@@ -11,7 +11,6 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -160,12 +159,6 @@ class _Recording:
         return out
 
 
-def _picker(places: Sequence[tuple[int, int]]) -> Callable[[tuple[int, ...]], Sequence[int]]:
-    if any(offset or slot < 0 for slot, offset in places):
-        return lambda pointers: [pointers[slot] + at if slot >= 0 else at for slot, at in places]
-    return itemgetter(*(slot for slot, _ in places))
-
-
 class _HostTable:
     def __init__(self, table: Table) -> None:
         values = np.asarray(table.compute(*table.arguments))
@@ -191,14 +184,11 @@ def _load_with_tables(steps: Sequence[_Step], tables: dict[Table, int], device: 
 
 
 def _load(steps: Sequence[_Step]) -> Runner:
+    from ferrum_numba.backends.runners import in_turn
+
     distinct = {id(plan): plan for plan, _ in steps}
     loaded = {key: plan.load() for key, plan in distinct.items()}
-    calls = [(loaded[id(plan)].run, _picker(places)) for plan, places in steps]
-
-    def run(stream: int, *pointers: int) -> None:
-        for step, pick in calls:
-            step(stream, *pick(pointers))
-
+    run = in_turn([(loaded[id(plan)].run, places) for plan, places in steps])
     return Runner(run, sum(runner.table_bytes for runner in loaded.values()))
 
 

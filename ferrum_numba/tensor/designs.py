@@ -106,6 +106,8 @@ class Resident(Strided):
 
 
 class _ResidentKind(TensorKind):
+    has_stream = False
+
     def describe(self, array: Any) -> tuple[Any, int, Hashable]:
         offset = array._pointer - array._storage.table.pointer
         key = self, array.shape, array.strides, array.dtype, array.device, offset

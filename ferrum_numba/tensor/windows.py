@@ -192,6 +192,10 @@ class _WindowKind(Kind):
         if behind.convert is not None:
             self.convert = self._convert
 
+    @property
+    def library(self) -> Kind:
+        return self._behind.library
+
     def describe(self, array: Any) -> tuple[Any, int, Hashable]:
         pointer = array._pointer
         key = self, array.shape, array.strides, array.dtype, array.device, pointer % WIDEST_ACCESS

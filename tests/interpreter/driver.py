@@ -16,8 +16,10 @@ from typing import Any
 
 import numpy as np
 
+from ferrum_numba.backends.cuda.launcher import launcher, prepare_launch
 from ferrum_numba.core.errors import DeviceError
 from tests.interpreter.batch import Grid
+from tests.interpreter.entries import CEntries
 from tests.interpreter.faults import DriverMisuse, Fault
 from tests.interpreter.global_memory import GlobalMemory
 from tests.interpreter.heap import Heap
@@ -63,7 +65,8 @@ class InterpretedDriver:
     def __init__(self, cards):
         self.cards, self.heap, self.objects = cards, Heap(), {}
         self._handles = itertools.count(0x1000, 16)
-        self.contexts, self._pooled = {}, {}
+        self.contexts = [ctypes.c_int64(1 + index) for index in range(len(cards))]
+        self._pooled, self._entries = {}, CEntries(self)
         self._entered = _Entered()
         self._reports = None
         self._engine, self._default_queues = Engine(), [Queue() for _ in cards]
@@ -192,29 +195,21 @@ class InterpretedDriver:
 
     def launch(self, function, grid, block, shared_bytes, stream, arguments):
         shape = Grid(math.prod(grid), math.prod(block), shared_bytes, 1, False, grid, block)
-        self._launch(function, shape, stream, arguments)
+        self.launch_grid(function, shape, stream, arguments)
 
     def launcher(self, index, calls, on_capture):
-        def launch(stream, *pointers):
-            pushed = self.enter(index)
-            try:
-                if self.is_capturing(stream):
-                    on_capture()
-                for call in calls:
-                    grid = Grid(
-                        call.blocks, call.threads, call.shared_bytes, call.cluster, call.follows
-                    )._replace(together=call.together)
-                    picked, maps = call.pick(pointers), call.tensor_maps
-                    packed = b"".join(map(encode, maps, picked))
-                    packed += call.addresses.pack(*picked[len(maps) :]) + call.constants
-                    self._launch(call.function, grid, stream, packed)
-            finally:
-                if pushed:
-                    self.leave()
+        _require(index == self._device, "maps are encoded with another device entered")
+        entries, context = self._entries, self.contexts[index]
+        prepare = partial(prepare_launch, self, index, on_capture)
+        return launcher(calls, entries.addresses, context, encode, entries.fail, prepare)
 
-        return launch
+    def current_context(self):
+        return 1 + self._device if self._entered.stack else 0
 
-    def _launch(self, function, grid, stream, packed):
+    def parameters_of(self, function):
+        return self._get("function", function)[1].parameters
+
+    def launch_grid(self, function, grid, stream, packed):
         entry, program, shared_limit = self._get("function", function)
         card = self.cards[self._device]
         for allowed, complaint in (

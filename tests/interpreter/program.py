@@ -61,7 +61,7 @@ class Program:
             return [variable for variable in kernel.variables if variable.space in spaces]
 
         self.max_threads = kernel.max_threads
-        self.argument_bytes = _place(kernel.parameters)
+        self.parameters, self.argument_bytes = kernel.parameters, _place(kernel.parameters)
         self.local_bytes = _place(variables("local", "param"))
         static = [variable for variable in variables("shared") if variable.size]
         end = _place(static, _FIRST_SHARED_ADDRESS, _SHARED_GAP)

@@ -1,5 +1,6 @@
 """Tensor maps: the driver's checks, 128 bytes of our own design, and the elements of a box."""
 
+import ctypes
 import struct
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ def _check_pixels(tensor_map):
         raise DriverMisuse(f"{tensor_map} is refused: its corners or strides are out of range")
 
 
-def encode(tensor_map, address):
+def encode(tensor_map):
     _, itemsize, shape, strides, box, pixels = tensor_map
     rank = len(shape)
     lower, upper, steps = pixels or ((), (), ())
@@ -35,7 +36,6 @@ def encode(tensor_map, address):
     for allowed, complaint in (
         (2 <= rank == len(box) == len(strides) + 1 <= _MAX_RANK, "its rank is not 2 to 5"),
         (itemsize in (1, 2, 4, 8), "its elements are not of 1, 2, 4 or 8 bytes"),
-        (address % 16 == 0, f"its address {address:#x} is not a multiple of 16"),
         (all(0 < size <= 2**32 for size in shape), "a size is not 1 to 2**32"),
         (all(0 <= s < 2**40 and s % 16 == 0 for s in strides), "a stride is no multiple of 16"),
         (all(0 < size <= 256 for size in box), "a side of its box is not 1 to 256"),
@@ -46,7 +46,15 @@ def encode(tensor_map, address):
     padding = (0,) * (_MAX_RANK - rank)
     axes = (*shape, *padding, itemsize, *strides, *padding, *box, *padding)
     walk = (number for each in (lower, upper, steps) for number in (*each, 0, 0, 0)[:3])
-    return _LAYOUT.pack(_MARK, address, itemsize, rank, *axes, *walk)
+    return _LAYOUT.pack(_MARK, 0, itemsize, rank, *axes, *walk)
+
+
+def replace_address(place, address):
+    if place % 64 or ctypes.string_at(place, len(_MARK)) != _MARK:
+        raise DriverMisuse(f"{place:#x} is not the address of an aligned tensor map")
+    if address % 16:
+        raise DriverMisuse(f"a map is refused: its address {address:#x} is not a multiple of 16")
+    ctypes.c_uint64.from_address(place + len(_MARK)).value = address
 
 
 class Box(NamedTuple):

@@ -16,7 +16,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from ferrum_numba.backends.cpu import pool
-from ferrum_numba.backends.cpu.executor import SLOTS
 from ferrum_numba.backends.cpu.kernels import as_callable, load_kernel
 from ferrum_numba.jit import native
 from ferrum_numba.jit.memory import load
@@ -41,7 +40,7 @@ class Member:
 
         @unrolled
         def call(at: Value) -> None:
-            native.call_address(*(load(at + 8 * i, "i8") for i in range(3 + SLOTS)))
+            native.call_address(*(load(at + 8 * i, "i8") for i in range(4)))
 
         @unrolled
         def give_way(board: Value) -> None:
@@ -100,8 +99,8 @@ class _Crew:
     def _help(self) -> None:
         self._act(self._address, HELP)
 
-    def run(self, entry: int, stage: int, threads: int, addresses: tuple[int, ...]) -> None:
-        job: list[Any] = [threads - 1, entry, stage, self._address + 8 * TEAM, *addresses]
+    def run(self, entry: int, stage: int, threads: int, slots: int) -> None:
+        job: list[Any] = [threads - 1, entry, stage, self._address + 8 * TEAM, slots]
         self._board[SEATS : SEATS + len(job)] = job
         try:
             self._act(self._address, POST)
@@ -120,12 +119,12 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
 
 
-def run_stages(entry: int, stages: Iterable[tuple[int, int]], addresses: tuple[int, ...]) -> None:
+def run_stages(entry: int, stages: Iterable[tuple[int, int]], slots: int) -> None:
     """Have the executor at `entry` run each stage, given by its address and its most threads."""
     try:
         crew = _idle.pop()
     except IndexError:
         crew = _Crew()
     for stage, threads in stages:
-        crew.run(entry, stage, threads, addresses)
+        crew.run(entry, stage, threads, slots)
     _idle.append(crew)

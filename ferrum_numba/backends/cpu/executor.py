@@ -19,13 +19,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrum_numba.jit import native
-from ferrum_numba.jit.control import loop
+from ferrum_numba.backends.runners import pointer_words
+from ferrum_numba.jit import extension, native
+from ferrum_numba.jit.control import loop, provided
 from ferrum_numba.jit.memory import load, store
 from ferrum_numba.jit.values import Value, select
 
 END, REPEAT = 0, 1
-SLOTS = 4
 DEEPEST_LOOP = 4
 SCRATCH, WORK, FIRST_TURN = range(3)
 FIRST_COUNTER = FIRST_TURN + DEEPEST_LOOP
@@ -38,16 +38,12 @@ _MOST_VARIABLES = FIRST_COUNTER + 68  # NumPy allows 64 axes
 
 
 class Header(NamedTuple):
-    """`work_offset` is where the threads' buffers start in scratch, or -1 for the stack.
-
-    With `packed`, the first address is that of a table of them all, which may be of any length.
-    """
+    """`work_offset` is where the threads' buffers start in scratch, or -1 for the stack."""
 
     stage_bytes: Any
     is_last: Any
     items: Any
     items_per_claim: Any
-    packed: Any
     scratch_slot: Any
     work_offset: Any
     work_bytes: Any
@@ -59,7 +55,7 @@ HEADER_BYTES = 8 * len(Header._fields)
 
 @dataclass(frozen=True)
 class Executor:
-    """`run(stage, team, *addresses)`.
+    """`run(stage, team, slots)`, where `slots` is the address of the runner's addresses.
 
     With `team` zero, the caller runs this stage and all that follow. Otherwise it is the address
     of two zeros that several threads share, to number themselves and to claim this stage's items.
@@ -75,25 +71,20 @@ class Executor:
 
         @unrolled
         def frame() -> tuple[Value, ...]:
-            sizes = 8 * SLOTS, 8 * _MOST_VARIABLES, 8 * MOST_ARGUMENTS, STACK_WORK_BYTES
+            sizes = 8 * _MOST_VARIABLES, 8 * MOST_ARGUMENTS, STACK_WORK_BYTES
             return tuple(map(native.stack_memory, sizes))
 
         @unrolled
         def call(at: Value, slots: Value, variables: Value, arguments: Value) -> Value:
             return _call(at, slots, variables, arguments)
 
-        def run(stage: int, team: int, first: int, second: int, third: int, fourth: int) -> None:
-            given, variables, arguments, stack = frame()
-            set_word(given, 0, first)
-            set_word(given, 1, second)
-            set_word(given, 2, third)
-            set_word(given, 3, fourth)
+        def run(stage: int, team: int, slots: int) -> None:
+            variables, arguments, stack = frame()
             for turn in range(FIRST_TURN, FIRST_COUNTER):
                 set_word(variables, turn, 0)
             thread = fetch_add(team, 1) if team else 0
             while True:
                 header = header_at(stage)
-                slots = first if header.packed else given
                 scratch = (word(slots, header.scratch_slot) + CACHE_LINE - 1) & -CACHE_LINE
                 set_word(variables, SCRATCH, scratch)
                 work = scratch + header.work_offset + thread * header.work_bytes
@@ -146,3 +137,16 @@ def _call(at: Value, slots: Value, variables: Value, arguments: Value) -> Value:
         store(argument, load(argument, np.int64) + moved)
     native.call_address(code, arguments)
     return terms + 24 * term_count
+
+
+def run_program(frame: extension.Frame) -> None:
+    """A program's runner. With `share`, it leaves the stages to `share(slots)`."""
+    setting, wide, share = frame.state(3)
+    entry, stages, count = (extension.word(extension.bytes_of(setting), i) for i in range(3))
+    frame.make_room(2)
+    slots = pointer_words(frame, count + 1, wide)
+    with provided(share != frame.none):
+        frame.give(frame.call(share, frame.integer(slots)))
+    with frame.without_gil():
+        native.call_address(entry, stages, extension.staged(0), slots)
+    frame.give(frame.none)

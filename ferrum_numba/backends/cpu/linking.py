@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import Any
 from weakref import WeakValueDictionary
@@ -13,17 +13,16 @@ import numpy as np
 
 from ferrum_numba.backends.cpu import executor
 from ferrum_numba.backends.cpu.crew import run_stages
-from ferrum_numba.backends.cpu.executor import CACHE_LINE, Executor, Header
-from ferrum_numba.backends.cpu.kernels import as_callable, load_kernel
+from ferrum_numba.backends.cpu.executor import CACHE_LINE, Executor, Header, run_program
+from ferrum_numba.backends.cpu.kernels import load_kernel
 from ferrum_numba.backends.cpu.program import Buffer, Call, Linear, Loop, Slot, Stage, Term
 from ferrum_numba.core.adapters import aligned_empty, numpy_address
 from ferrum_numba.core.plans import Plan, Runner, Table
-from ferrum_numba.core.scalars import WORD_MASK
+from ferrum_numba.jit.extension import builtin, packed
 
 _PAGE = 4096
 _STAGGER = 17 * CACHE_LINE  # keeps the same element of two buffers in different cache sets
 _CLAIMS_PER_THREAD = 8  # a thread that starts late or shares its core takes fewer
-_BYTES_DATA = bytes.__basicsize__ - 1  # CPython's PyBytes_AS_STRING
 
 _tables: WeakValueDictionary[Table, np.ndarray[Any, Any]] = WeakValueDictionary()
 
@@ -62,7 +61,7 @@ class _Memory:
 
 
 class Program:
-    """Loaded stages. Native code may call `entry(address, 0, *addresses)` while this lives."""
+    """Loaded stages. Native code may call `entry(address, 0, addresses)` while this lives."""
 
     def __init__(
         self, stages: Sequence[Stage], memories: Sequence[_Memory], scratch_slot: int
@@ -72,7 +71,6 @@ class Program:
         terms = dict.fromkeys(term for stage in stages for term in stage.terms())
         self._tables = {term: _computed(term) for term in terms if isinstance(term, Table)}
         self._wide = [term.position for term in terms if isinstance(term, Slot) and term.high]
-        self._packed = scratch_slot >= executor.SLOTS or bool(self._wide)
         self._scratch_slot = scratch_slot
         encoded = [
             self._stage_words(stage, memory, stage is stages[-1])
@@ -82,30 +80,15 @@ class Program:
         self.address = numpy_address(self._words)
         starts = accumulate((8 * len(words) for words in encoded), initial=self.address)
         self._teams = [(start, s.threads) for start, s in zip(starts, stages, strict=False)]
-        self._parallel = any(stage.threads > 1 for stage in stages)
-        code = load_kernel(Executor())
-        self.entry, self._execute = code.address, as_callable(code, 2 + executor.SLOTS)
+        self._executor = load_kernel(Executor())
+        self.entry = self._executor.address
         self.table_bytes = self._words.nbytes + sum(t.nbytes for t in self._tables.values())
 
-    def runner(self, has_scratch: bool) -> Callable[..., None]:
-        """More addresses than the executor takes are packed, the high halves after them all."""
-        if not self._packed:
-            return self._run
-        run, wide, given = self._run, self._wide, self._scratch_slot + has_scratch
-        pack = struct.Struct(f"{given}Q{8 * (not has_scratch)}x{len(wide)}Q").pack
-
-        def run_packed(stream: int, *words: int) -> None:
-            if wide:
-                words = *[word & WORD_MASK for word in words], *[words[i] >> 64 for i in wide]
-            table = pack(*words)
-            run(stream, id(table) + _BYTES_DATA, 0)
-
-        return run_packed
-
-    def _run(self, stream: int, first: int, second: int, third: int = 0, fourth: int = 0) -> None:
-        if not self._parallel:
-            return self._execute(self.address, 0, first, second, third, fourth)
-        run_stages(self.entry, self._teams, (first, second, third, fourth))
+    def runner(self) -> Callable[..., None]:
+        shared = any(threads > 1 for _, threads in self._teams)
+        share = partial(run_stages, self.entry, self._teams) if shared else None
+        setting = packed(self.entry, self.address, self._scratch_slot)
+        return builtin(run_program, setting, (64, *self._wide), share, self)
 
     def _stage_words(self, stage: Stage, memory: _Memory, is_last: bool) -> list[int]:
         variables: dict[Term, int] = {
@@ -119,7 +102,6 @@ class Program:
             is_last=is_last,
             items=stage.items,
             items_per_claim=-(-stage.items // (stage.threads * _CLAIMS_PER_THREAD)),
-            packed=self._packed,
             scratch_slot=self._scratch_slot,
             work_offset=memory.work_offset,
             work_bytes=memory.work_bytes,
@@ -197,6 +179,6 @@ def cpu_plan(
 
     def load() -> Runner:
         program = Program(stages, memories, scratch_slot)
-        return ProgramRunner(program.runner(needed > 0), program.table_bytes, program=program)
+        return ProgramRunner(program.runner(), program.table_bytes, program=program)
 
     return Plan(algorithm, tuple(stages), needed and needed + CACHE_LINE, load)

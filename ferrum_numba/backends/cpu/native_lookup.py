@@ -10,7 +10,7 @@ from ferrum_numba.backends.cpu import native_cache as layout
 from ferrum_numba.backends.cpu.words import fetch_add, set_word, word
 from ferrum_numba.jit import native
 from ferrum_numba.jit.host import jitable, unrolled
-from ferrum_numba.jit.memory import load
+from ferrum_numba.jit.memory import load, store
 from ferrum_numba.jit.values import Value, constant
 
 Key = tuple[int, ...]
@@ -52,8 +52,10 @@ def _shape(record: Value, like: tuple[Value, ...]) -> tuple[Value, ...]:
 @unrolled
 def _execute(record: Value, x: Value, result: Value, scratch: Value) -> None:
     entry, program = (load(record + 8 * at, np.int64) for at in (layout.ENTRY, layout.PROGRAM))
-    alone = constant(0, np.int64)
-    native.call_address(entry, program, alone, x, result, scratch, alone)
+    slots = native.stack_memory(24)
+    for position, address in enumerate((x, result, scratch)):
+        store(slots + 8 * position, address)
+    native.call_address(entry, program, constant(0, np.int64), slots)
 
 
 @jitable

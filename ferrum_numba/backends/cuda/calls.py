@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from ferrum_numba.backends.cuda.tensor_maps import TensorMap
+from ferrum_numba.backends.cuda.tensor_maps import MAP_BYTES, TensorMap
+
+if TYPE_CHECKING:
+    from ferrum_numba.backends.cuda.launch import Buffer
 
 
 class KernelCall(NamedTuple):
-    """The arguments are the `tensor_maps`, the packed `addresses` and the `constants`.
+    """The arguments are the `tensor_maps`, the addresses of the `buffers` and the `constants`.
 
-    `pick(pointers)` gives an address for each map, and then the others. Grids and blocks have one
-    dimension.
+    `codes` is the constants' format for `struct`. Grids and blocks have one dimension.
     """
 
     function: int
@@ -21,9 +22,23 @@ class KernelCall(NamedTuple):
     threads: int
     shared_bytes: int
     cluster: int
-    addresses: struct.Struct
-    pick: Callable[[Sequence[int]], Sequence[int]]
+    buffers: tuple[Buffer, ...]
+    codes: str
     constants: bytes
     tensor_maps: tuple[TensorMap, ...]
     follows: bool
     together: bool
+
+    @property
+    def all_buffers(self) -> list[Buffer]:
+        return [*(each.buffer for each in self.tensor_maps), *self.buffers]
+
+    @property
+    def parameter_offsets(self) -> list[int]:
+        """The maps are one parameter, and Numba makes one of each number in a tuple."""
+        end = MAP_BYTES * len(self.tensor_maps)
+        offsets = [0] if end else []
+        for size in map(struct.calcsize, "Q" * len(self.buffers) + self.codes):
+            offsets.append(end + -end % size)
+            end = offsets[-1] + size
+        return offsets

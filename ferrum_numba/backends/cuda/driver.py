@@ -8,33 +8,41 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 from cuda.bindings import driver as cu
 
 from ferrum_numba.backends.cuda.calls import KernelCall
+from ferrum_numba.backends.cuda.launcher import Entries, launcher, prepare_launch
 from ferrum_numba.backends.cuda.limits import Limits
+from ferrum_numba.backends.cuda.session import NO_CONTEXT
 from ferrum_numba.backends.cuda.tensor_maps import MAP_BYTES, TensorMap
 from ferrum_numba.core.errors import DeviceError
 
 _Attribute = cu.CUdevice_attribute
 _MAP_ELEMENTS = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}
+_ANY_ADDRESS = 1 << 32
+_OLDEST_CUDA = 12000
+
+
+def _fail(code: int) -> NoReturn:
+    status = cu.CUresult(code)
+    if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise MemoryError("the GPU is out of memory")
+    _, text = cu.cuGetErrorString(status)
+    raise DeviceError(f"{status.name}: {(text or b'').decode()}")
 
 
 def _check(returned: tuple[Any, ...]) -> Any:
-    status, *results = returned
-    if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-        raise MemoryError("the GPU is out of memory")
-    if status:
-        _, text = cu.cuGetErrorString(status)
-        raise DeviceError(f"{status.name}: {(text or b'').decode()}")
-    return results[0] if len(results) == 1 else results
+    if returned[0]:
+        _fail(returned[0])
+    return returned[1] if len(returned) == 2 else returned[1:]
 
 
-def _encode(tensor_map: TensorMap, address: int) -> Any:
+def _encode(tensor_map: TensorMap) -> bytes:
+    """For a made-up address, which each launch replaces."""
     _, itemsize, shape, strides, box, pixels = tensor_map
     promotion = "NONE" if strides[0] % 32 else "L2_256B"  # which slows rows that split sectors
     encode, steps = cu.cuTensorMapEncodeTiled, (1,) * len(shape)
@@ -42,11 +50,11 @@ def _encode(tensor_map: TensorMap, address: int) -> Any:
     if pixels:
         encode, steps = cu.cuTensorMapEncodeIm2col, (1, *pixels.strides, 1)
         sides = list(pixels.lower), list(pixels.upper), *box
-    return _check(
+    encoded = _check(
         encode(
             getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_MAP_ELEMENTS[itemsize]}"),
             len(shape),
-            address,
+            _ANY_ADDRESS,
             [cu.cuuint64_t(size) for size in shape],
             [cu.cuuint64_t(stride) for stride in strides],
             *sides,
@@ -57,77 +65,7 @@ def _encode(tensor_map: TensorMap, address: int) -> Any:
             cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
     )
-
-
-def _with_tensor_maps(
-    fill: Callable[..., None], maps: Sequence[TensorMap], start: int
-) -> Callable[..., None]:
-    """Each map is encoded once, among the arguments; a later call only changes its address."""
-    count, replace_address = len(maps), cu.cuTensorMapReplaceAddress
-    places = [cu.CUtensorMap(start + MAP_BYTES * position) for position in range(count)]
-    current: list[int | None] = [None] * count
-
-    def fill_all(*addresses: int) -> None:
-        for position, known in enumerate(current):
-            address = addresses[position]
-            if address == known:
-                continue
-            if known is None:
-                encoded = _encode(maps[position], address)
-                ctypes.memmove(places[position].getPtr(), encoded.getPtr(), MAP_BYTES)
-            elif (returned := replace_address(places[position], address))[0]:
-                _check(returned)
-            current[position] = address
-        fill(*addresses[count:])
-
-    return fill_all
-
-
-def _as_extra(start: int, size: ctypes.c_size_t) -> Any:
-    """CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE and CU_LAUNCH_PARAM_END."""
-    return (ctypes.c_void_p * 5)(1, start, 2, ctypes.addressof(size), 0)
-
-
-def _as_pointers(function: Any, start: int, nbytes: int) -> Any:
-    """One to each argument, which is the only way that a graph takes a cooperative launch's."""
-    pointers: list[int] = []
-    offset = size = 0
-    while offset + size < nbytes:
-        offset, size = _check(cu.cuFuncGetParamInfo(function, len(pointers)))
-        pointers.append(start + offset)
-    return (ctypes.c_void_p * len(pointers))(*pointers)
-
-
-class _PreparedCalls(threading.local):
-    """A launch releases the GIL, so each thread passes its arguments in buffers of its own."""
-
-    def __init__(self, calls: Sequence[KernelCall]) -> None:
-        self._held: list[Any] = []
-        self.calls = [self._prepare(call) for call in calls]
-
-    def _prepare(self, call: KernelCall) -> tuple[Any, ...]:
-        function, maps = cu.CUfunction(call.function), call.tensor_maps
-        # An aligned parameter does not start at 0, though it is the first.
-        padding = _check(cu.cuFuncGetParamInfo(function, 0))[0] if maps else 0
-        before = padding + MAP_BYTES * len(maps)
-        arguments = bytes(before + call.addresses.size) + call.constants
-        buffer = ctypes.create_string_buffer(MAP_BYTES + len(arguments))
-        skip = -(ctypes.addressof(buffer) + padding) % MAP_BYTES
-        start, size = ctypes.addressof(buffer) + skip, ctypes.c_size_t(len(arguments))
-        ctypes.memmove(start, arguments, len(arguments))
-        given = (
-            _as_pointers(function, start, size.value) if call.together else _as_extra(start, size)
-        )
-        self._held.append((size, given))
-        fill: Callable[..., None] = functools.partial(
-            call.addresses.pack_into, memoryview(buffer).cast("B"), skip + before
-        )
-        if maps:
-            fill = _with_tensor_maps(fill, maps, start + padding)
-        is_special = call.cluster > 1 or call.follows or call.together
-        attributes = (call.cluster, call.follows, call.together) if is_special else None
-        grid = call.blocks, call.threads, call.shared_bytes, attributes
-        return fill, call.pick, function, *grid, ctypes.addressof(given)
+    return ctypes.string_at(encoded.getPtr(), MAP_BYTES)
 
 
 @contextmanager
@@ -141,26 +79,10 @@ def _outside_capture() -> Iterator[None]:
         _check(cu.cuThreadExchangeStreamCaptureMode(previous))
 
 
-@functools.lru_cache(maxsize=256)
-def _launch_config(
-    blocks: int, threads: int, shared_bytes: int, attributes: tuple[int, bool, bool], stream: int
-) -> Any:
-    cluster, follows, together = attributes
-    clustered, following, cooperative = (cu.CUlaunchAttribute() for _ in attributes)
-    clustered.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-    shape = clustered.value.clusterDim
-    shape.x, shape.y, shape.z = cluster, 1, 1
-    following.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-    following.value.programmaticStreamSerializationAllowed = 1
-    cooperative.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
-    cooperative.value.cooperative = 1
-    wanted = [clustered] * (cluster > 1) + [following] * follows + [cooperative] * together
-    config = cu.CUlaunchConfig()
-    config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
-    config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
-    config.sharedMemBytes, config.hStream = shared_bytes, cu.CUstream(stream)
-    config.attrs, config.numAttrs = wanted, len(wanted)
-    return config
+@functools.cache
+def _entries() -> Entries:
+    found = (cu.cuGetProcAddress(name.encode(), _OLDEST_CUDA, 0) for name in Entries._fields)
+    return Entries(*(int(_check(returned)[0]) for returned in found))
 
 
 class Driver:
@@ -171,7 +93,7 @@ class Driver:
             _check(cu.cuInit(0))
         except (RuntimeError, OSError) as error:  # cuda-bindings found no driver library
             raise DeviceError(f"the NVIDIA driver did not start ({error})") from error
-        self.contexts: dict[int, Any] = {}
+        self.contexts = [ctypes.c_int64(NO_CONTEXT) for _ in range(self.device_count())]
 
     def version(self) -> tuple[int, int]:
         """The newest CUDA that the driver supports."""
@@ -205,14 +127,14 @@ class Driver:
 
     def enter(self, index: int) -> bool:
         """Make a device's primary context current. True means that `leave` must follow."""
-        context = self.contexts.get(index)
-        if context is None:
-            device = _check(cu.cuDeviceGet(index))
-            context = self.contexts[index] = _check(cu.cuDevicePrimaryCtxRetain(device))
-        current = cu.cuCtxGetCurrent()[1]
+        context, current = self.contexts[index].value, int(cu.cuCtxGetCurrent()[1] or 0)
         if current == context:
             return False
-        if index == 0 == int(current):  # what the CUDA runtime would pick for this thread anyway
+        if context == NO_CONTEXT:
+            retained = _check(cu.cuDevicePrimaryCtxRetain(_check(cu.cuDeviceGet(index))))
+            self.contexts[index].value = int(retained)
+            return self.enter(index)
+        if index == 0 == current:  # what the CUDA runtime would pick for this thread anyway
             _check(cu.cuCtxSetCurrent(context))
             return False
         _check(cu.cuCtxPushCurrent(context))
@@ -243,37 +165,9 @@ class Driver:
     def launcher(
         self, index: int, calls: Sequence[KernelCall], on_capture: Callable[[], None]
     ) -> Callable[..., None]:
-        """`launch(stream, *pointers)` queues the calls, entering the device if it has to.
-
-        This is most of the time that a small call takes, so it is kept flat.
-        """
-        prepared, contexts = _PreparedCalls(calls), self.contexts
-        current_context, is_capturing = cu.cuCtxGetCurrent, cu.cuStreamIsCapturing
-        launch_kernel, default_stream = cu.cuLaunchKernel, cu.CUstream(0)
-
-        def launch(stream: int, *pointers: int) -> None:
-            pushed = current_context()[1] != contexts.get(index, False) and self.enter(index)
-            try:
-                if stream and is_capturing(stream)[1]:
-                    on_capture()
-                queue = stream or default_stream
-                for fill, pick, function, blocks, threads, shared, special, given in prepared.calls:
-                    fill(*pick(pointers))
-                    if special is None:
-                        returned = launch_kernel(
-                            function, blocks, 1, 1, threads, 1, 1, shared, queue, 0, given
-                        )
-                    else:
-                        config = _launch_config(blocks, threads, shared, special, stream)
-                        pointers_or_extra = (given, 0) if special[-1] else (0, given)
-                        returned = cu.cuLaunchKernelEx(config, function, *pointers_or_extra)
-                    if returned[0]:
-                        _check(returned)
-            finally:
-                if pushed:
-                    self.leave()
-
-        return launch
+        """`launch(stream, *pointers)` queues the calls, entering the device if it has to."""
+        prepare = functools.partial(prepare_launch, self, index, on_capture)
+        return launcher(calls, _entries(), self.contexts[index], _encode, _fail, prepare)
 
     def launch(
         self,
@@ -286,7 +180,8 @@ class Driver:
     ) -> None:
         """One launch in three dimensions, with nothing prepared."""
         buffer, size = ctypes.create_string_buffer(arguments), ctypes.c_size_t(len(arguments))
-        extra = _as_extra(ctypes.addressof(buffer), size)
+        # CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE and CU_LAUNCH_PARAM_END
+        extra = (ctypes.c_void_p * 5)(1, ctypes.addressof(buffer), 2, ctypes.addressof(size), 0)
         where = *grid, *block, shared_bytes, cu.CUstream(stream)
         address = ctypes.addressof(extra) if arguments else 0
         _check(cu.cuLaunchKernel(cu.CUfunction(function), *where, 0, address))

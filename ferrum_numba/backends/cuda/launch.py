@@ -7,7 +7,6 @@ import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 from weakref import WeakValueDictionary
 
@@ -20,7 +19,6 @@ from ferrum_numba.backends.cuda.tensor_maps import MAP_BYTES, TensorMap
 from ferrum_numba.core import device as core
 from ferrum_numba.core.errors import Unsupported
 from ferrum_numba.core.plans import Plan, Runner, Table
-from ferrum_numba.core.scalars import WORD_MASK
 from ferrum_numba.jit import cache
 
 _MAX_BLOCKS = 2**31 - 1
@@ -169,17 +167,6 @@ def hold_for_graph(device: Device, resources: Iterable[Any]) -> None:
     (_captured if recording is None else recording.held).update(resources)
 
 
-def _picker(buffers: Sequence[Buffer]) -> Callable[[Sequence[int]], Sequence[int]]:
-    """How to find a launch's addresses among the runner's pointers."""
-    if any(buffer.word is not None for buffer in buffers):
-        return lambda pointers: [
-            (pointers[slot] >> 64 * (word or 0) & WORD_MASK) + at for slot, at, word in buffers
-        ]
-    if len(buffers) > 1 and not any(buffer.offset for buffer in buffers):
-        return itemgetter(*(buffer.slot for buffer in buffers))
-    return lambda pointers: [pointers[slot] + offset for slot, offset, _ in buffers]
-
-
 def _load(device: Device, launches: Sequence[Launch]) -> Runner:
     held: set[Any] = set()
 
@@ -199,16 +186,14 @@ def _load(device: Device, launches: Sequence[Launch]) -> Runner:
         threads, shared_bytes, _, cluster, follows, together = launch.kernel.resources
         codes = "".join(dtype.char for dtype in _flatten(_dtypes(launch.constants)))
         constants = struct.pack(codes, *map(number, _flatten(launch.constants)))
-        addresses = struct.Struct(f"{len(launch.buffers)}Q")
-        pick = _picker([*(each.buffer for each in launch.tensor_maps), *launch.buffers])
         return KernelCall(
             kernel.function,
             launch.blocks,
             threads,
             shared_bytes,
             cluster,
-            addresses,
-            pick,
+            launch.buffers,
+            codes,
             constants,
             launch.tensor_maps,
             follows,
@@ -216,8 +201,8 @@ def _load(device: Device, launches: Sequence[Launch]) -> Runner:
         )
 
     calls = [bind(launch) for launch in launches]
-
-    run = device.driver.launcher(device.index, calls, partial(hold_for_graph, device, held))
+    on_capture = partial(hold_for_graph, device, held)
+    run = device.do(device.driver.launcher, device.index, calls, on_capture)
     return Runner(run, sum(item.nbytes for item in held if isinstance(item, LoadedTable)))
 
 

@@ -11,6 +11,7 @@ from ferrum_numba.core.errors import DeviceError
 if TYPE_CHECKING:
     from ferrum_numba.backends.cuda.driver import Driver
 
+NO_CONTEXT = -1
 _lock = threading.Lock()
 _driver: Driver | None = None
 
@@ -47,7 +48,8 @@ def _after_fork() -> None:
     _lock = threading.Lock()
     if _driver is not None:
         _driver.enter = _refuse  # type: ignore[method-assign]
-        _driver.contexts.clear()  # so that every launch tries to enter
+        for context in _driver.contexts:
+            context.value = NO_CONTEXT  # so that every launch tries to enter
 
 
 if hasattr(os, "register_at_fork"):
