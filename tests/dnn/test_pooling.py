@@ -137,6 +137,13 @@ def test_large_windows(name, arguments, options, reduces, last, device):
     compare(device, name, x, last, *arguments, **options)
 
 
+@pytest.mark.parametrize("name", ["adaptive_avg_pool1d", "adaptive_max_pool1d"])
+def test_a_few_uneven_windows_are_reductions_on_the_cpu(name):
+    x = noise((3, 8, 200), "float32")
+    assert "taps" not in fn.explain(getattr(fn.dnn, name), x, 3).algorithm
+    compare(fn.devices()[-1], name, x, False, 3)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_the_stem_of_a_resnet_on_each_architecture(dtype, any_gpu):
     x = with_ties_and_nan(noise((2, 16, 9, 9), dtype), 0)

@@ -7,15 +7,17 @@ import math
 from ferrum_numba.core.dispatch import COPY, call
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.core.promotion import is_half
-from ferrum_numba.dnn.taps.axes import Axis, Sliding
+from ferrum_numba.dnn.taps.axes import Axis, Listed, Sliding
 from ferrum_numba.dnn.taps.problem import Resampling, operation
 from ferrum_numba.tensor import composite
 from ferrum_numba.tensor.reductions.functions import reduce
-from ferrum_numba.tensor.views import moveaxis
+from ferrum_numba.tensor.views import moveaxis, narrow
 
 _REDUCTIONS = {"max": "max", "mean": "mean", "padded mean": "mean"}
 _STEP = operation(lambda x, method, axes: Resampling.of(x, method, list(axes)))
 _LEAST_TAPS = 256  # a reduction makes a pass for each axis, unless a window is a whole plane
+_MOST_REDUCTIONS = 16
+_WORTH_A_CALL = 512  # taps, for all the windows at once in the lanes of a vector
 _LEAST_CHANNELS = 8  # to fill a vector
 _LEAST_PLANE = 33  # a smaller window is unrolled
 
@@ -34,6 +36,24 @@ def as_reduction(task: Task[Resampling]) -> Plan | None:
         between = (count * step for count, step in zip(taps, within, strict=True))
         windows = x._view((*out.shape, *taps), (*x.strides[:leading], *between, *within))
         reduce(name, windows, tuple(range(-len(taps), 0)), out=out)
+
+    return composite.plan_steps(task, steps)
+
+
+def as_several_reductions(task: Task[Resampling]) -> Plan | None:
+    """For a few long windows of uneven lengths along a single axis: one for each."""
+    (axis, *others), name = task.problem.axes, _REDUCTIONS.get(task.problem.method)
+    if name is None or others or not isinstance(axis, Listed):
+        return None
+    x, calls = task.inputs[0], axis.outputs
+    pays = axis.taps >= 4 * calls and x.size >= _WORTH_A_CALL * calls**2
+    if not pays or calls > _MOST_REDUCTIONS or x.strides[-1] != x.dtype.itemsize:
+        return None
+
+    def steps(x: composite.Placeholder, out: composite.Placeholder) -> None:
+        listing, last = axis.listing(), x.ndim - 1
+        for i, window in enumerate(zip(listing.first.tolist(), listing.taps.tolist(), strict=True)):
+            reduce(name, narrow(x, last, *window), last, out=narrow(out, last, i, 1), keepdims=True)
 
     return composite.plan_steps(task, steps)
 

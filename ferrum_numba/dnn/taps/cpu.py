@@ -18,7 +18,12 @@ from ferrum_numba.core.plans import Plan, Table, Task
 from ferrum_numba.core.promotion import computed_as
 from ferrum_numba.dnn.taps.arithmetic import Read, Tap, Taps, Window
 from ferrum_numba.dnn.taps.axes import Axis, Sliding
-from ferrum_numba.dnn.taps.composites import as_reduction, with_channels_last, with_columns_last
+from ferrum_numba.dnn.taps.composites import (
+    as_reduction,
+    as_several_reductions,
+    with_channels_last,
+    with_columns_last,
+)
 from ferrum_numba.dnn.taps.problem import (
     INDEX,
     MOST_AXES,
@@ -186,7 +191,7 @@ def _kernel(geometry: Geometry, last: Axis) -> TapsKernel:
 
 
 def plan(task: Task[Resampling]) -> Plan:
-    if steps := as_reduction(task) or with_channels_last(task):
+    if steps := as_reduction(task) or as_several_reductions(task) or with_channels_last(task):
         return steps
     geometry = Geometry.of(task)
     kernel, channels = _kernel(geometry, task.problem.axes[-1]), geometry.channels
