@@ -68,6 +68,8 @@ def compile_ptx(
     """`signature` holds a dtype, or a (named) tuple of them, for each parameter."""
     types, bounds = tuple(map(numba_type, signature)), (threads, blocks_per_sm)
     ptx = ptx_of(kernel, types, architecture, kernel.__name__, launch_bounds=bounds)
+    if architecture < 90:  # no launch starts early there
+        return re.sub(r"griddepcontrol\.\w+;", "", ptx)
     if any(opcode in ptx for opcode in _HOPPER_ONLY):
         return re.sub(r"\.target sm_90\b", ".target sm_90a", ptx)
     return ptx

@@ -28,7 +28,7 @@ _INT64 = np.dtype(np.int64)
 class Resources(NamedTuple):
     """What a block needs. `blocks_per_sm` caps its registers so that this many fit together.
 
-    A kernel that `follows` (sm_90) may start before the one ahead of it in the stream has ended,
+    A kernel that `follows` may, from sm_90 on, start before the one ahead of it has ended,
     so it calls `ptx_async.wait_for_earlier_launches` before it touches global memory. Blocks that
     run `together` may wait for each other, so all must fit on the card at once.
     """
@@ -196,7 +196,7 @@ def _load(device: Device, launches: Sequence[Launch]) -> Runner:
             codes,
             constants,
             launch.tensor_maps,
-            follows,
+            follows and device.limits.architecture >= 90,
             together,
         )
 

@@ -145,7 +145,7 @@ def admit_next_launch() -> None:
     inline_ptx("griddepcontrol.launch_dependents;", [])
 
 
-def follow_earlier_launches(follows: bool) -> None:
+def follow_earlier_launches(follows: bool = True) -> None:
     """Both of the above, if the kernel `follows`, so that a chain of launches overlaps."""
     if follows:
         wait_for_earlier_launches()
