@@ -17,10 +17,10 @@ from llvmlite import ir
 
 from ferrum_numba.jit.control import while_loop
 from ferrum_numba.jit.loader import host_cpu
-from ferrum_numba.jit.native import Variable
+from ferrum_numba.jit.native import Variable, branch
 from ferrum_numba.jit.series import BINARY_SERIES, ROUGHER_SERIES, SERIES
 from ferrum_numba.jit.series.circular import largest_angle
-from ferrum_numba.jit.series.pieces import instruction, mended
+from ferrum_numba.jit.series.pieces import fma, instruction, mended
 from ferrum_numba.jit.simd import any_lane
 from ferrum_numba.jit.trace import builder, on_gpu
 from ferrum_numba.jit.values import Value, constant, select, unify, vector
@@ -29,7 +29,7 @@ _IN_C = {
     "arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2", "arcsinh": "asinh",
     "arccosh": "acosh", "arctanh": "atanh", "power": "pow", "gamma": "tgamma", "gammaln": "lgamma",
 }  # fmt: skip
-_ELEMENTARY = (*SERIES, *BINARY_SERIES, "erf", "erfc", "fmod", "nextafter", "gamma", "gammaln")
+_ELEMENTARY = (*SERIES, *BINARY_SERIES, "erf", "erfc", "nextafter", "gamma", "gammaln")
 
 
 def _call(symbol: str, *arguments: Value) -> Value:
@@ -122,21 +122,58 @@ def _integer_quotient(a: Value, b: Value) -> Value:
     return result if a.dtype.itemsize < 8 else mended(absolute(dividend) < 2.0**52, result, exactly)
 
 
+def _short_division(a: Value, b: Value) -> tuple[Value, Value, Value] | None:
+    """Whether the magnitudes' quotient is small, and if so its whole part and the exact remainder.
+
+    A library's `fmod` finds the quotient bit by bit, which takes several times as long.
+    """
+    if not on_gpu() and (a.lanes == 1 or not _has_fused_multiply_add()):
+        return None
+    whole, divisor = _instruction("floor", absolute(a / b)), absolute(b)
+    rest = (multiply_add if on_gpu() else fma)(-whole, divisor, absolute(a))
+    is_small = (whole < 2.0 ** (np.finfo(a.dtype).nmant - 2)) & (divisor < math.inf)
+    too_far = rest < 0  # the quotient was rounded up to a whole number
+    return is_small, select(too_far, whole - 1, whole), select(too_far, rest + divisor, rest)
+
+
+def fmod(a: Value, b: Value) -> Value:
+    """Of floats. Has the sign of the dividend."""
+    a, b = unify(a, b)
+    general, short = partial(_from_library, "fmod", a, b), _short_division(a, b)
+    return general() if short is None else _mended(short[0], copysign(short[2], a), general)
+
+
+def _mended(ordinary: Value, result: Value, general: Callable[[], Value]) -> Value:
+    if result.lanes == 1:
+        return branch(ordinary, lambda: result, general)
+    return mended(ordinary, result, general)
+
+
 def floor_divide(a: Value, b: Value) -> Value:
     """An integer divided by zero is zero, as in NumPy."""
     if a.dtype.kind != "f":
         return _integer_quotient(*unify(a, b))
-    rest = _from_library("fmod", a, b)
-    quotient = _instruction("rint", (a - rest) / b)
-    quotient = select(_opposite_signs(rest, b), quotient - 1, quotient)
-    return select(b == 0, a / b, copysign(quotient, a / b))
+    a, b = unify(a, b)
+    exact = a / b
+
+    def general() -> Value:
+        rest = _from_library("fmod", a, b)
+        quotient = _instruction("rint", (a - rest) / b)
+        quotient = select(_opposite_signs(rest, b), quotient - 1, quotient)
+        return select(b == 0, exact, copysign(quotient, exact))
+
+    if (short := _short_division(a, b)) is None:
+        return general()
+    is_small, whole, rest = short
+    whole = select(signbit(exact) & (rest != 0), whole + 1, whole)
+    return _mended(is_small, copysign(whole, exact), general)
 
 
 def remainder(a: Value, b: Value) -> Value:
     """Has the sign of the divisor."""
     if a.dtype.kind != "f":
         return select(b == 0, 0, a - floor_divide(a, b) * b)
-    rest = _from_library("fmod", a, b)
+    rest = fmod(a, b)
     return select(_opposite_signs(rest, b), rest + b, copysign(rest, b))
 
 
@@ -215,6 +252,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "right_shift": right_shift,
     "floor_divide": floor_divide,
     "remainder": remainder,
+    "fmod": fmod,
     "integer_power": integer_power,
     "absolute": absolute,
     "copysign": copysign,

@@ -355,3 +355,19 @@ def test_offload_takes_scalars_broadcasts_and_several_results(gpu):
         np.testing.assert_array_equal(fn.subtract(3, x), 3 - x)
         np.testing.assert_array_equal(fn.subtract(row, x), row - x)
         np.testing.assert_array_equal(fn.divmod(x, row), np.divmod(x, row))
+
+
+@pytest.mark.parametrize(
+    "dtype", ["float32", pytest.param("float64", marks=pytest.mark.exhaustive)]
+)
+def test_divmod_is_exact_beside_a_multiple_of_the_divisor(dtype, device):
+    random, bits = np.random.default_rng(0), np.finfo(dtype).nmant
+    b = noise((3, 400), dtype)
+    a = b * np.rint(random.normal(size=b.shape) * 2.0 ** random.integers(0, bits + 4, b.shape))
+    a = a.astype(dtype)
+    a[0], a[1] = np.nextafter(a[0], np.inf), np.nextafter(a[1], -np.inf)
+    quotient, rest = map(on_host, fn.divmod(on(device, a), on(device, b)))
+    np.testing.assert_array_equal(rest, a % b)
+    whole = abs(a / b) < 2.0 ** (bits - 2)  # beyond that NumPy's own quotient is rounded
+    np.testing.assert_array_equal(quotient[whole], (a // b)[whole])
+    np.testing.assert_allclose(quotient, a // b, rtol=2.0 ** (2 - bits))
