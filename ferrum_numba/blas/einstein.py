@@ -11,13 +11,17 @@ from typing import Any, NamedTuple
 
 from numpy.typing import DTypeLike
 
-from ferrum_numba.blas.numpy_products import product_into, summed_as_one
+from ferrum_numba.blas.numpy_products import summed_as_one
 from ferrum_numba.blas.pairing import SUMMED, Pairing, as_given
-from ferrum_numba.blas.problem import Settings, product_dtype
+from ferrum_numba.blas.problem import Settings, product_dtype, product_with
+from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType, as_dtype
+from ferrum_numba.core.layout import Layout
+from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import can_store
 from ferrum_numba.tensor import namespace as xp
-from ferrum_numba.tensor.strided import Shape, Strided
+from ferrum_numba.tensor.composite import Composite, Placeholder
+from ferrum_numba.tensor.strided import Shape
 from ferrum_numba.tensor.windows import strided
 
 __all__ = ["einsum"]
@@ -29,7 +33,7 @@ _UNNAMED = "".join(map(chr, range(256, 256 + 64)))  # labels for the axes of an 
 class _Term(NamedTuple):
     """An array with a different label for each axis."""
 
-    array: Strided
+    array: Placeholder
     labels: str
 
     def axes(self, labels: Sequence[str]) -> list[int]:
@@ -52,7 +56,6 @@ def _spelled_out(term: str, ndim: int) -> str:
     return term.replace("...", _UNNAMED[:unnamed][::-1])
 
 
-@functools.lru_cache(maxsize=256)
 def _parsed(subscripts: str, shapes: tuple[Shape, ...]) -> tuple[list[str], str, dict[str, int]]:
     """The operands' labels, the result's, and each label's size."""
     left, arrow, right = subscripts.replace(" ", "").partition("->")
@@ -84,32 +87,18 @@ def _summed_alone(term: _Term, needed: str, dtype: DType) -> _Term:
     if not (alone := term.without(needed)):
         return term
     add = xp.any if dtype.kind == "b" else functools.partial(xp.sum, dtype=dtype)
-    return _Term(strided(add(term.array, axis=tuple(term.axes(alone)))), term.without(alone))
+    out = term.array.temporary(term.seen_as(kept := term.without(alone)).array.shape, dtype)
+    return _Term(add(term.array, axis=tuple(term.axes(alone)), out=out), kept)
 
 
-def _settings(a: str, b: str, result: str) -> Settings:
-    places = {label: place for place, label in enumerate(result, -len(result))}
-    paired = Pairing(*(tuple(places.get(label, SUMMED) for label in x) for x in (a, b)))
-    return Settings(pairing=(as_given, paired))
-
-
-@functools.lru_cache(maxsize=256)
-def _as_one_product(subscripts: str, *shapes: Shape) -> Settings | None:
-    """If the two operands need no view first, which would take most of a small call's time."""
-    (a, b), result, _ = _parsed(subscripts, tuple(map(tuple, shapes)))
-    left, right = (
-        [axis for axis in zip(labels, shape, strict=True) if axis[0] not in result]
-        for labels, shape in zip((a, b), shapes, strict=True)
-    )
-    repeats = len(set(a)) < len(a) or len(set(b)) < len(b)
-    return None if repeats or left != right or len(left) > 1 else _settings(a, b, result)
-
-
-def _multiplied(a: _Term, b: _Term, result: str, dtype: DType, out: Any = None) -> Any:
-    if len(summed := a.without(result)) > 1:
+def _multiply(a: _Term, b: _Term, result: _Term) -> None:
+    if len(summed := a.without(result.labels)) > 1:
         arrays = summed_as_one(a.array, a.axes(summed), b.array, b.axes(summed))
         a, b = map(_Term, arrays, [x.without(summed) + summed[0] for x in (a, b)])
-    return product_into(_settings(a.labels, b.labels, result), a.array, b.array, out, dtype)
+    places = {label: place for place, label in enumerate(result.labels, -len(result.labels))}
+    paired = Pairing(*(tuple(places.get(label, SUMMED) for label in x.labels) for x in (a, b)))
+    settings = Settings(result.array.dtype, pairing=(as_given, paired))
+    call(product_with(settings), (), a.array, result.array, b.array)
 
 
 def _cheapest_pair(terms: list[_Term], result: str, sizes: dict[str, int]) -> tuple[int, int, str]:
@@ -120,6 +109,50 @@ def _cheapest_pair(terms: list[_Term], result: str, sizes: dict[str, int]) -> tu
         labels = dict.fromkeys(terms[i].labels + terms[j].labels)
         pairs.append((i, j, "".join(filter(needed.__contains__, labels))))
     return min(pairs, key=lambda pair: math.prod(map(sizes.__getitem__, pair[2])))
+
+
+def _contract(given: list[_Term], result: _Term, sizes: dict[str, int], dtype: DType) -> None:
+    def new(labels: str) -> _Term:
+        return _Term(result.array.temporary(tuple(sizes[x] for x in labels), dtype), labels)
+
+    terms = []
+    for term in given:
+        full = (x for x, n in zip(term.labels, term.array.shape, strict=True) if n == sizes[x])
+        terms.append(term.seen_as("".join(dict.fromkeys(full))))
+    for i, term in enumerate(terms):
+        needed = result.labels + "".join(x.labels for x in terms if x is not term)
+        terms[i] = _summed_alone(term, needed, dtype)
+    while len(terms) > 1:
+        i, j, labels = _cheapest_pair(terms, result.labels, sizes)
+        product = result if len(terms) == 2 and result.array.dtype == dtype else new(labels)
+        _multiply(terms[i], terms.pop(j), product)
+        terms[i] = product
+    if terms[0] is not result:
+        xp.copyto(result.array, terms[0].seen_as(result.labels).array)
+
+
+def _check(operands: Sequence[Layout], subscripts: str, *dtypes: DType | None) -> Composite:
+    """The dtypes are the one that was asked for, and that of `out`."""
+
+    def steps(*arrays: Placeholder) -> None:
+        *terms, out = map(_Term, arrays, (*inputs, result))
+        _contract(terms, out, sizes, common)
+
+    inputs, result, sizes = _parsed(subscripts, tuple(x.shape for x in operands))
+    natural, (asked, stored) = product_dtype(*(x.dtype for x in operands)), dtypes
+    common = asked or product_dtype(natural, stored or natural)  # as in NumPy, `out` may widen it
+    if not can_store(natural, common):
+        raise TypeError(f"dtype is {common}, which cannot hold a result of dtype {natural}")
+    dtype = stored if stored and can_store(common, stored) else common
+    return Composite(tuple(sizes[x] for x in result), dtype, steps)
+
+
+@functools.lru_cache(maxsize=256)
+def _operation(subscripts: str, count: int, *dtypes: DType | None) -> Operation:
+    if not count:
+        raise ValueError(f"subscripts is {subscripts!r}, but there are no operands")
+    names = tuple(f"operand {position}" for position in range(count))
+    return Operation("composite", lambda *operands: _check(operands, subscripts, *dtypes), names)
 
 
 def einsum(
@@ -139,37 +172,7 @@ def einsum(
     """
     if not isinstance(subscripts, str):
         raise TypeError(f"subscripts must be a string, got {type(subscripts).__name__}")
-    if out is None and dtype is None and len(operands) == 2:
-        a, b = (x if hasattr(x, "shape") else strided(x) for x in operands)
-        if settings := _as_one_product(subscripts, a.shape, b.shape):
-            return product_into(settings, a, b, None, None)
-    arrays = [strided(x) for x in operands]
-    inputs, result, sizes = _parsed(subscripts, tuple(x.shape for x in arrays))
-    natural = product_dtype(*(x.dtype for x in arrays))
-    if dtype is None:  # as in NumPy, a wider `out` widens the arithmetic
-        dtype = natural if out is None else product_dtype(natural, strided(out).dtype)
-    if not can_store(natural, common := as_dtype(dtype)):
-        raise TypeError(f"dtype is {common}, which cannot hold a result of dtype {natural}")
-    terms = []
-    for term in map(_Term, arrays, inputs):
-        full = (x for x, n in zip(term.labels, term.array.shape, strict=True) if n == sizes[x])
-        terms.append(term.seen_as("".join(dict.fromkeys(full))))
-    for i, term in enumerate(terms):
-        needed = result + "".join(x.labels for x in terms if x is not term)
-        terms[i] = _summed_alone(term, needed, common)
-    if len(terms) == 1:
-        return _stored(terms[0].seen_as(result).array, common, out)
-    while len(terms) > 2:
-        i, j, labels = _cheapest_pair(terms, result, sizes)
-        terms[i] = _Term(strided(_multiplied(terms[i], terms[j], labels, common)), labels)
-        del terms[j]
-    return _multiplied(terms[0], terms[1], result, common, out)
-
-
-def _stored(x: Strided, dtype: DType, out: Any) -> Any:
-    if out is None:
-        return xp.astype(x, dtype)
-    if (shape := strided(out).shape) != x.shape:
-        raise ValueError(f"out has shape {shape}; the result has shape {x.shape}")
-    xp.copyto(out, x)
-    return out
+    asked = None if dtype is None else as_dtype(dtype)
+    stored = None if out is None else strided(out).dtype
+    operation = _operation(subscripts, len(operands), asked, stored)
+    return call(operation, (), operands[0], out, *operands[1:])

@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ferrum_numba.blas.finishing import ACTIVATIONS
-from ferrum_numba.blas.problem import Settings, operation_of
+from ferrum_numba.blas.problem import PLAIN_PRODUCT, Settings, operation_of
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import as_dtype
 
 _NUMBERS = (int, float, complex, np.generic)
+_PLAIN = 1, 0, "full", False
 Epilogue = str | Callable[[Any], Any] | None
 
 
@@ -119,5 +120,8 @@ def gemm(
     array([[2., 0.],
            [4., 5.]])
     """
+    has_terms = not (bias is epilogue is scale_a is scale_b is dtype is None)
+    if type(alpha) is type(beta) is int and (alpha, beta, precision, has_terms) == _PLAIN:
+        return call(PLAIN_PRODUCT, (), a, out, b)
     operands = operands_of(a, b, c, alpha, beta, bias=bias, scale_a=scale_a, scale_b=scale_b)
     return _multiply(settings_of(epilogue, precision, dtype), operands, out)

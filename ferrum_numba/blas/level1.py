@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from ferrum_numba.blas import pointwise
 from ferrum_numba.blas.measures import MEASURE
-from ferrum_numba.blas.routines import Flags, Routine, add_product, column
+from ferrum_numba.blas.routines import Flags, Routine, add_product, as_scalar, column
 from ferrum_numba.core.dispatch import COPY, call
 from ferrum_numba.tensor.views import matrix_transpose
 from ferrum_numba.tensor.windows import writable
@@ -49,28 +47,23 @@ def rot(x: Any, y: Any, *, c: Any, s: Any, out: Any = None) -> tuple[Any, Any]:
     return call(_ROT, (), x, out, y, c, s)
 
 
-def _numbers(result: Any, out: Any) -> Any:
-    """As NumPy's reductions, one vector gives a NumPy scalar."""
-    return result[()] if type(result) is np.ndarray and not result.ndim and out is None else result
-
-
 def _dot(flags: Flags, x: Any, y: Any, alpha: Any, beta: Any, out: Any) -> None:
     row, total = matrix_transpose(column(x)), out._view((*out.shape, 1, 1), (*out.strides, 0, 0))
     add_product(row, column(y), None, alpha, beta, total, conjugate=(flags.conjugate, False))
 
 
-_DOT = Routine(_dot, "xy", lambda flags: "n n ", adds=False)
-_PLAIN, _CONJUGATE = Flags(), Flags(conjugate=True)
+_SUM_OF_PRODUCTS = Routine(_dot, "xy", lambda flags: "n n ", adds=False)
+_DOT, _DOTC = (_SUM_OF_PRODUCTS.with_flags(Flags(conjugate=each)) for each in (False, True))
 
 
 def dot(x: Any, y: Any, *, out: Any = None) -> Any:
     """The sum of `x * y`, with no conjugate: BLAS's `dotu` for complex vectors."""
-    return _numbers(_DOT(_PLAIN, (x, y), 1, 0, out), out)
+    return as_scalar(call(_DOT, (), y, out, x), out)
 
 
 def dotc(x: Any, y: Any, *, out: Any = None) -> Any:
     """The sum of `conj(x) * y`."""
-    return _numbers(_DOT(_CONJUGATE, (x, y), 1, 0, out), out)
+    return as_scalar(call(_DOTC, (), y, out, x), out)
 
 
 def nrm2(x: Any, *, out: Any = None) -> Any:
@@ -79,14 +72,14 @@ def nrm2(x: Any, *, out: Any = None) -> Any:
     >>> nrm2(np.array([3, 4], np.float32) * 2.0**100) / 2.0**100
     np.float32(5.0)
     """
-    return _numbers(call(MEASURE, ("nrm2",), x, out), out)
+    return as_scalar(call(MEASURE, ("nrm2",), x, out), out)
 
 
 def asum(x: Any, *, out: Any = None) -> Any:
     """The sum of `abs(x.real) + abs(x.imag)`."""
-    return _numbers(call(MEASURE, ("asum",), x, out), out)
+    return as_scalar(call(MEASURE, ("asum",), x, out), out)
 
 
 def iamax(x: Any, *, out: Any = None) -> Any:
     """The index, from 0, of the first NaN or else the first largest `abs(x.real) + abs(x.imag)`."""
-    return _numbers(call(MEASURE, ("iamax",), x, out), out)
+    return as_scalar(call(MEASURE, ("iamax",), x, out), out)

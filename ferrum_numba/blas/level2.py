@@ -25,6 +25,8 @@ def _gemv(flags: Flags, a: Any, x: Any, y: Any, alpha: Any, beta: Any, out: Any)
 _GEMV = Routine(
     _on_columns(_gemv), "axy", lambda flags: "mn n m m" if flags.trans == "N" else "mn m n n"
 )
+_TRANSPOSED = {trans: Flags(trans=trans) for trans in "NTC"}
+_CONJUGATED = Flags(), Flags(conjugate=True)
 _GER = Routine(rank_one.update, "xya", lambda flags: "m n mn mn")
 _SYMV = Routine(_on_columns(symmetric.multiply), "axy", lambda flags: "nn n n n")
 _SYR = Routine(rank_one.update_triangle, "xa", lambda flags: "n nn nn")
@@ -42,14 +44,14 @@ def gemv(
     >>> gemv(np.array([[1.0, 2.0], [3.0, 4.0]]), np.ones(2), trans="T")
     array([4., 6.])
     """
-    return _GEMV(Flags(trans=transposition(trans)), (a, x, y), alpha, beta, out)
+    return _GEMV(_TRANSPOSED[transposition(trans)], (a, x, y), alpha, beta, out)
 
 
 def ger(
     x: Any, y: Any, a: Any = None, *, alpha: Any = 1, conjugate: bool = False, out: Any = None
 ) -> Any:
     """`a + alpha * outer(x, y)`. With `conjugate`, `y` is conjugated, as in BLAS's `gerc`."""
-    flags = Flags(conjugate=truth("conjugate", conjugate))
+    flags = _CONJUGATED[truth("conjugate", conjugate)]
     return _GER(flags, (x, y, a), alpha, int(a is not None), out)
 
 

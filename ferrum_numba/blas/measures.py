@@ -1,15 +1,17 @@
-"""`nrm2`, `asum` and `iamax` as reducers for the reduction engine."""
+"""`nrm2`, `asum`, `iamax` and their kin, as reducers for the reduction engine."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
-from ferrum_numba.blas.signatures import result_dtype, result_shape
+from ferrum_numba.blas.signatures import result_shape
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
@@ -17,7 +19,8 @@ from ferrum_numba.core.promotion import computed_as, real_dtype, with_weak
 from ferrum_numba.jit.bundles import choose, each, leaves, pairwise
 from ferrum_numba.jit.functions import FUNCTIONS, absolute
 from ferrum_numba.jit.values import Value, constant, select
-from ferrum_numba.tensor.reductions.extremes import Extreme, PlaceOfExtreme
+from ferrum_numba.tensor.elementwise.formulas import check_dtype
+from ferrum_numba.tensor.reductions.extremes import Extreme, PlaceOfExtreme, Truth
 from ferrum_numba.tensor.reductions.problem import REDUCE, Reduction
 from ferrum_numba.tensor.reductions.reducer import Chunk, Reducer
 from ferrum_numba.tensor.reductions.reducers import Recipe
@@ -43,6 +46,11 @@ class _PlaceOfLargest(_OfMagnitudes, PlaceOfExtreme):
     def __init__(self, source: DType, dtype: DType) -> None:
         super().__init__(dtype, dtype, True)
         self.unplaced = _LargestMagnitude(dtype, dtype, True)
+
+
+class _AnyNotFinite(Truth):
+    def lift(self, item: Any) -> Any:
+        return super().lift(each(lambda part: part.astype(computed_as(part.dtype)) * 0, item))
 
 
 class _Norm(Reducer):
@@ -88,7 +96,11 @@ _REDUCERS: dict[str, Callable[[DType, DType], Reducer]] = {
     "asum": _SumOfMagnitudes,
     "iamax": _PlaceOfLargest,
     "amax": lambda source, dtype: _LargestMagnitude(dtype, dtype, True),
+    "not finite": lambda source, dtype: _AnyNotFinite(source, dtype, every=False),
 }
+
+
+_RESULTS: dict[str, DType] = {"iamax": np.dtype(np.int64), "not finite": np.dtype(np.int8)}
 
 
 class Measure(Recipe):
@@ -96,14 +108,21 @@ class Measure(Recipe):
         return _REDUCERS[self.name](self.source, self.dtype)
 
 
-def _check(x: Layout, name: str) -> Reduction:
-    real = real_dtype(with_weak(result_dtype({"x": x}, {}), "f"))
-    shape = result_shape({"x": x}, {}, {"x": "n", "out": ""})
+def _check_axes(x: Layout, name: str, axis: tuple[int, ...] | None, keepdims: bool) -> Reduction:
+    check_dtype("x", x.dtype)
+    axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+    real, kept = real_dtype(with_weak(x.dtype, "f")), [i for i in range(x.ndim) if i not in axes]
+    shape = tuple(n if i in kept else 1 for i, n in enumerate(x.shape) if keepdims or i in kept)
+    recipe = Measure(name, x.dtype, computed_as(real), result := _RESULTS.get(name, real))
+    return Reduction(shape, result, recipe, tuple(sorted(axes)), keepdims, 1, ())
+
+
+def _check_vectors(x: Layout, name: str) -> Reduction:
+    batch = result_shape({"x": x}, {}, {"x": "n", "out": ""})
     if name == "iamax" and not x.shape[-1]:
         raise ValueError(f"x has shape {x.shape}, and iamax needs elements along the last axis")
-    result = np.dtype(np.int64) if name == "iamax" else real
-    recipe = Measure(name, x.dtype, computed_as(real), result)
-    return Reduction(shape, result, recipe, (len(shape),), False, 1, tuple(range(len(shape))))
+    return replace(_check_axes(x, name, (-1,), False), batch_axes=tuple(range(len(batch))))
 
 
-MEASURE = Operation(REDUCE.name, _check)
+MEASURE = Operation(REDUCE.name, _check_vectors)
+MEASURE_AXES = Operation(REDUCE.name, _check_axes)

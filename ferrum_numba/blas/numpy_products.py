@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,16 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from ferrum_numba.blas import pairing
-from ferrum_numba.blas.problem import PLAIN_PRODUCT, PRODUCT, Settings, product_dtype
-from ferrum_numba.core.dispatch import call
+from ferrum_numba.blas.problem import PLAIN_PRODUCT, Settings, product_dtype, product_with
+from ferrum_numba.core.dispatch import COPY, call
 from ferrum_numba.core.dtypes import as_dtype
+from ferrum_numba.core.layout import Layout
+from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import can_store
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import is_number
-from ferrum_numba.tensor.shapes import integers
-from ferrum_numba.tensor.strided import Strided
+from ferrum_numba.tensor.composite import Composite, Placeholder
+from ferrum_numba.tensor.shapes import integers, reshaped
 from ferrum_numba.tensor.views import moveaxis, reshape
 from ferrum_numba.tensor.windows import strided
 
@@ -30,22 +32,25 @@ _CONJUGATE_A = (True, False)
 _MATMUL = Settings()
 _MATVEC = Settings(pairing=(pairing.as_matvec,))
 _VECMAT = Settings(pairing=(pairing.as_vecmat,), conjugate=_CONJUGATE_A)
+_PLAIN_MATVEC, _PLAIN_VECMAT = product_with(_MATVEC), product_with(_VECMAT)
+_DOT = product_with(Settings(pairing=(pairing.as_dot,)))
+_INNER = product_with(Settings(pairing=(pairing.as_tensordot, (-1,), (-1,))))
 
 
-def product_into(settings: Settings, a: Any, b: Any, out: Any, dtype: DTypeLike | None) -> Any:
+def _product_into(settings: Settings, a: Any, b: Any, out: Any, dtype: DTypeLike | None) -> Any:
     """As with NumPy's ufuncs, `out` may have any dtype that the result casts to as "same_kind"."""
     if dtype is not None:
         settings = settings._replace(dtype=as_dtype(dtype))
-    given = getattr(out, "dtype", None)
+    given, product = getattr(out, "dtype", None), product_with(settings)
     if given is None or (
         dtype is None and given is getattr(a, "dtype", 0) is getattr(b, "dtype", 0)
     ):
-        return call(PRODUCT, (settings,), a, out, b)
+        return call(product, (), a, out, b)
     target = strided(out)
     natural = settings.dtype or product_dtype(strided(a).dtype, strided(b).dtype)
     if natural == target.dtype or not can_store(natural, target.dtype):
-        return call(PRODUCT, (settings,), a, out, b)
-    result = call(PRODUCT, (settings,), a, None, b)
+        return call(product, (), a, out, b)
+    result = call(product, (), a, None, b)
     if tuple(result.shape) != target.shape:
         raise ValueError(f"out has shape {target.shape}; the result has shape {result.shape}")
     xp.copyto(out, result)
@@ -63,88 +68,117 @@ def matmul(a: Any, b: Any, /, out: Any = None, *, dtype: DTypeLike | None = None
     """
     if out is None and dtype is None:
         return call(PLAIN_PRODUCT, (), a, None, b)
-    return product_into(_MATMUL, a, b, out, dtype)
+    return _product_into(_MATMUL, a, b, out, dtype)
 
 
 def matvec(a: Any, b: Any, /, out: Any = None, *, dtype: DTypeLike | None = None) -> Any:
     """The matrices of `a` times the vectors along the last axis of `b`."""
-    return product_into(_MATVEC, a, b, out, dtype)
+    if out is None and dtype is None:
+        return call(_PLAIN_MATVEC, (), a, None, b)
+    return _product_into(_MATVEC, a, b, out, dtype)
 
 
 def vecmat(a: Any, b: Any, /, out: Any = None, *, dtype: DTypeLike | None = None) -> Any:
     """The conjugates of the vectors along the last axis of `a` times the matrices of `b`."""
-    return product_into(_VECMAT, a, b, out, dtype)
+    if out is None and dtype is None:
+        return call(_PLAIN_VECMAT, (), a, None, b)
+    return _product_into(_VECMAT, a, b, out, dtype)
 
 
-@functools.lru_cache(maxsize=256)
-def _paired(rule: Callable[..., pairing.Pairing], *arguments: Any) -> Settings:
-    conjugates = rule is pairing.as_vecdot
-    return Settings(pairing=(rule, *arguments), conjugate=(conjugates, False))
+@functools.lru_cache(maxsize=128)
+def _along(axis: int) -> tuple[Settings, Operation]:
+    settings = Settings(pairing=(pairing.as_vecdot, axis), conjugate=_CONJUGATE_A)
+    return settings, product_with(settings)
 
 
 def vecdot(
     a: Any, b: Any, /, out: Any = None, *, axis: int = -1, dtype: DTypeLike | None = None
 ) -> Any:
     """The sum of `conj(a) * b` along an axis; the other axes broadcast."""
-    return product_into(_paired(pairing.as_vecdot, operator.index(axis)), a, b, out, dtype)
+    settings, plain = _along(operator.index(axis))
+    if out is None and dtype is None:
+        return call(plain, (), a, None, b)
+    return _product_into(settings, a, b, out, dtype)
 
 
 def _ndim(x: Any) -> int:
-    return x.ndim if hasattr(x, "ndim") else strided(x).ndim
+    try:
+        return x.ndim
+    except AttributeError:
+        return strided(x).ndim
 
 
 def vdot(a: Any, b: Any, /) -> Any:
     """`vecdot` of the flattened arrays."""
-    return vecdot(*(x if _ndim(x) == 1 else reshape(strided(x), -1) for x in (a, b)))
+    if not _ndim(a) == _ndim(b) == 1:
+        a, b = reshape(strided(a), -1), reshape(strided(b), -1)
+    return call(_along(-1)[1], (), a, None, b)
 
 
-def _along(a: Any, b: Any, from_end: int, out: Any) -> Any:
-    """Along the last axis of `a`, and the one of `b` that is so far from its end, or its first."""
-    a_ndim, b_ndim = _ndim(a), _ndim(b)
-    if not a_ndim or not b_ndim:
-        # Unlike `multiply`, NumPy's gives a Python number its full precision.
-        a, b = (np.asarray(x)[()] if is_number(x) else x for x in (a, b))
-        return xp.multiply(a, b, out=out)
-    settings = _paired(pairing.as_tensordot, (a_ndim - 1,), (max(b_ndim - from_end, 0),))
-    return call(PRODUCT, (settings,), a, out, b)
+def _scaled(a: Any, b: Any, out: Any) -> Any:
+    """Unlike `multiply`, NumPy's products give a Python number its full precision."""
+    a, b = (np.asarray(x)[()] if is_number(x) else x for x in (a, b))
+    return xp.multiply(a, b, out=out)
 
 
 def inner(a: Any, b: Any, /) -> Any:
     """For each line along the last axis of `a` and each of `b`, the sum of their products."""
-    return _along(a, b, 1, None)
+    return call(_INNER, (), a, None, b) if _ndim(a) and _ndim(b) else _scaled(a, b, None)
 
 
 def dot(a: Any, b: Any, /, out: Any = None) -> Any:
     """The sums of products along the last axis of `a` and the last but one of `b`."""
-    return _along(a, b, 2, out)
+    return call(_DOT, (), a, out, b) if _ndim(a) and _ndim(b) else _scaled(a, b, out)
+
+
+def _in_one_axis(x: Placeholder, axes: Sequence[int]) -> Placeholder:
+    """These axes as a last one: a view if their strides allow it, and otherwise a copy."""
+    kept = x.ndim - len(axes)
+    x = moveaxis(x, axes, range(kept, x.ndim))
+    shape = *x.shape[:kept], math.prod(x.shape[kept:])
+    if reshaped(x.shape, x.strides, x.itemsize, shape)[1] is None:
+        x = call(COPY, (), x, x.temporary(x.shape, x.dtype))
+    return reshape(x, shape)
 
 
 def summed_as_one(
-    a: Strided, a_axes: Sequence[int], b: Strided, b_axes: Sequence[int]
-) -> list[Strided]:
+    a: Placeholder, a_axes: Sequence[int], b: Placeholder, b_axes: Sequence[int]
+) -> list[Placeholder]:
     """Both with these axes joined into a last one, in the order that the larger has in memory."""
     larger, its_axes = (a, a_axes) if a.size >= b.size else (b, b_axes)
     order = sorted(range(len(a_axes)), key=lambda i: -abs(larger.strides[its_axes[i]]))
-    joined = []
-    for x, axes in ((a, a_axes), (b, b_axes)):
-        kept = x.ndim - len(axes)
-        moved = moveaxis(x, [axes[i] for i in order], range(kept, x.ndim))
-        joined.append(reshape(moved, (*moved.shape[:kept], math.prod(moved.shape[kept:]))))
-    return joined
+    return [_in_one_axis(x, [axes[i] for i in order]) for x, axes in ((a, a_axes), (b, b_axes))]
 
 
-def _summed_axes(axes: Any, a_ndim: int, b_ndim: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    if not np.iterable(axes):
-        if (count := operator.index(axes)) < 0:
-            raise ValueError(f"axes is {axes}; a number of axes must not be negative")
-        axes = range(-count, 0), range(count)
-    if len(axes) != 2:
+def _check_several(a: Layout, b: Layout, axes: tuple[Sequence[int], ...]) -> Composite:
+    def steps(a: Placeholder, b: Placeholder, out: Placeholder) -> None:
+        a, b = summed_as_one(a, a_axes, b, b_axes)
+        call(_INNER, (), a, out, b)
+
+    a_axes, b_axes = map(normalize_axis_tuple, axes, (a.ndim, b.ndim), ["axes"] * 2)
+    sides = (a.shape, a_axes), (b.shape, b_axes)
+    sizes = [[shape[axis] for axis in summed] for shape, summed in sides]
+    if sizes[0] != sizes[1]:
+        raise ValueError(
+            f"a has shape {a.shape} and b has shape {b.shape}; "
+            f"the sizes to sum over, {sizes[0]} and {sizes[1]}, must be equal"
+        )
+    kept = (n for shape, summed in sides for axis, n in enumerate(shape) if axis not in summed)
+    return Composite(tuple(kept), product_dtype(a.dtype, b.dtype), steps)
+
+
+@functools.lru_cache(maxsize=256)
+def _over(axes: int | tuple[Sequence[int], ...]) -> Operation:
+    if isinstance(axes, int) and axes < 0:
+        raise ValueError(f"axes is {axes}; a number of axes must not be negative")
+    pair = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
+    if len(pair) != 2:
         raise ValueError(f"axes is {axes}; it must be a number, or the axes of a and those of b")
-    a_axes = normalize_axis_tuple(integers(axes[0], "axes"), a_ndim, "axes")
-    b_axes = normalize_axis_tuple(integers(axes[1], "axes"), b_ndim, "axes")
-    if len(a_axes) != len(b_axes):
+    if len(pair[0]) != len(pair[1]):
         raise ValueError(f"axes is {axes}; it must name as many axes of a as of b")
-    return a_axes, b_axes
+    if len(pair[0]) > 1:
+        return Operation("composite", functools.partial(_check_several, axes=pair), ("a", "b"))
+    return product_with(Settings(pairing=(pairing.as_tensordot, *pair)))
 
 
 def tensordot(a: Any, b: Any, /, axes: Any = 2) -> Any:
@@ -154,15 +188,7 @@ def tensordot(a: Any, b: Any, /, axes: Any = 2) -> Any:
     >>> tensordot(np.ones((2, 3, 4)), np.ones((4, 3, 5)), axes=([1, 2], [1, 0])).shape
     (2, 5)
     """
-    a_axes, b_axes = _summed_axes(axes, _ndim(a), _ndim(b))
-    if len(a_axes) > 1:
-        a, b = strided(a), strided(b)
-        sizes = [a.shape[axis] for axis in a_axes], [b.shape[axis] for axis in b_axes]
-        if sizes[0] != sizes[1]:
-            raise ValueError(
-                f"a has shape {a.shape} and b has shape {b.shape}; "
-                f"the sizes to sum over, {sizes[0]} and {sizes[1]}, must be equal"
-            )
-        a, b = summed_as_one(a, a_axes, b, b_axes)
-        a_axes, b_axes = (a.ndim - 1,), (b.ndim - 1,)
-    return call(PRODUCT, (_paired(pairing.as_tensordot, a_axes, b_axes),), a, None, b)
+    if type(axes) is not int:
+        are_lists = np.iterable(axes)
+        axes = tuple(integers(x, "axes") for x in axes) if are_lists else operator.index(axes)
+    return call(_over(axes), (), a, None, b)

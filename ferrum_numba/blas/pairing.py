@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 SUMMED = 0
 
@@ -65,8 +65,13 @@ def as_vecdot(a_ndim: int, b_ndim: int, axis: int) -> Pairing:
 
 
 def as_tensordot(a_ndim: int, b_ndim: int, a_axes: Sequence[int], b_axes: Sequence[int]) -> Pairing:
-    """The axes, of which there are none or one, are not negative."""
+    """Each has one axis to sum over, or neither has any."""
+    a_axes, b_axes = map(normalize_axis_tuple, (a_axes, b_axes), (a_ndim, b_ndim), ["axes"] * 2)
     return Pairing(_around(a_ndim, a_axes, b_ndim - len(b_axes)), _around(b_ndim, b_axes, 0))
+
+
+def as_dot(a_ndim: int, b_ndim: int) -> Pairing:
+    return as_tensordot(a_ndim, b_ndim, (-1,), (max(b_ndim - 2, 0),))
 
 
 def as_given(a_ndim: int, b_ndim: int, pairing: Pairing) -> Pairing:

@@ -9,6 +9,7 @@ from typing import Any
 
 from ferrum_numba.blas.finishing import converted
 from ferrum_numba.blas.signatures import result_dtype, result_shape, working_dtype
+from ferrum_numba.blas.sums import conjugate
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
@@ -17,10 +18,6 @@ from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import where
 from ferrum_numba.tensor.elementwise.formulas import Identity, check_supported
 from ferrum_numba.tensor.elementwise.walk import Mapped, broadcast_shape, mapping
-
-
-def _conjugate(x: Any) -> Any:
-    return x.conjugate() if isinstance(x, Complex) else x
 
 
 def _is_zero(x: Any) -> Any:
@@ -46,11 +43,11 @@ _FORMULAS: dict[str, Callable[..., Sequence[Any]]] = {
     "scal": lambda x, alpha: [x * alpha],
     "axpy": _axpy,
     "axpby": lambda x, y, alpha, beta: [x * alpha + y * beta],
-    "rot": lambda x, y, c, s: [x * c + y * s, y * c - x * _conjugate(s)],
+    "rot": lambda x, y, c, s: [x * c + y * s, y * c - x * conjugate(s)],
     "outer": lambda x, y, alpha: [x * (y * alpha)],
-    "outer conjugate": lambda x, y, alpha: [x * (_conjugate(y) * alpha)],
+    "outer conjugate": lambda x, y, alpha: [x * (conjugate(y) * alpha)],
     "ger": lambda x, y, a, alpha: [x * (y * alpha) + a],
-    "ger conjugate": lambda x, y, a, alpha: [x * (_conjugate(y) * alpha) + a],
+    "ger conjugate": lambda x, y, a, alpha: [x * (conjugate(y) * alpha) + a],
     "outer triangle": lambda x, y, alpha, beyond: [_within(beyond, x * (y * alpha))],
     "ger triangle": lambda x, y, a, alpha, beyond: [_within(beyond, x * (y * alpha) + a)],
     "symmetric": lambda x, mirrored, beyond: [where(beyond > 0, mirrored, x)],

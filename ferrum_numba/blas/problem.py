@@ -171,10 +171,16 @@ def operation_of(names: tuple[str, ...], updates: bool = False) -> Operation:
     return Operation("gemm", check, names, in_place=in_place, scalars=scalars, updates=updates)
 
 
-PRODUCT = operation_of(("a", "b"))
-# The same with the default settings, which then need not be hashed and compared on each call.
-PLAIN_PRODUCT = Operation("gemm", lambda a, b: PRODUCT.check(a, b, Settings()), PRODUCT.inputs)
+@functools.lru_cache(maxsize=256)
+def product_with(settings: Settings) -> Operation:
+    """Of "a" and "b" alone. It takes no options, which each call would hash and compare."""
+    return Operation("gemm", lambda a, b: check_product({"a": a, "b": b}, settings), ("a", "b"))
+
+
+PLAIN_PRODUCT = product_with(Settings())
 
 registry.implement(
-    PRODUCT, cpu="ferrum_numba.blas.cpu.planner:plan", cuda="ferrum_numba.blas.cuda.planner:plan"
+    PLAIN_PRODUCT,
+    cpu="ferrum_numba.blas.cpu.planner:plan",
+    cuda="ferrum_numba.blas.cuda.planner:plan",
 )

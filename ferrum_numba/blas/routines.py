@@ -8,9 +8,12 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ferrum_numba.blas import pointwise
 from ferrum_numba.blas.general import multiply_matrices
 from ferrum_numba.blas.problem import Settings
+from ferrum_numba.blas.reuse import sharing_kernels
 from ferrum_numba.blas.signatures import result_dtype, result_shape
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.layout import Layout
@@ -52,10 +55,13 @@ class Routine:
     def __call__(
         self, flags: Flags, arrays: tuple[Any, ...], alpha: Any, beta: Any, out: Any
     ) -> Any:
-        forms = _form(alpha), _form(beta)
-        operation, pick = _operation(self, arrays[-1] is None, forms, flags.out_is_c)
+        operation, pick = _operation(self, flags, arrays[-1] is None, _form(alpha), _form(beta))
         first, *others = pick((*arrays, alpha, beta))
-        return call(operation, (flags,), first, out, *others)
+        return call(operation, (), first, out, *others)
+
+    def with_flags(self, flags: Flags) -> Operation:
+        """For a routine that has no factors and adds nothing. Its last array is passed first."""
+        return _operation(self, flags, False, _form(1), _form(0))[0]
 
 
 class _Form(NamedTuple):
@@ -77,21 +83,22 @@ def _form(factor: Any) -> _Form:
 
 @functools.cache
 def _operation(
-    routine: Routine, lacks_last: bool, forms: tuple[_Form, _Form], out_is_c: str
+    routine: Routine, flags: Flags, lacks_last: bool, *forms: _Form
 ) -> tuple[Operation, Callable[..., Any]]:
     """And what picks its inputs from the routine's arrays and factors."""
     every, last = (*routine.arrays, *_FACTORS), routine.arrays[-1]
     passed = not (lacks_last and routine.adds), *(f.passed for f in forms)
     absent = [name for name, given in zip(every[-3:], passed, strict=True) if not given]
     names = sorted((n for n in every if n not in absent), key=lambda name: name != last)
-    check = functools.partial(_check, routine, names, [form.known for form in forms])
-    operation = composite(check, tuple(names), names[0] == last, out_is_c != "no")
+    check = functools.partial(_check, routine, flags, names, [form.known for form in forms])
+    operation = composite(check, tuple(names), names[0] == last, flags.out_is_c != "no")
     positions = [every.index(name) for name in names]
     return operation, itemgetter(*positions) if names[1:] else itemgetter(slice(1))
 
 
-def _check(routine: Routine, names: list[str], known: list[Any], *arguments: Any) -> Composite:
-    *layouts, flags = arguments
+def _check(
+    routine: Routine, flags: Flags, names: list[str], known: list[Any], *layouts: Layout
+) -> Composite:
     operands = dict(zip(names, layouts, strict=True))
     arrays = {name: operands[name] for name in routine.arrays if name in operands}
     factors = {name: operands[name] for name in _FACTORS if name in operands}
@@ -107,7 +114,12 @@ def _check(routine: Routine, names: list[str], known: list[Any], *arguments: Any
         alpha, beta = (given[n] if k is None else k for n, k in zip(_FACTORS, known, strict=True))
         routine.steps(flags, *map(given.get, routine.arrays), alpha, beta, given["out"])
 
-    return Composite(shape, dtype, steps)
+    return Composite(shape, dtype, functools.partial(sharing_kernels, steps))
+
+
+def as_scalar(result: Any, out: Any = None) -> Any:
+    """As NumPy returns a new result with no axes."""
+    return result[()] if type(result) is np.ndarray and not result.ndim and out is None else result
 
 
 def column(x: Any) -> Any:

@@ -17,6 +17,10 @@ def zero(dtype: DType) -> Any:
     return Complex(part, part) if dtype.kind == "c" else part
 
 
+def conjugate(x: Any) -> Any:
+    return x.conjugate() if isinstance(x, Complex) else x
+
+
 def add(a: Any, b: Any) -> Any:
     """Of bundles."""
     return each(operator.add, a, b)

@@ -20,11 +20,10 @@ def beyond_diagonal(x: Any, lower: bool) -> tuple[tuple[int, ...]]:
     return ((*[0] * (x.ndim - 2), *((-1, 1) if lower else (1, -1))),)
 
 
-def _in_full(a: Any, lower: bool, hermitian: bool) -> Any:
-    name, full = "hermitian" if hermitian else "symmetric", a.temporary(a.shape, a.dtype)
-    return pointwise.apply(
-        name, a, matrix_transpose(a), out=full, indices=beyond_diagonal(a, lower)
-    )
+def mirror(a: Any, lower: bool, out: Any, hermitian: bool = True) -> Any:
+    """`out` becomes the whole matrix that has this triangle of `a`."""
+    name = "hermitian" if hermitian and a.dtype.kind == "c" else "symmetric"
+    return pointwise.apply(name, a, matrix_transpose(a), out=out, indices=beyond_diagonal(a, lower))
 
 
 def multiply(flags: Flags, a: Any, b: Any, c: Any, alpha: Any, beta: Any, out: Any) -> None:
@@ -36,7 +35,8 @@ def multiply(flags: Flags, a: Any, b: Any, c: Any, alpha: Any, beta: Any, out: A
     triangle, a, b, c, out = as_left_side(flags.right, triangle, a, b, c, out)
     if sweep.suits(a, out):
         return sweep.multiply(triangle, a, b, c, alpha, beta, out)
-    add_product(_in_full(a, triangle.lower, hermitian), b, c, alpha, beta, out)
+    full = mirror(a, triangle.lower, a.temporary(a.shape, a.dtype), hermitian)
+    add_product(full, b, c, alpha, beta, out)
 
 
 def update_flags(lower: Any, trans: Any, c: Any, out: Any, conjugate: bool = False) -> Flags:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from ferrum_numba.blas.reuse import sharing_kernels
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
@@ -26,7 +28,7 @@ def routine(check: Callable[..., Composite], *inputs: str) -> Operation:
 
 def planned(steps: Callable[..., None], first: Layout, *others: Layout) -> Composite:
     """`steps(*inputs, *results)` gets Placeholders."""
-    return Composite(first.shape, first.dtype, steps, other_results=others)
+    return Composite(first.shape, first.dtype, partial(sharing_kernels, steps), other_results=others)
 
 
 def require_matrices(a: Layout, name: str = "a") -> None:
@@ -70,6 +72,10 @@ def scipy_dtype(*operands: Layout) -> DType:
     return _common(operands, stand_in)
 
 
+def double(dtype: DType) -> DType:
+    return np.promote_types(dtype, np.float64)
+
+
 def batch_of(**batches: tuple[int, ...]) -> tuple[int, ...]:
     """The leading axes of the operands, by name, broadcast together."""
     try:
@@ -93,11 +99,6 @@ def converted(x: Any, dtype: DType) -> Any:
 def in_batch(x: Any, batch: tuple[int, ...]) -> Any:
     """Matrices, broadcast along their leading axes."""
     return broadcast_to(x, (*batch, *x.shape[-2:]))
-
-
-def unwrapped(result: Any) -> Any:
-    """NumPy gives a scalar where the result has no axes."""
-    return result[()] if type(result) is np.ndarray and not result.ndim else result
 
 
 def as_column(x: Any) -> Any:

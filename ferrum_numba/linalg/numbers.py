@@ -5,16 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from ferrum_numba.blas.sums import conjugate as conjugate
 from ferrum_numba.blas.triangular.arithmetic import Reciprocal
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.functions import FUNCTIONS, absolute
 from ferrum_numba.jit.values import Value, constant, select
 
 square_root = FUNCTIONS["sqrt"]
-
-
-def conjugate(x: Any) -> Any:
-    return x.conjugate() if isinstance(x, Complex) else x
 
 
 def real_part(x: Any) -> Value:

@@ -70,8 +70,9 @@ def test_einsum(arguments):
 
 def test_einsum_multiplies_the_cheapest_pair_first():
     matrix, vector = np.ones((500, 500), "f4"), np.ones(500, "f4")
-    plans = fn.explain(fn.einsum, "ij,jk,k", matrix, matrix, vector).plans
-    assert [plan.algorithm for plan in plans] == [fn.explain(fn.dot, matrix, vector).algorithm] * 2
+    both = fn.explain(fn.einsum, "ij,jk,k", matrix, matrix, vector)
+    one = fn.explain(fn.dot, matrix, vector)
+    assert (both.algorithm, both.launches) == (one.algorithm, 2 * one.launches)
 
 
 @pytest.mark.parametrize(

@@ -253,6 +253,8 @@ def test_check_finite():
     with pytest.raises(ValueError, match="b must not contain infs or NaNs"):
         fn.linalg.solve_triangular(a, b)
     assert fn.linalg.solve_triangular(a, b, check_finite=False)[2] == 2
+    with pytest.raises(ValueError, match="c must not contain"):
+        fn.linalg.cho_solve((np.diag(b), True), b[:, None][:, :0])
 
 
 @pytest.mark.parametrize("n", [6, 100])

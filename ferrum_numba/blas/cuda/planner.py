@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+from itertools import takewhile
+
 from ferrum_numba.backends.cuda.device import Device
 from ferrum_numba.backends.cuda.filling import fill
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, gpu_plan
@@ -15,10 +18,12 @@ from ferrum_numba.blas.cuda.parts import in_parts
 from ferrum_numba.blas.cuda.routes import Route, Scratch
 from ferrum_numba.blas.problem import Gemm
 from ferrum_numba.blas.product import Product
+from ferrum_numba.blas.reuse import planned_kernels
 from ferrum_numba.core import tuning
 from ferrum_numba.core.plans import Plan, Task
 
 _THREE_PLANES = (Form("bf16", 3),) * 2
+_SPARE_MICROSECONDS, _SPARE_SHARE = 1.0, 0.05  # that a step may lose, to compile no kernel for it
 
 
 def _in_two_planes_or_three(
@@ -70,13 +75,35 @@ def _tuning_key(product: Product) -> str:
     return f"{sizes} {classes} {product.precision} {product.triangle}"
 
 
+def _kernels(route: Route) -> set[Hashable]:
+    return {launch.kernel for launch in route.launches}
+
+
+def _most_familiar(
+    ways: list[Method], product: Product, limits: Limits, planned: set[Hashable]
+) -> Route:
+    """Of those nearly as quick as the first, the one with the fewest kernels not yet `planned`."""
+    time, routes = cost.Estimate(product, limits).microseconds, []
+    most = time(ways[0]) * (1 + _SPARE_SHARE) + _SPARE_MICROSECONDS
+    for way in takewhile(lambda way: time(way) <= most, ways):
+        routes.append(route_by(way, product, limits))
+        if not planned or _kernels(routes[-1]) <= planned:
+            break
+    chosen = min(routes, key=lambda each: len(_kernels(each) - planned))
+    planned |= _kernels(chosen)
+    return chosen
+
+
 def route(product: Product, limits: Limits) -> Route:
     """Its scratch starts at the beginning of the product's slot, and is free again afterwards."""
     special = tiny.launches(product, limits) or vector.launches(product, limits)
     if special is not None:
         return special
-    method = tuning.choose("gemm", _tuning_key(product), ranked(product, limits), limits.name)
-    return route_by(method, product, limits)
+    ways, planned = ranked(product, limits), planned_kernels.get()
+    method = tuning.choose("gemm", _tuning_key(product), ways, limits.name)
+    if planned is None or method is not ways[0]:
+        return route_by(method, product, limits)
+    return _most_familiar(ways, product, limits, planned)
 
 
 def plan(task: Task[Gemm]) -> Plan:

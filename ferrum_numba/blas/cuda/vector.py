@@ -21,6 +21,7 @@ from ferrum_numba.blas.cuda.routes import Route, Scratch, ceil_div, rounded_up
 from ferrum_numba.blas.product import Matrix, Product
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.core.promotion import is_half
+from ferrum_numba.tensor.reductions.cuda import power_of_two_from
 
 THREADS = 256
 _BLOCKS_PER_SM = 2  # with their loads, twice what it takes to keep the memory busy
@@ -94,10 +95,6 @@ class _Patch(NamedTuple):
         return max(1, min(wanted // loads, 2 * _LOADS) // (2 if crowded else 1))
 
 
-def _power_above(size: int) -> int:
-    return 1 << (size - 1).bit_length()
-
-
 def _is_deep(matrix: Matrix, k: int) -> bool:
     """Whether k has a smaller stride than the lines, or than the items if there is one line."""
     beside = abs(matrix.down or matrix.batch[0])
@@ -124,14 +121,14 @@ def _shares(slots: int, k: int, patch: _Patch, deep: bool, limits: Limits) -> tu
     itemsize = patch.matrix.dtype.itemsize
     if deep:
         per_line = _DEEP_BYTES // (patch.depth * itemsize)
-        one_turn = _power_above(ceil_div(positions, patch.steps))
-        group = min(per_line, WARP, max(per_line // 4, one_turn), _power_above(positions))
+        one_turn = power_of_two_from(ceil_div(positions, patch.steps))
+        group = min(per_line, WARP, max(per_line // 4, one_turn), power_of_two_from(positions))
         most, wanted = THREADS, wave * _WAVES
     else:
         nbytes = patch.lines * itemsize
         is_small = slots * k * nbytes <= limits.l2_bytes // 4  # so that a launch counts for more
         least = _SECTOR_BYTES if is_small and k <= _SHORT else _ACROSS_BYTES
-        side_by_side = min(WARP, ceil_div(least, nbytes), _power_above(slots))
+        side_by_side = min(WARP, ceil_div(least, nbytes), power_of_two_from(slots))
         group, most, wanted = 1, THREADS // side_by_side, wave
     while group < most and 2 * slots * group <= wanted and group * patch.steps < positions:
         group *= 2
@@ -152,7 +149,7 @@ def launches(product: Product, limits: Limits) -> Route | None:
     worth_it = product.m == 1 or product.n * k * product.count >= _LEAST_FOR_SEVERAL
     if product.m > most or product.triangle or not k or not worth_it:
         return None
-    width, deep = _power_above(product.m), _is_deep(matrix, k)
+    width, deep = power_of_two_from(product.m), _is_deep(matrix, k)
     patch = _patch(product, width, deep)
     each = ceil_div(product.n, patch.lines)
     group, parts = _shares(each * product.count, k, patch, deep, limits)

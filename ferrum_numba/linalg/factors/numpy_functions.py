@@ -7,6 +7,7 @@ import warnings
 from typing import Any, NamedTuple
 
 from ferrum_numba.blas.problem import PLAIN_PRODUCT
+from ferrum_numba.blas.routines import as_scalar
 from ferrum_numba.core.dispatch import COPY, call
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.promotion import real_dtype
@@ -16,7 +17,6 @@ from ferrum_numba.linalg.arguments import (
     require_matrices,
     require_square,
     routine,
-    unwrapped,
 )
 from ferrum_numba.linalg.factors import definite, lu, orthogonal
 from ferrum_numba.linalg.factors.systems import system, with_status
@@ -134,12 +134,12 @@ def cholesky(a: Any, /, *, upper: bool = False, check: bool = True) -> Any:
 
 def det(a: Any) -> Any:
     """The determinant, by LU. It overflows or vanishes only if the whole product does."""
-    return unwrapped(call(_DETERMINANT, (False,), a))
+    return as_scalar(call(_DETERMINANT, (False,), a))
 
 
 def slogdet(a: Any) -> SlogdetResult:
     """The determinant's sign and the logarithm of its modulus: 0 and -inf if it is zero."""
-    return SlogdetResult(*map(unwrapped, call(_DETERMINANT, (True,), a)))
+    return SlogdetResult(*map(as_scalar, call(_DETERMINANT, (True,), a)))
 
 
 def qr(a: Any, mode: str = "reduced") -> Any:

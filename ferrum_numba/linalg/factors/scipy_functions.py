@@ -24,23 +24,31 @@ from ferrum_numba.linalg.arguments import (
 )
 from ferrum_numba.linalg.factors import definite, lu
 from ferrum_numba.linalg.factors.systems import system
-from ferrum_numba.linalg.status import failure, raise_if_failed, require_finite, status_layout
+from ferrum_numba.linalg.status import (
+    failure,
+    raise_if_failed,
+    require_finite,
+    status_layout,
+    with_finite_checks,
+)
 from ferrum_numba.linalg.steps import substitute
 from ferrum_numba.tensor.composite import Composite
 from ferrum_numba.tensor.elementwise.functions import copyto
+from ferrum_numba.tensor.windows import strided
 
 
-def _check_lu_factor(a: Layout, check: bool) -> Composite:
+def _check_lu_factor(a: Layout, check: bool, finite: bool) -> Composite:
     def steps(a: Any, factors: Any, pivots: Any, status: Any = None) -> None:
         lu.factor(a, factors, as_column(pivots), status) if a.size else copyto(status, 0)
 
     require_matrices(a)
     pivots = Layout.contiguous((*a.shape[:-2], min(a.shape[-2:])), lu.PIVOT)
     factors = Layout.contiguous(a.shape, scipy_dtype(a))
-    return planned(steps, factors, pivots, *[status_layout(a.shape[:-2])] * check)
+    problem = planned(steps, factors, pivots, *[status_layout(a.shape[:-2])] * check)
+    return with_finite_checks(problem, True, *[0] * finite) if check else problem
 
 
-def _check_lu_solve(factors: Layout, piv: Layout, b: Layout, trans: str) -> Composite:
+def _check_lu_solve(factors: Layout, piv: Layout, b: Layout, trans: str, finite: bool) -> Composite:
     def steps(factors: Any, piv: Any, b: Any, x: Any) -> None:
         pivots = as_column(converted(piv, lu.PIVOT))
         lu.solve_by_factors(converted(factors, x.dtype), pivots, converted(b, x.dtype), x, trans)
@@ -52,31 +60,41 @@ def _check_lu_solve(factors: Layout, piv: Layout, b: Layout, trans: str) -> Comp
         raise ValueError(f"piv has shape {piv.shape}; it must be (..., {factors.shape[-1]})")
     batch = batch_of(lu=factors.shape[:-2], piv=piv.shape[:-1])
     square = Layout.contiguous((*batch, *factors.shape[-2:]), factors.dtype)
-    return system(steps, square, b, scipy_dtype(factors, b), False, "lu")
+    problem = system(steps, square, b, scipy_dtype(factors, b), False, "lu")
+    return with_finite_checks(problem, False, 2) if finite else problem
 
 
-def _check_cho_solve(c: Layout, b: Layout, lower: bool) -> Composite:
+def _check_cho_solve(c: Layout, b: Layout, lower: bool, finite: bool) -> Composite:
     def steps(c: Any, b: Any, x: Any) -> None:
         definite.solve_by_factor(c, b, x, lower)
 
     require_square(c, "c")
-    return system(steps, c, b, scipy_dtype(c, b), False, "c")
+    problem = system(steps, c, b, scipy_dtype(c, b), False, "c")
+    return with_finite_checks(problem, False, 0, 1) if finite else problem
 
 
-def _check_triangular(a: Layout, b: Layout, trans: str, lower: bool, unit: bool) -> Composite:
-    def steps(a: Any, b: Any, x: Any, status: Any) -> None:
+def _check_triangular(
+    a: Layout, b: Layout, trans: str, lower: bool, unit: bool, check: bool, finite: bool
+) -> Composite:
+    def steps(a: Any, b: Any, x: Any, status: Any = None) -> None:
         a = a if a.dtype.kind in "fc" and a.itemsize > 2 else converted(a, x.dtype)
         substitute(a, b, x, lower=lower, trans=trans, unit_diagonal=unit)
-        copyto(status, 0) if unit else lu.find_zero_on_diagonal(a, status)
+        copyto(status, 0) if check and unit else lu.find_zero_on_diagonal(a, status)
 
     require_square(a)
-    return system(steps, a, b, scipy_dtype(a, b), has_status=True)
+    problem = system(steps, a, b, scipy_dtype(a, b), has_status=check)
+    return with_finite_checks(problem, True, *(0, 1) * finite) if check else problem
 
 
 _LU_FACTOR = routine(_check_lu_factor, "a")
 _LU_SOLVE = routine(_check_lu_solve, "lu", "piv", "b")
 _CHO_SOLVE = routine(_check_cho_solve, "c", "b")
 _TRIANGULAR = routine(_check_triangular, "a", "b")
+
+
+def _if_finite(results: tuple[Any, Any], names: str) -> Any:
+    require_finite(results[1], names)
+    return results[0]
 
 
 def lu_factor(
@@ -90,15 +108,15 @@ def lu_factor(
     (array([[2. , 4. ],
            [0.5, 1. ]]), array([1, 1], dtype=int32))
     """
-    factors, pivots, *status = call(_LU_FACTOR, (bool(check),), a)
-    if check and check_finite:
-        require_finite(a=a)
-    if check and (
-        found := failure(status[0], "A diagonal number is exactly zero. Singular matrix")
-    ):
+    finite = bool(check_finite)
+    factors, pivots, *report = call(_LU_FACTOR, (bool(check), finite), a)
+    if check and (status := require_finite(report[0], "a" * finite)) is not None:
         from scipy.linalg import LinAlgWarning
 
-        warnings.warn(found, LinAlgWarning, stacklevel=2)
+        message = "A diagonal number is exactly zero. Singular matrix"
+        warnings.warn(
+            str(failure(status.reshape(factors.shape[:-2]), message)), LinAlgWarning, stacklevel=2
+        )
     return factors, pivots
 
 
@@ -112,11 +130,9 @@ def lu_solve(
     check: bool = True,
 ) -> Any:
     """`solve` from what `lu_factor` gave. `trans` is 1 for the transpose, or 2 for the adjoint."""
-    factors, pivots = lu_and_piv
-    x = call(_LU_SOLVE, (transposition(trans),), factors, None, pivots, b)
-    if check and check_finite:
-        require_finite(b=b)
-    return x
+    (factors, pivots), finite = lu_and_piv, bool(check and check_finite)
+    results = call(_LU_SOLVE, (transposition(trans), finite), factors, None, pivots, b)
+    return _if_finite(results, "b") if finite else results
 
 
 def cho_solve(
@@ -128,11 +144,9 @@ def cho_solve(
     check: bool = True,
 ) -> Any:
     """`solve` from Cholesky's factor, of which only the upper or the `lower` triangle is used."""
-    c, lower = c_and_lower
-    x = call(_CHO_SOLVE, (bool(lower),), c, None, b)
-    if check and check_finite:
-        require_finite(c=c, b=b)
-    return x
+    (c, lower), finite = c_and_lower, bool(check and check_finite)
+    results = call(_CHO_SOLVE, (bool(lower), finite), c, None, b)
+    return _if_finite(results, "cb") if finite else results
 
 
 def solve_triangular(
@@ -150,10 +164,11 @@ def solve_triangular(
 
     A zero on the diagonal raises LinAlgError if `check` is true.
     """
-    flags = transposition(trans), bool(lower), bool(unit_diagonal)
-    x, status = call(_TRIANGULAR, flags, a, None, b)
-    if check and check_finite:
-        require_finite(a=a, b=b)
-    if check:
-        raise_if_failed(status, "singular matrix: a zero on the diagonal")
-    return x
+    flags, finite = (transposition(trans), bool(lower), bool(unit_diagonal)), bool(check_finite)
+    results = call(_TRIANGULAR, (*flags, bool(check), finite), a, None, b)
+    if not check:
+        return results
+    if (status := require_finite(results[1], "ab" * finite)) is not None:
+        batch = results[0].shape[: -min(strided(b).ndim, 2)]
+        raise_if_failed(status.reshape(batch), "singular matrix: a zero on the diagonal")
+    return results[0]

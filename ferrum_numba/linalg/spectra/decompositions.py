@@ -10,8 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ferrum_numba.blas import pointwise
-from ferrum_numba.blas.symmetric import beyond_diagonal
+from ferrum_numba.blas.symmetric import mirror
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.linalg.reflectors import factor_qr, reflect
 from ferrum_numba.linalg.spectra.dividing import divide_and_conquer
@@ -36,12 +35,6 @@ def in_pieces(steps: Callable[..., None], count: int, a: Any, *others: Any) -> N
         key = *[ALL] * axis, slice(start, start + length)
         with a.scope():
             steps(*(part(x, *key) for x in (a, *others)))
-
-
-def mirror(a: Any, lower: bool, out: Any) -> None:
-    """The Hermitian matrix that has this triangle of `a`."""
-    name = "hermitian" if a.dtype.kind == "c" else "symmetric"
-    pointwise.apply(name, a, matrix_transpose(a), out=out, indices=beyond_diagonal(a, lower))
 
 
 def _listed(x: Any, core: int) -> Any:

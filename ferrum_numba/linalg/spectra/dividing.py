@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ferrum_numba.backends.cuda.limits import WARP
+from ferrum_numba.blas.cuda.routes import rounded_up
 from ferrum_numba.blas.routines import add_product
 from ferrum_numba.blas.sums import zero
 from ferrum_numba.core.layout import contiguous_strides
@@ -24,7 +25,7 @@ from ferrum_numba.linalg.spectra.arithmetic import unit_of
 from ferrum_numba.linalg.spectra.blocks import Indices, Numbers, rank_among
 from ferrum_numba.linalg.spectra.deflation import deflate
 from ferrum_numba.linalg.spectra.merging import PHASES, Merge, multiply
-from ferrum_numba.linalg.spectra.reduction import ALL, Reduced, padded, part
+from ferrum_numba.linalg.spectra.reduction import ALL, Reduced, part
 from ferrum_numba.linalg.spectra.waves.staged import Wave, clamped
 from ferrum_numba.linalg.spectra.waves.steps import Body, lanes_of, run_waves, threads_for
 from ferrum_numba.tensor import namespace as xp
@@ -92,7 +93,7 @@ def _shaped(buffer: Any, *shape: int) -> Any:
     """The buffer's start, as these matrices with aligned rows."""
     room = (
         *shape[:-1],
-        padded(shape[-1], _ROW_MULTIPLE) if shape[-1] > _ROW_MULTIPLE else shape[-1],
+        rounded_up(shape[-1], _ROW_MULTIPLE) if shape[-1] > _ROW_MULTIPLE else shape[-1],
     )
     return buffer._view(shape, contiguous_strides(room, buffer.itemsize))
 
@@ -149,7 +150,7 @@ def _multiply(pairs: Any, mixtures: Any, merged: Any | None, most: int) -> None:
             add_product(left, right, None, 1, 0, part(merged, *key))
             continue
         columns = right.shape[-1]
-        step = padded(-(-columns // _STRIPS), _ROW_MULTIPLE)
+        step = rounded_up(-(-columns // _STRIPS), _ROW_MULTIPLE)
         with pairs.scope():
             spare = pairs.temporary((*right.shape[:-1], step), right.dtype)
             for at in range(0, columns, step):
@@ -179,7 +180,9 @@ def _conquer(reduced: Reduced, singular: bool, numbers: Any, keeps: bool) -> Any
     rooms = _rooms(size)
     levels = [(1 << depth, rooms[depth], rooms[depth + 1]) for depth in range(len(rooms) - 1)]
     needs = [
-        padded(keeps * items * sides * blocks * 2 * half * padded(room, _ROW_MULTIPLE), _ALIGNED)
+        rounded_up(
+            keeps * items * sides * blocks * 2 * half * rounded_up(room, _ROW_MULTIPLE), _ALIGNED
+        )
         for blocks, room, half in levels
     ]
     elements = items * size * size

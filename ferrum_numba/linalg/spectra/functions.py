@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from ferrum_numba.blas.symmetric import mirror
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
@@ -15,7 +16,7 @@ from ferrum_numba.linalg.arguments import (
     require_square,
     routine,
 )
-from ferrum_numba.linalg.spectra.decompositions import eigenvalues, mirror, singular_values
+from ferrum_numba.linalg.spectra.decompositions import eigenvalues, singular_values
 from ferrum_numba.linalg.status import raise_if_failed, status_layout
 from ferrum_numba.tensor.composite import Composite
 

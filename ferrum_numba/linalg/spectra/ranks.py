@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from ferrum_numba.blas.routines import add_product
+from ferrum_numba.blas.routines import add_product, as_scalar
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.explain import is_explaining
@@ -39,7 +39,7 @@ from ferrum_numba.linalg.steps import block
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.composite import Composite
 from ferrum_numba.tensor.views import broadcast_to, matrix_transpose
-from ferrum_numba.tensor.windows import as_tensor, native, new_like, strided
+from ferrum_numba.tensor.windows import in_numpy, native, new_like, strided
 
 _FLOAT64, _BOOL = np.dtype(np.float64), np.dtype(np.bool_)
 _PIECES = 6  # of a large batch, since double precision takes twice the room
@@ -62,11 +62,6 @@ def _exceeds(value: Any, unit: Any, tolerance: Any) -> Any:
 @xp.fuse
 def _squared(x: Any) -> Any:
     return x.real * x.real + x.imag * x.imag
-
-
-def as_scalar(x: Any) -> Any:
-    """As NumPy returns a result with no axes."""
-    return x[()] if type(x) is np.ndarray and not x.ndim else x
 
 
 def _double(dtype: DType) -> DType:
@@ -241,7 +236,7 @@ def matrix_rank(
     if tol is not None and rtol is not None:
         raise ValueError("`tol` and `rtol` can't be both set.")
     if strided(A).ndim < 2:
-        return int(as_tensor(strided(xp.any(strided(A)))))
+        return int(in_numpy(xp.any(strided(A))))
     tolerance = tol if tol is not None else _rounding(A) if rtol is None else rtol
     rank, status = call(_RANK, (bool(hermitian), tol is None), A, None, tolerance)
     if check:
@@ -265,6 +260,6 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, Any, Any, Any]:
     x, residuals, rank, values, status = call(_LSTSQ, (), a, None, b, rcond)
     raise_if_failed(status, "SVD did not converge in Linear Least Squares")
     ranks, sums = strided(rank), strided(residuals)
-    if not is_explaining() and np.any(as_tensor(ranks).numpy() != strided(a).shape[-1]):
+    if not is_explaining() and np.any(in_numpy(ranks) != strided(a).shape[-1]):
         residuals = native(new_like(sums, (*ranks.shape, 0), sums.dtype))
     return x, residuals, as_scalar(rank), values

@@ -12,6 +12,7 @@ import numpy as np
 
 from ferrum_numba.backends.cpu.pool import thread_count
 from ferrum_numba.backends.cuda.device import Device as Gpu
+from ferrum_numba.blas.cuda.routes import rounded_up
 from ferrum_numba.blas.measures import MEASURE
 from ferrum_numba.blas.routines import add_product
 from ferrum_numba.core.dispatch import call
@@ -42,10 +43,6 @@ def part(x: Any, *key: Any) -> Any:
     return basic_view(x, key)
 
 
-def padded(size: int, multiple: int) -> int:
-    return size + -size % multiple
-
-
 class Reduced(NamedTuple):
     """Of the matrices divided by `unit_of(largest)`. `beside[i]` joins `i - 1` and `i`.
 
@@ -74,7 +71,7 @@ class _Rescale(Body):
 def _zeroed(like: Any, **arrays: tuple[Shape, Any]) -> dict[str, Any]:
     """Temporaries that one step clears."""
     wanted = [(shape, np.dtype(dtype)) for shape, dtype in arrays.values()]
-    sizes = (padded(math.prod(shape) * dtype.itemsize, _BOUNDARY) for shape, dtype in wanted)
+    sizes = (rounded_up(math.prod(shape) * dtype.itemsize, _BOUNDARY) for shape, dtype in wanted)
     *starts, end = accumulate(sizes, initial=0)
     words = like.temporary((end // 4,), np.dtype(np.int32))
     xp.copyto(words, 0)
@@ -143,7 +140,7 @@ def reduce(
     with like.scope():
         work = _zeroed(
             like,
-            matrix=((items, padded(m, lanes), width), dtype),
+            matrix=((items, rounded_up(m, lanes), width), dtype),
             adjoint=((items, width if has_adjoint else 1, height), dtype),
             columns_found=((items, 2, height), dtype),
             tails=((items, 2, height), dtype),

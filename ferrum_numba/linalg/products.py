@@ -13,6 +13,7 @@ from numpy.linalg import LinAlgError
 from numpy.typing import DTypeLike
 
 from ferrum_numba.blas import numpy_products
+from ferrum_numba.blas.routines import as_scalar
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
@@ -20,13 +21,12 @@ from ferrum_numba.core.promotion import common_dtype
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.functions import rounded_product
 from ferrum_numba.linalg.arguments import batch_of, routine
-from ferrum_numba.linalg.spectra.ranks import as_scalar
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.composite import Composite
 from ferrum_numba.tensor.elementwise.formulas import check_supported
 from ferrum_numba.tensor.elementwise.numbers import cast
 from ferrum_numba.tensor.elementwise.walk import Mapped, mapping
-from ferrum_numba.tensor.windows import native, strided
+from ferrum_numba.tensor.windows import strided
 
 
 def _rounded(a: Any, b: Any) -> Any:
@@ -96,14 +96,16 @@ def trace(x: Any, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Any:
 
 def outer(x1: Any, x2: Any, /) -> Any:
     """The product of each element of one vector with each of another."""
-    if (ndims := (strided(x1).ndim, strided(x2).ndim)) != (1, 1):
+    ndims = [x.ndim if hasattr(x, "ndim") else strided(x).ndim for x in (x1, x2)]
+    if ndims != [1, 1]:
         raise ValueError(
             f"x1 and x2 must be one-dimensional; they have {ndims[0]} and {ndims[1]} axes"
         )
     return xp.outer(x1, x2)
 
 
-def _cheapest_splits(sizes: Sequence[int]) -> Any:
+@functools.lru_cache(maxsize=64)
+def _cheapest_splits(sizes: tuple[int, ...]) -> Any:
     """For the matrices from `i` up to `j`: the least multiplications, and where to split them."""
 
     @functools.cache
@@ -125,14 +127,14 @@ def multi_dot(arrays: Sequence[Any], *, out: Any = None) -> Any:
         raise ValueError(f"Expecting at least two arrays, got {len(arrays)}")
     if len(arrays) == 2:
         return numpy_products.dot(arrays[0], arrays[1], out)
-    factors, count = [strided(x) for x in arrays], len(arrays)
+    factors, count = [x if hasattr(x, "ndim") else strided(x) for x in arrays], len(arrays)
     for position, x in enumerate(factors):
         if x.ndim != 2 and (x.ndim != 1 or 0 < position < count - 1):
             raise LinAlgError(
                 f"array {position} has {x.ndim} dimension(s); it must be two-dimensional"
             )
     ends = [x.shape[side] if x.ndim == 2 else 1 for side, x in ((0, factors[0]), (-1, factors[-1]))]
-    best = _cheapest_splits([ends[0], *(x.shape[0] for x in factors[1:]), ends[1]])
+    best = _cheapest_splits((ends[0], *[x.shape[0] for x in factors[1:]], ends[1]))
 
     def product(i: int, j: int, out: Any = None) -> Any:
         split = best(i, j)[1]
@@ -142,4 +144,4 @@ def multi_dot(arrays: Sequence[Any], *, out: Any = None) -> Any:
             else numpy_products.matmul(product(i, split), product(split, j), out)
         )
 
-    return product(0, count, out) if out is not None else as_scalar(native(product(0, count)))
+    return as_scalar(product(0, count, out), out)

@@ -10,19 +10,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.linalg import LinAlgError
 
-from ferrum_numba.blas.measures import Measure
+from ferrum_numba.blas.measures import MEASURE_AXES
+from ferrum_numba.blas.routines import as_scalar
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
-from ferrum_numba.core.layout import Layout
-from ferrum_numba.core.plans import Operation
-from ferrum_numba.core.promotion import computed_as, real_dtype, with_weak
+from ferrum_numba.core.promotion import real_dtype, with_weak
 from ferrum_numba.linalg.arguments import numpy_dtype, require_square
-from ferrum_numba.linalg.factors import inv
+from ferrum_numba.linalg.factors.numpy_functions import inv
 from ferrum_numba.linalg.spectra.functions import svdvals
-from ferrum_numba.linalg.spectra.ranks import as_scalar, extreme_values
+from ferrum_numba.linalg.spectra.ranks import extreme_values
 from ferrum_numba.tensor import namespace as xp
-from ferrum_numba.tensor.elementwise.formulas import check_dtype
-from ferrum_numba.tensor.reductions.problem import REDUCE, Reduction
 from ferrum_numba.tensor.shapes import integers
 from ferrum_numba.tensor.strided import Strided
 from ferrum_numba.tensor.windows import native, strided
@@ -38,18 +35,6 @@ def _real_for(dtype: DType) -> DType:
 
 def _axes_of(ndim: int, axis: Any) -> Axes:
     return normalize_axis_tuple(range(ndim) if axis is None else axis, ndim)
-
-
-def _check_measure(x: Layout, name: str, axis: Axes | None, keepdims: bool) -> Reduction:
-    check_dtype("x", x.dtype)
-    axes = _axes_of(x.ndim, axis)
-    real, kept = _real_for(x.dtype), [i for i in range(x.ndim) if i not in axes]
-    shape = tuple(n if i in kept else 1 for i, n in enumerate(x.shape) if keepdims or i in kept)
-    recipe = Measure(name, x.dtype, computed_as(real), real)
-    return Reduction(shape, real, recipe, tuple(sorted(axes)), keepdims, 1, ())
-
-
-_MEASURE = Operation(REDUCE.name, _check_measure)
 
 
 @xp.fuse
@@ -74,7 +59,7 @@ def _product(of_matrix: Any, of_inverse: Any, largest: Any) -> Any:
 
 
 def _measure(name: str, x: Any, axes: Axes | None, keepdims: bool) -> Any:
-    return call(_MEASURE, (name, axes, keepdims), x)
+    return call(MEASURE_AXES, (name, axes, keepdims), x)
 
 
 def _sizes(x: Strided) -> Any:
@@ -125,7 +110,8 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     np.float64(5.0)
     """
     if ord is None and (axis is None or type(axis) is int):
-        return vector_norm(x, axis=axis, keepdims=keepdims)
+        axes: Any = None if axis is None else (axis,)
+        return as_scalar(call(MEASURE_AXES, ("nrm2", axes, bool(keepdims)), x))
     array = strided(x)
     if axis is not None and not isinstance(axis, tuple):
         try:
@@ -152,13 +138,15 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
     """The norm of the elements along any axes, by default all of them, taken as vectors."""
     if ord is None or ord == 2:
         axes = None if axis is None else (axis,) if type(axis) is int else integers(axis, "axis")
-        return as_scalar(_measure("nrm2", x, axes, bool(keepdims)))
+        return as_scalar(call(MEASURE_AXES, ("nrm2", axes, bool(keepdims)), x))
     array = strided(x)
     return as_scalar(native(_of_vectors(array, ord, _axes_of(array.ndim, axis), bool(keepdims))))
 
 
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
     """`norm` of the matrices in the last two axes."""
+    if ord in _FROBENIUS:
+        return as_scalar(call(MEASURE_AXES, ("nrm2", (-2, -1), bool(keepdims)), x))
     return norm(x, ord, (-2, -1), keepdims)
 
 
