@@ -8,6 +8,7 @@ import scipy.linalg
 from numpy.linalg import LinAlgError
 
 import ferrum_numba as fn
+from ferrum_numba.linalg.onchip import unrolled
 from ferrum_numba.linalg.spectra import decompositions, dividing, reduction, resident, small
 from tests.comparing import noise, on, on_host
 from tests.linalg.spectra_checks import adjoint, eigh_errors, errors, hard_matrices, lapack_errors
@@ -87,6 +88,32 @@ def test_large_matrices(shape, dtype):
 @pytest.mark.parametrize("shape", [(128,), (257,), (200, 70), (70, 150), (256, 256)], ids=str)
 def test_larger_matrices(shape, dtype):
     check_either(CPU, shape, dtype, False, values_alone=True)
+
+
+@pytest.mark.parametrize(
+    ("n", "dtype"),
+    [
+        (3, "complex64"),
+        *(
+            pytest.param(*each, marks=exhaustive)
+            for each in [(2, "f4"), (8, "f4"), (5, "f8"), (4, "c16")]
+        ),
+    ],
+)
+def test_many_tiny_hermitian_matrices(n, dtype, device, monkeypatch):
+    monkeypatch.setattr(unrolled, "_WORTH_COMPILING", 2)
+    fn.plan_cache.clear()
+    check(device, (n, n), dtype, True, "Jacobi")
+    a = noise((3, n, n), dtype).astype(dtype)
+    a[1, 0, 1] = np.inf
+    w, v = map(on_host, fn.linalg.eigh(on(device, a), "U", check=False))
+    fn.plan_cache.clear()
+    assert np.isnan(w[1]).all() and np.isnan(v[1]).all()
+    wanted = np.linalg.eigh(a[::2], "U")
+    np.testing.assert_allclose(w[::2], wanted.eigenvalues, atol=1e-5)
+    np.testing.assert_allclose(
+        abs(adjoint(v[::2]) @ wanted.eigenvectors), [np.eye(n)] * 2, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize(

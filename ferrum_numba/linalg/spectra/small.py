@@ -26,10 +26,12 @@ from ferrum_numba.linalg.numbers import (
     real_part,
     size_bits,
 )
-from ferrum_numba.linalg.onchip import Algorithm, Held, Team, Tile, fits, on_chip
+from ferrum_numba.linalg.onchip import Algorithm, Held, Team, Tile, fits, on_chip, unrolled
+from ferrum_numba.linalg.onchip.room import Extent
 from ferrum_numba.linalg.sizes import is_small, tuned
+from ferrum_numba.linalg.spectra import jacobi
 from ferrum_numba.linalg.spectra.arithmetic import unit_of
-from ferrum_numba.linalg.spectra.iterations import Bidiagonal, Iteration, Tridiagonal
+from ferrum_numba.linalg.spectra.iterations import Bidiagonal, Tridiagonal
 from ferrum_numba.linalg.spectra.tiles import Rows, accumulate, make_reflector, reflect_rows
 from ferrum_numba.tensor.reductions.cuda import power_of_two_from
 from ferrum_numba.tensor.views import matrix_transpose
@@ -54,8 +56,7 @@ def _unit(team: Team, a: Tile, columns_of: Callable[[Value], Any]) -> Value:
     return unit_of(team.fold(0, a.rows, of_row, larger, size_bits(zero)).view(zero.dtype))
 
 
-def _finish(iteration: Iteration, failed: Value, unit: Value, status: Tile) -> None:
-    team, values = iteration.team, iteration.diagonal
+def _finish(team: Team, values: Tile, failed: Value, unit: Value, status: Tile) -> None:
     for i in team.share(0, values.columns):
         values[0, i] = values[0, i] * unit
     status.put((failed | (unit != unit)).astype(status.dtype), team.rank == 0)
@@ -64,6 +65,21 @@ def _finish(iteration: Iteration, failed: Value, unit: Value, status: Tile) -> N
 def _clear_ends(team: Team, beside: Tile) -> None:
     for end in (0, beside.columns - 1):
         beside.at(0, end).put(team.constant(0, beside.dtype), team.rank == 0)
+
+
+def _scale(team: Team, a: Tile, sign: Value) -> Value:
+    """And fill in the upper triangle."""
+    for i in team.share(0, a.rows) if a.dtype.kind == "c" else ():
+        a[i, i] = like(a[i, i], a[i, i].real)
+    unit = _unit(team, a, lambda i: i + 1)
+    shrink = 1 / unit
+    for i in team.share(0, a.rows):
+        for j in team.steps(0, i + 1):
+            x = a[i, j] * shrink
+            x = Complex(x.real, x.imag * sign) if isinstance(x, Complex) else x
+            a[i, j], a[j, i] = x, conjugate(x)
+    team.sync()
+    return unit
 
 
 @dataclass(frozen=True)
@@ -79,7 +95,7 @@ class Eigenvalues(Algorithm):
     def run(self, team: Team, /, *given: Any) -> None:
         a, values, status, beside, work, sign = given
         n, columns, taus, w = a.rows, a.transposed, work, work.at(1, 0)
-        unit = self._scale(team, a, sign)
+        unit = _scale(team, a, sign)
         _clear_ends(team, beside)
         for k in team.steps(0, n - 1):
             v = columns.at(k, 0)
@@ -93,21 +109,7 @@ class Eigenvalues(Algorithm):
         iteration = Tridiagonal(team, values, beside, [(columns, self.held)] * self.with_vectors)
         failed = iteration.converge()
         iteration.sort(1.0)
-        _finish(iteration, failed, unit, status)
-
-    def _scale(self, team: Team, a: Tile, sign: Value) -> Value:
-        """And fill in the upper triangle."""
-        for i in team.share(0, a.rows) if a.dtype.kind == "c" else ():
-            a[i, i] = like(a[i, i], a[i, i].real)
-        unit = _unit(team, a, lambda i: i + 1)
-        shrink = 1 / unit
-        for i in team.share(0, a.rows):
-            for j in team.steps(0, i + 1):
-                x = a[i, j] * shrink
-                x = Complex(x.real, x.imag * sign) if isinstance(x, Complex) else x
-                a[i, j], a[j, i] = x, conjugate(x)
-        team.sync()
-        return unit
+        _finish(team, values, failed, unit, status)
 
     def _update(self, team: Team, columns: Tile, v: Tile, w: Tile, first: Value, tau: Any) -> None:
         """`A - v w^H - w v^H`, which is the reflector applied from both sides."""
@@ -124,6 +126,21 @@ class Eigenvalues(Algorithm):
             of_v, of_w = ([conjugate(x[0, i]) for i in rows.numbers] for x in (w, v))
             rows.subtract((of_v, v), (of_w, w))
         team.sync()
+
+
+@dataclass(frozen=True)
+class JacobiEigenvalues(Algorithm):
+    """The same for many tiny matrices. It works only when it is unrolled."""
+
+    with_vectors: bool
+    unrolls = True
+
+    def run(self, team: Team, a: Tile, values: Tile, status: Tile, sign: Value) -> None:
+        unit = _scale(team, a, sign)
+        one = like(a[0, 0], unit - unit + 1) if self.with_vectors else None
+        failed = jacobi.diagonalize(team, a, values, one)
+        jacobi.sort_columns(values, *[a] * self.with_vectors)
+        _finish(team, values, failed, unit, status)
 
 
 @dataclass(frozen=True)
@@ -164,7 +181,7 @@ class SingularValues(Algorithm):
             for j in team.steps(0, n) if vectors else ():
                 vectors[0][i, j] = vectors[0][i, j] * sign
         iteration.sort(-1.0)
-        _finish(iteration, failed, unit, status)
+        _finish(team, values, failed, unit, status)
 
 
 def _members(family: str, a: Any, tiles: Sequence[Held]) -> int:
@@ -179,6 +196,10 @@ def _members(family: str, a: Any, tiles: Sequence[Held]) -> int:
     return tuned(family, a, [*dict.fromkeys(filling + shares[::-1])])
 
 
+def _outcomes(values: Any, status: Any) -> tuple[Held, Held]:
+    return Held(target=as_row(values)), Held(target=as_element(status))
+
+
 def _if_small(
     kind: Callable[[int, int], Algorithm],
     a: Any,
@@ -189,7 +210,7 @@ def _if_small(
 ) -> bool:
     (values, status, in_place), (m, n) = results, a.shape[-2:]
     held = [
-        Held(target=as_row(values)), Held(target=as_element(status)),
+        *_outcomes(values, status),
         Held(shape=(1, n + 1), dtype=values.dtype), Held(shape=(2, n), dtype=dtype), *more,
     ]  # fmt: skip
     tile = Held(shape=(m, n), dtype=dtype)
@@ -213,7 +234,11 @@ def small_eigenvalues(a: Any, lower: bool, dtype: Any, values: Any, status: Any,
     if is_idle and a.shape[-1] > _LARGEST_ON_IDLE_SMS:
         return False
     triangle, sign = (a, 1) if lower else (matrix_transpose(a), -1)
-    results = values, status, v
+    results, n = (values, status, v), a.shape[-1]
+    if n > 1 and unrolled.suits(a.device, [Extent(n, n, dtype)], math.prod(a.shape[:-2])):
+        tiles = Held(converted(triangle, dtype), v), *_outcomes(values, status)
+        on_chip(JacobiEigenvalues(v is not None), *tiles, members=1, numbers=[sign])
+        return True
     return _if_small(
         lambda held, _: Eigenvalues(v is not None, held), triangle, dtype, results, sign=sign
     )
