@@ -37,7 +37,7 @@ def _start_compiler(limits: Limits | None) -> None:
         from ferrum_numba.jit import gpu
 
         signature = (np.dtype(np.int64),)
-        ptx = gpu.compile_ptx(gpu.cuda_jit(_nothing), signature, limits.architecture, 32, 1)
+        ptx = gpu.start_ptx(gpu.cuda_jit(_nothing), signature, limits.architecture, 32, 1)()
         gpu.assemble(ptx, limits.capability)
     _started.add(limits)
 

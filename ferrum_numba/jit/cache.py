@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple, cast
 
 from ferrum_numba.core import disk
 
 SUFFIX = ".kernel"
 _DEFAULT_MIB = "1024"
 _CHECKS_PER_LIMIT = 256
+_FINISHERS = 4  # threads, which is as many as one that runs Numba keeps busy
 
 
 class Binary(NamedTuple):
@@ -63,3 +65,28 @@ def cached(description: str, build: Callable[[], Binary]) -> Binary:
         if int(path.name[:8], 16) * limit <= _CHECKS_PER_LIMIT * len(binary.image) << 32:
             trim(limit)
     return binary
+
+
+def cached_together(
+    kernels: Iterable[tuple[str, Callable[[], Callable[[], Binary]]]],
+) -> list[Binary]:
+    """Each has a description, and a function that starts its build and returns what finishes it.
+
+    Builds are started in turn by this thread, and finished by others meanwhile.
+    """
+    starts = dict(listed := list(kernels))
+    found = {description: stored(description) for description in starts}
+    if missing := [description for description, binary in found.items() if binary is None]:
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(_FINISHERS, "ferrum-compile") as pool:
+            futures = {}
+            for description in missing:
+                finish = partial(cached, description, starts[description]())
+                if description is not missing[-1]:
+                    with contextlib.suppress(RuntimeError):  # as once the main thread has ended
+                        futures[description] = pool.submit(finish)
+                if description not in futures:
+                    found[description] = finish()
+            found |= {description: future.result() for description, future in futures.items()}
+    return [cast(Binary, found[description]) for description, _ in listed]

@@ -11,6 +11,7 @@ from unittest import mock
 import numpy as np
 from numba import cuda
 from numba.core.compiler_lock import global_compiler_lock
+from numba.cuda.compiler import _compile_pyfunc_with_fixup
 from numba.cuda.cudadrv.nvvm import NVVM
 from numba.cuda.extending import intrinsic
 
@@ -30,11 +31,11 @@ _BY_UNSIGNED_MAXIMUM = (
 
 __all__ = [
     "assemble",
-    "compile_ptx",
     "cuda",
     "cuda_jit",
     "linker_of",
     "ptx_of",
+    "start_ptx",
     "step",
     "unrolled",
     "with_first_parameter",
@@ -46,10 +47,10 @@ def cuda_jit(function: F) -> F:
     return cuda.jit(function)
 
 
-def ptx_of(
+def _lowered(
     kernel: Any, types: tuple[Any, ...], architecture: int, name: str, **options: Any
-) -> str:
-    """For Numba's `types` and with its options. `name` replaces the mangled one."""
+) -> Callable[[], str]:
+    """`cuda.compile_ptx` in two halves. The second is NVVM's, and needs neither lock nor GIL."""
     capability = divmod(architecture, 10)
     # A call to a device function asks for the current GPU, even under compile_ptx.
     target = SimpleNamespace(compute_capability=capability)
@@ -57,22 +58,42 @@ def ptx_of(
         global_compiler_lock,
         mock.patch("numba.cuda.dispatcher.get_current_device", return_value=target),
     ):
-        text, _ = cuda.compile_ptx(kernel, types, cc=capability, **options)
-    (mangled,) = re.findall(r"\.entry\s+([^\s(]+)", text)
-    return str(text).replace(mangled, name)
+        library, _ = _compile_pyfunc_with_fixup(
+            kernel, types, device=False, abi="numba", cc=capability, **options
+        )
+        _ = library.llvm_strs  # printed now, since other kernels share some of its modules
+
+    def finish() -> str:
+        (text,) = library.get_asm_strs(cc=capability)
+        (mangled,) = re.findall(r"\.entry\s+([^\s(]+)", text)
+        return str(text).replace(mangled, name)
+
+    return finish
 
 
-def compile_ptx(
-    kernel: Any, signature: tuple[Any, ...], architecture: int, threads: int, blocks_per_sm: int
+def ptx_of(
+    kernel: Any, types: tuple[Any, ...], architecture: int, name: str, **options: Any
 ) -> str:
-    """`signature` holds a dtype, or a (named) tuple of them, for each parameter."""
+    """For Numba's `types` and with its options. `name` replaces the mangled one."""
+    return _lowered(kernel, types, architecture, name, **options)()
+
+
+def start_ptx(
+    kernel: Any, signature: tuple[Any, ...], architecture: int, threads: int, blocks_per_sm: int
+) -> Callable[[], str]:
+    """Any thread may finish it. `signature` has a dtype, or a tuple of them, for each parameter."""
     types, bounds = tuple(map(numba_type, signature)), (threads, blocks_per_sm)
-    ptx = ptx_of(kernel, types, architecture, kernel.__name__, launch_bounds=bounds)
-    if architecture < 90:  # no launch starts early there
-        return re.sub(r"griddepcontrol\.\w+;", "", ptx)
-    if any(opcode in ptx for opcode in _HOPPER_ONLY):
-        return re.sub(r"\.target sm_90\b", ".target sm_90a", ptx)
-    return ptx
+    translate = _lowered(kernel, types, architecture, kernel.__name__, launch_bounds=bounds)
+
+    def finish() -> str:
+        ptx = translate()
+        if architecture < 90:  # no launch starts early there
+            return re.sub(r"griddepcontrol\.\w+;", "", ptx)
+        if any(opcode in ptx for opcode in _HOPPER_ONLY):
+            return re.sub(r"\.target sm_90\b", ".target sm_90a", ptx)
+        return ptx
+
+    return finish
 
 
 def with_first_parameter(ptx: str, name: str, nbytes: int) -> str:

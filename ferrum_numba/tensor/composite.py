@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrum_numba.backends.cuda import device as cuda
-from ferrum_numba.backends.cuda.launch import LoadedTable, hold_for_graph
+from ferrum_numba.backends.cuda.launch import Launch, LoadedTable, hold_for_graph, load_kernels
 from ferrum_numba.core import dispatch, registry
 from ferrum_numba.core.adapters import aligned_empty
 from ferrum_numba.core.device import Device
@@ -192,6 +192,14 @@ def _load(steps: Sequence[_Step]) -> Runner:
     return Runner(run, sum(runner.table_bytes for runner in loaded.values()))
 
 
+def _all_kernels(steps: Sequence[_Step], device: Device) -> Sequence[Any]:
+    """Loaded at once, since they are then compiled side by side."""
+    if not isinstance(device, cuda.Device):
+        return ()
+    launches = {id(each): each for plan, _ in steps for each in plan.launches}
+    return load_kernels(device, [each for each in launches.values() if isinstance(each, Launch)])
+
+
 def plan(task: Task[Composite]) -> Plan:
     recording = _Recording(task)
     layouts = *task.inputs, *task.results
@@ -203,12 +211,17 @@ def plan(task: Task[Composite]) -> Plan:
         task.problem.steps(*operands)
     finally:
         dispatch.interceptor.reset(token)
-    steps, tables = recording.steps, recording.tables
+    steps, tables, device = recording.steps, recording.tables, task.device
+
+    def load() -> Runner:
+        _kernels = _all_kernels(steps, device)  # held until the steps hold them
+        return _load_with_tables(steps, tables, device) if tables else _load(steps)
+
     return Plan(
         ", ".join(dict.fromkeys(step.plan.algorithm for step in steps)),
         tuple(launch for step in steps for launch in step.plan.launches),
         recording.reserved,
-        lambda: _load_with_tables(steps, tables, task.device) if tables else _load(steps),
+        load,
     )
 
 

@@ -316,7 +316,7 @@ def as_ptx(graphs):
     def kernel(address, index):
         body(address, index)
 
-    text = gpu_jit.compile_ptx(kernel, (np.dtype(np.int64), np.dtype(np.int32)), 80, 32, 1)
+    text = gpu_jit.start_ptx(kernel, (np.dtype(np.int64), np.dtype(np.int32)), 80, 32, 1)()
     assert gpu_jit.assemble(text, 80)
     return text
 

@@ -232,7 +232,7 @@ def test_a_new_design_compiles_nothing_and_an_old_one_is_not_worked_out_again(de
 
     x, sos = on(device, noise(4001, np.float64)), signal.cheby1(8, 1, 0.123, output="sos")
     fn.signal.sosfilt(WIDE, x)
-    monkeypatch.setattr(launch, "compile_kernel", refuse)
+    monkeypatch.setattr(launch, "compile_kernels", refuse)
     monkeypatch.setattr(kernels, "compile_kernel", refuse)
     first = on_host(fn.signal.sosfilt(sos, x))
     monkeypatch.setattr(leaps, "_tables", refuse)

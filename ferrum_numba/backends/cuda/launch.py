@@ -98,22 +98,24 @@ def _flatten(constant: Any) -> Iterator[Any]:
         yield constant
 
 
-def compile_ptx(launch: Launch, architecture: int) -> str:
+def _start(launch: Launch, limits: Limits, image_format: str) -> Callable[[], cache.Binary]:
+    """Numba's third of the work. The rest releases the GIL, and any thread may do it."""
     from ferrum_numba.jit import gpu
 
     threads, _, blocks_per_sm, *_ = launch.kernel.resources
-    ptx = gpu.compile_ptx(
-        launch.kernel.build(), launch.signature, architecture, threads, blocks_per_sm
+    translate = gpu.start_ptx(
+        launch.kernel.build(), launch.signature, limits.architecture, threads, blocks_per_sm
     )
-    if launch.tensor_maps:
-        return gpu.with_first_parameter(ptx, "tensor_maps", MAP_BYTES * len(launch.tensor_maps))
-    return ptx
 
+    def finish() -> cache.Binary:
+        ptx = translate()
+        if launch.tensor_maps:
+            ptx = gpu.with_first_parameter(ptx, "tensor_maps", MAP_BYTES * len(launch.tensor_maps))
+        (entry,) = re.findall(r"\.entry\s+([^\s(]+)", ptx)
+        image = ptx.encode() if image_format == "ptx" else gpu.assemble(ptx, limits.capability)
+        return cache.Binary(entry, image)
 
-def _assemble(ptx: str, capability: int) -> bytes:
-    from ferrum_numba.jit import gpu
-
-    return gpu.assemble(ptx, capability)
+    return finish
 
 
 def description_of(launch: Launch, limits: Limits, image_format: str) -> str:
@@ -124,21 +126,21 @@ def description_of(launch: Launch, limits: Limits, image_format: str) -> str:
     )
 
 
+def compile_kernels(
+    launches: Iterable[Launch], limits: Limits, image_format: str = "cubin"
+) -> list[cache.Binary]:
+    """From the disk cache if they are there. No GPU is needed."""
+    arguments = [(launch, limits, image_format) for launch in launches]
+    return cache.cached_together((description_of(*x), partial(_start, *x)) for x in arguments)
+
+
 def compile_kernel(launch: Launch, limits: Limits, image_format: str = "cubin") -> cache.Binary:
-    """The launch's kernel, from the disk cache if it is there. No GPU is needed."""
-
-    def build() -> cache.Binary:
-        ptx = compile_ptx(launch, limits.architecture)
-        (entry,) = re.findall(r"\.entry\s+([^\s(]+)", ptx)
-        image = ptx.encode() if image_format == "ptx" else _assemble(ptx, limits.capability)
-        return cache.Binary(entry, image)
-
-    return cache.cached(description_of(launch, limits, image_format), build)
+    return compile_kernels([launch], limits, image_format)[0]
 
 
 class _LoadedKernel:
-    def __init__(self, device: Device, launch: Launch) -> None:
-        entry, image = compile_kernel(launch, device.limits, device.driver.image_format)
+    def __init__(self, device: Device, launch: Launch, binary: cache.Binary) -> None:
+        entry, image = binary
         shared_bytes = launch.kernel.resources.shared_bytes
         module = device.do(device.driver.load_module, image)
         device.release_with(self, device.driver.unload, module)
@@ -161,6 +163,18 @@ _loaded: WeakValueDictionary[Any, Any] = WeakValueDictionary()
 _captured: set[Any] = set()
 
 
+def load_kernels(device: Device, launches: Sequence[Launch]) -> list[_LoadedKernel]:
+    """One for each launch. They stay loaded for as long as they are held."""
+    keys = [(device, x.kernel, x.signature, len(x.tensor_maps)) for x in launches]
+    distinct = dict(zip(keys, launches, strict=True))
+    found: dict[Any, Any] = {key: _loaded.get(key) for key in distinct}
+    if missing := {key: launch for key, launch in distinct.items() if found[key] is None}:
+        binaries = compile_kernels(missing.values(), device.limits, device.driver.image_format)
+        for (key, launch), binary in zip(missing.items(), binaries, strict=True):
+            found[key] = _loaded.setdefault(key, _LoadedKernel(device, launch, binary))
+    return [found[key] for key in keys]
+
+
 def hold_for_graph(device: Device, resources: Iterable[Any]) -> None:
     """Keep kernels and tables for as long as the graph that is being captured may run."""
     recording = device.current_stream().recording
@@ -168,21 +182,17 @@ def hold_for_graph(device: Device, resources: Iterable[Any]) -> None:
 
 
 def _load(device: Device, launches: Sequence[Launch]) -> Runner:
-    held: set[Any] = set()
-
-    def shared(key: Any, load: Callable[[], Any]) -> Any:
-        resource = _loaded.get((device, key)) or _loaded.setdefault((device, key), load())
-        held.add(resource)
-        return resource
+    kernels = load_kernels(device, launches)
+    held: set[Any] = set(kernels)
 
     def number(constant: Any) -> Any:
-        if isinstance(constant, Table):
-            return shared(constant, partial(LoadedTable, device, constant)).pointer
-        return constant
+        if not isinstance(constant, Table):
+            return constant
+        key = device, constant
+        held.add(table := _loaded.get(key) or _loaded.setdefault(key, LoadedTable(*key)))
+        return table.pointer
 
-    def bind(launch: Launch) -> KernelCall:
-        key = launch.kernel, launch.signature, len(launch.tensor_maps)
-        kernel = shared(key, partial(_LoadedKernel, device, launch))
+    def bind(launch: Launch, kernel: _LoadedKernel) -> KernelCall:
         threads, shared_bytes, _, cluster, follows, together = launch.kernel.resources
         codes = "".join(dtype.char for dtype in _flatten(_dtypes(launch.constants)))
         constants = struct.pack(codes, *map(number, _flatten(launch.constants)))
@@ -200,7 +210,7 @@ def _load(device: Device, launches: Sequence[Launch]) -> Runner:
             together,
         )
 
-    calls = [bind(launch) for launch in launches]
+    calls = list(map(bind, launches, kernels))
     on_capture = partial(hold_for_graph, device, held)
     run = device.do(device.driver.launcher, device.index, calls, on_capture)
     return Runner(run, sum(item.nbytes for item in held if isinstance(item, LoadedTable)))
