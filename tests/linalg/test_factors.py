@@ -291,8 +291,9 @@ def test_empty_matrices(shape):
 
 
 def test_a_matrix_larger_than_memory_is_refused_at_once():
+    n = int(fn.devices()[-1].memory_bytes ** 0.5)
     with pytest.raises(MemoryError, match="needs"):
-        fn.linalg.det(np.broadcast_to(1.0, (10**7, 10**7)))
+        fn.linalg.det(np.broadcast_to(1.0, (n, n)))
 
 
 @exhaustive

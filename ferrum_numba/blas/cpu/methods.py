@@ -27,6 +27,7 @@ _PAGE = 4096
 _TINY_SIDE = 32
 _FEW_ITEMS, _MANY_ITEMS, _MANY_ROWS = 16, 256, 8192
 _FEW_SUMS = 2048  # too few to share among threads, so that the depth is shared instead
+_SLOW_SUMS, _SHALLOW = 64, 128  # so few wait on their additions, so short runs cost them little
 _MOST_PARTS = 64
 _PART_WORK = 1 << 18  # multiplications
 
@@ -184,7 +185,7 @@ def _tiles(product: Product) -> Method:
         ahead = Ahead(0, depth * b.down)
     else:
         column_bytes, block_bytes = _block_of_b(packs_a)
-        depth = even_block(k, column_bytes // itemsize)
+        depth = even_block(k, _SHALLOW if m * n <= _SLOW_SUMS else column_bytes // itemsize)
         most_columns = block_bytes // (max(depth, 32) * itemsize)
         ahead = Ahead(product.a.batch[0], b.batch[0])
     has_large_items = is_small and min(ahead) > _PAGE
