@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,10 +14,12 @@ from numpy.linalg import LinAlgError
 from numpy.typing import DTypeLike
 
 from ferrum_numba.blas import numpy_products
+from ferrum_numba.blas.problem import product_dtype
 from ferrum_numba.blas.routines import as_scalar
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
+from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import common_dtype
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.functions import rounded_product
@@ -104,7 +107,6 @@ def outer(x1: Any, x2: Any, /) -> Any:
     return xp.outer(x1, x2)
 
 
-@functools.lru_cache(maxsize=64)
 def _cheapest_splits(sizes: tuple[int, ...]) -> Any:
     """For the matrices from `i` up to `j`: the least multiplications, and where to split them."""
 
@@ -121,27 +123,36 @@ def _cheapest_splits(sizes: tuple[int, ...]) -> Any:
     return best
 
 
+def _check_chain(*factors: Layout) -> Composite:
+    def product(arrays: Sequence[Any], i: int, j: int, out: Any = None) -> Any:
+        if j == i + 1:
+            return arrays[i]
+        split = best(i, j)[1]
+        return numpy_products.matmul(product(arrays, i, split), product(arrays, split, j), out)
+
+    first, *inner, last = factors
+    for position, x in enumerate(factors):
+        if x.ndim != 2 and (x.ndim != 1 or 0 < position <= len(inner)):
+            raise LinAlgError(
+                f"array {position} has {x.ndim} dimension(s); it must be two-dimensional"
+            )
+    rows, columns = first.shape[:-1], last.shape[1:]
+    depths = (x.shape[0] for x in factors[1:])
+    best = _cheapest_splits((math.prod(rows), *depths, math.prod(columns)))
+    dtype = functools.reduce(product_dtype, (x.dtype for x in factors))
+    return Composite((*rows, *columns), dtype, lambda *x: product(x, 0, len(factors), x[-1]))
+
+
+@functools.cache
+def _chain(count: int) -> Operation:
+    return routine(_check_chain, *(f"array {position}" for position in range(count)))
+
+
 def multi_dot(arrays: Sequence[Any], *, out: Any = None) -> Any:
     """The product of matrices, in the order that is least work. The ends may be vectors."""
     if len(arrays) < 2:
         raise ValueError(f"Expecting at least two arrays, got {len(arrays)}")
-    if len(arrays) == 2:
-        return numpy_products.dot(arrays[0], arrays[1], out)
-    factors, count = [x if hasattr(x, "ndim") else strided(x) for x in arrays], len(arrays)
-    for position, x in enumerate(factors):
-        if x.ndim != 2 and (x.ndim != 1 or 0 < position < count - 1):
-            raise LinAlgError(
-                f"array {position} has {x.ndim} dimension(s); it must be two-dimensional"
-            )
-    ends = [x.shape[side] if x.ndim == 2 else 1 for side, x in ((0, factors[0]), (-1, factors[-1]))]
-    best = _cheapest_splits((ends[0], *[x.shape[0] for x in factors[1:]], ends[1]))
-
-    def product(i: int, j: int, out: Any = None) -> Any:
-        split = best(i, j)[1]
-        return (
-            factors[i]
-            if j == i + 1
-            else numpy_products.matmul(product(i, split), product(split, j), out)
-        )
-
-    return as_scalar(product(0, count, out), out)
+    first, *others = arrays
+    if len(others) == 1:
+        return numpy_products.dot(first, others[0], out)
+    return as_scalar(call(_chain(len(arrays)), (), first, out, *others), out)
