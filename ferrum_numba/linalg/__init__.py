@@ -22,7 +22,8 @@ from ferrum_numba.linalg.factors.tensors import tensorinv, tensorsolve
 from ferrum_numba.linalg.norms import cond, matrix_norm, norm, vector_norm
 from ferrum_numba.linalg.products import cross, diagonal, multi_dot, outer, trace
 from ferrum_numba.linalg.spectra.functions import eigh, eigvalsh, svd, svdvals
-from ferrum_numba.linalg.spectra.ranks import lstsq, matrix_rank, pinv
+from ferrum_numba.linalg.spectra.least_squares import lstsq, pinv
+from ferrum_numba.linalg.spectra.ranks import matrix_rank
 from ferrum_numba.tensor.views import matrix_transpose
 
 __all__ = [

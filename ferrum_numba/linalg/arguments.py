@@ -28,7 +28,8 @@ def routine(check: Callable[..., Composite], *inputs: str) -> Operation:
 
 def planned(steps: Callable[..., None], first: Layout, *others: Layout) -> Composite:
     """`steps(*inputs, *results)` gets Placeholders."""
-    return Composite(first.shape, first.dtype, partial(sharing_kernels, steps), other_results=others)
+    steps = partial(sharing_kernels, steps)
+    return Composite(first.shape, first.dtype, steps, other_results=others)
 
 
 def require_matrices(a: Layout, name: str = "a") -> None:

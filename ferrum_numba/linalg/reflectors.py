@@ -11,6 +11,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from ferrum_numba.blas.routines import add_product
+from ferrum_numba.core.dtypes import DType
 from ferrum_numba.linalg.arguments import as_column
 from ferrum_numba.linalg.householder import Triangularize
 from ferrum_numba.linalg.onchip import Held, on_chip
@@ -140,3 +141,12 @@ def factor_qr(a: Any, packed: Any, tau: Any) -> None:
     for start, stop in blocks.spans():
         by_halves(start, stop, width, panel, update)
         update(start, stop, None)
+
+
+def factored(a: Any, dtype: DType) -> tuple[Any, Any]:
+    """`factor_qr` into temporaries."""
+    packed = a.temporary(a.shape, dtype)
+    tau = a.temporary((*a.shape[:-2], min(a.shape[-2:])), dtype)
+    with a.scope():
+        factor_qr(a, packed, tau)
+    return packed, tau

@@ -14,8 +14,14 @@ from ferrum_numba.core.dtypes import DType
 from ferrum_numba.jit.control import where
 from ferrum_numba.tensor.elementwise.numbers import cast
 from ferrum_numba.tensor.elementwise.walk import Mapped, mapping
+from ferrum_numba.tensor.indexing.basic import basic_view
 
+ALL = slice(None)
 _WITH_INDEX = mapping(lambda x, problem: problem, "x")
+
+
+def part(x: Any, *key: Any) -> Any:
+    return basic_view(x, key)
 
 
 def block(x: Any, rows: tuple[int, int | None], columns: tuple[int, int | None] = (0, None)) -> Any:

@@ -10,7 +10,7 @@ from numpy.linalg import LinAlgError
 import ferrum_numba as fn
 from ferrum_numba.linalg.onchip import unrolled
 from ferrum_numba.linalg.spectra import decompositions, dividing, reduction, resident, small
-from tests.comparing import noise, on, on_host
+from tests.comparing import in_double, noise, on, on_host
 from tests.linalg.spectra_checks import adjoint, eigh_errors, errors, hard_matrices, lapack_errors
 
 CPU = fn.devices()[-1]
@@ -108,7 +108,8 @@ def test_many_tiny_hermitian_matrices(n, dtype, device, monkeypatch):
     a[1, 0, 1] = np.inf
     w, v = map(on_host, fn.linalg.eigh(on(device, a), "U", check=False))
     fn.plan_cache.clear()
-    assert np.isnan(w[1]).all() and np.isnan(v[1]).all()
+    assert np.isnan(w[1]).all()
+    assert np.isnan(v[1]).all()
     wanted = np.linalg.eigh(a[::2], "U")
     np.testing.assert_allclose(w[::2], wanted.eigenvalues, atol=1e-5)
     np.testing.assert_allclose(
@@ -236,7 +237,7 @@ def test_tall_matrices_on_a_gpu(shape, gpu):
 @pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=exhaustive)])
 def test_vectors_are_merged_in_pieces_and_in_place(shape, place, monkeypatch):
     device = next(each for each in fn.devices() if each.type == place)
-    monkeypatch.setattr(dividing, "_WORTH_PIECES", 0)
+    monkeypatch.setattr(dividing, "_WORTH_PIECES", (0, 0))
     fn.plan_cache.clear()
     check_either(
         device, shape, "float32", False, only=["noise", "repeated"][: 1 + (place == "cpu")]
@@ -247,7 +248,7 @@ def test_vectors_are_merged_in_pieces_and_in_place(shape, place, monkeypatch):
 @pytest.mark.parametrize(("name", "operands"), [("eigh", 2), ("svd", 3)])
 @pytest.mark.parametrize(
     "shape",
-    [(14, 200, 200), *(pytest.param((n, n), marks=exhaustive) for n in (1001, 2048))],
+    [(161, 161), (14, 200, 200), *(pytest.param((n, n), marks=exhaustive) for n in (1001, 2048))],
     ids=str,
 )
 def test_scratch_is_at_most_twice_the_operands(name, operands, shape, device):
@@ -258,7 +259,9 @@ def test_scratch_is_at_most_twice_the_operands(name, operands, shape, device):
 @pytest.mark.parametrize(("name", "operands"), [("svd", 3), ("svdvals", 1), ("pinv", 2)])
 def test_a_large_batch_needs_no_more_scratch_either(name, operands, gpu):
     a = fn.empty((4000, 65, 65), dtype="f4", device=gpu)
-    assert fn.explain(getattr(fn.linalg, name), a).scratch_bytes <= 2 * operands * a.nbytes
+    for check in (True, False):
+        found = fn.explain(getattr(fn.linalg, name), a, check=check)
+        assert found.scratch_bytes <= 2 * operands * a.nbytes
 
 
 def test_a_batch_in_pieces(monkeypatch):
@@ -312,6 +315,63 @@ def test_a_singular_matrix_is_known_in_either_precision(dtype):
     np.testing.assert_allclose(fn.linalg.pinv(a), np.linalg.pinv(a), atol=2 * np.finfo(dtype).eps)
     for ours, theirs in zip(fn.linalg.lstsq(a, b), np.linalg.lstsq(a, b), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=64 * np.finfo(dtype).eps, strict=True)
+
+
+def conditioned(shape, dtype, least):
+    """Two matrices, of which the second has singular values from 1 down to `least`."""
+    u, _, vh = np.linalg.svd(a := noise((2, *shape), dtype), full_matrices=False)
+    a[1] = u[1] * np.geomspace(1, least, min(shape)) @ vh[1]
+    return a
+
+
+def assert_alike(ours, theirs, error):
+    """Each matrix or vector of a batch, beside its own largest element."""
+    for x, y in zip(on_host(ours), theirs, strict=True):
+        np.testing.assert_allclose(x, y, 0, error * np.max(abs(y), initial=0), strict=True)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def quick_device(request):
+    """The interpreter is too slow for matrices that leave the chip."""
+    return next(each for each in fn.devices() if each.type == request.param)
+
+
+@pytest.mark.parametrize("dtype", by_default("float32"))
+@pytest.mark.parametrize("shape", [(90, 67), (67, 67), (66, 81)], ids=str)
+@pytest.mark.parametrize(
+    ("least", "rcond"), [(0.1, 1e-15), (2e-4, 1e-15), (1e-6, 1e-15), (1e-3, 0.0107), (0, 1e-13)]
+)
+def test_full_rank_is_not_taken_for_granted(least, rcond, shape, dtype, quick_device):
+    a, b = conditioned(shape, dtype, least or 0.1), noise((2, shape[0], 3), dtype, 1)
+    if not least:
+        a[1, 1], a[1, :, 1] = a[1, 0], a[1, :, 0]
+        a[1, 1, 1] = a[1, 0, 0]
+    error = np.finfo(dtype).eps + 200 * np.finfo("f8").eps / min(least or 1, 1e-3)
+    there = on(quick_device, a), on(quick_device, b)
+    inverse = np.linalg.pinv(in_double(a), rcond).astype(dtype)
+    assert_alike(fn.linalg.pinv(there[0], rcond), inverse, 2 * error)
+    x, residuals, ranks, values = fn.linalg.lstsq(*there, rcond)
+    wanted = [*zip(*map(np.linalg.lstsq, a, b, [rcond] * 2), strict=True)]
+    np.testing.assert_array_equal(on_host(ranks), wanted[2])
+    assert_alike(x, wanted[0], 2 * error)
+    assert_alike(residuals, [wanted[1][1]] * 2 if not wanted[1][1].size else wanted[1], 2 * error)
+    if least:
+        np.testing.assert_allclose(on_host(values), wanted[3], rtol=2 * error)
+
+
+def test_a_large_matrix_that_is_not_finite_has_no_inverse(quick_device):
+    a = noise((70, 66), "f4")
+    a[3, 5] = np.nan
+    for function in (fn.linalg.pinv, lambda a: fn.linalg.lstsq(a, a[:, 0])):
+        with pytest.raises(LinAlgError, match="did not converge"):
+            function(on(quick_device, a))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("shape", [(1024, 1024), (600, 1500)], ids=str)
+def test_scratch_of_an_inverse_with_full_rank(shape, dtype, device):
+    a = fn.empty(shape, dtype=dtype, device=device)
+    assert fn.explain(fn.linalg.pinv, a).scratch_bytes <= 4 * a.nbytes
 
 
 @pytest.mark.parametrize("p", [None, 1, "fro", "nuc"])

@@ -7,7 +7,7 @@ from typing import Any
 from ferrum_numba.linalg.arguments import converted
 from ferrum_numba.linalg.householder import OnlyTriangle, Orthogonalize, tiles_of_both
 from ferrum_numba.linalg.onchip import Held, on_chip
-from ferrum_numba.linalg.reflectors import factor_qr, form_q
+from ferrum_numba.linalg.reflectors import factor_qr, factored, form_q
 from ferrum_numba.linalg.sizes import is_small, members_for, prefers_panels
 from ferrum_numba.linalg.steps import block, set_identity
 from ferrum_numba.tensor.elementwise.fills import triu
@@ -15,13 +15,8 @@ from ferrum_numba.tensor.elementwise.functions import copyto
 from ferrum_numba.tensor.views import matrix_transpose
 
 
-def _new_tau(packed: Any) -> Any:
-    return packed.temporary((*packed.shape[:-2], min(packed.shape[-2:])), packed.dtype)
-
-
 def _factored(a: Any, r: Any) -> tuple[Any, Any]:
-    packed = a.temporary(a.shape, r.dtype)
-    factor_qr(a, packed, tau := _new_tau(packed))
+    packed, tau = factored(a, r.dtype)
     triu(block(packed, (0, r.shape[-2])), out=r)
     return packed, tau
 
@@ -50,4 +45,4 @@ def raw(a: Any, h: Any, tau: Any) -> None:
 
 
 def economic(a: Any, packed: Any) -> None:
-    factor_qr(a, packed, _new_tau(packed))
+    factor_qr(a, packed, packed.temporary((*a.shape[:-2], min(a.shape[-2:])), packed.dtype))

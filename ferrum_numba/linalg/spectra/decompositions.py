@@ -12,11 +12,11 @@ from typing import Any
 
 from ferrum_numba.blas.symmetric import mirror
 from ferrum_numba.core.dtypes import DType
-from ferrum_numba.linalg.reflectors import factor_qr, reflect
+from ferrum_numba.linalg.reflectors import factored, reflect
 from ferrum_numba.linalg.spectra.dividing import divide_and_conquer
-from ferrum_numba.linalg.spectra.reduction import ALL, part, reduce
+from ferrum_numba.linalg.spectra.reduction import reduce
 from ferrum_numba.linalg.spectra.small import small_eigenvalues, small_singular_values
-from ferrum_numba.linalg.steps import block, set_identity
+from ferrum_numba.linalg.steps import ALL, block, part, set_identity
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.views import matrix_transpose, reshape
 
@@ -74,9 +74,7 @@ def triangle_of(a: Any, dtype: DType, r: Any = None) -> tuple[Any, Any, Any]:
     """R of a tall matrix, and the reflectors and taus of its Q."""
     *batch, _, n = a.shape
     r = a.temporary((*batch, n, n), dtype) if r is None else r
-    packed, tau = (a.temporary(shape, dtype) for shape in (a.shape, (*batch, n)))
-    with a.scope():
-        factor_qr(a, packed, tau)
+    packed, tau = factored(a, dtype)
     xp.triu(block(packed, (0, n)), out=r)
     return r, packed, tau
 

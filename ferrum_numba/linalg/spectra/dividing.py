@@ -25,9 +25,10 @@ from ferrum_numba.linalg.spectra.arithmetic import unit_of
 from ferrum_numba.linalg.spectra.blocks import Indices, Numbers, rank_among
 from ferrum_numba.linalg.spectra.deflation import deflate
 from ferrum_numba.linalg.spectra.merging import PHASES, Merge, multiply
-from ferrum_numba.linalg.spectra.reduction import ALL, Reduced, part
+from ferrum_numba.linalg.spectra.reduction import Reduced
 from ferrum_numba.linalg.spectra.waves.staged import Wave, clamped
 from ferrum_numba.linalg.spectra.waves.steps import Body, lanes_of, run_waves, threads_for
+from ferrum_numba.linalg.steps import ALL, part
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.views import broadcast_to
 
@@ -35,7 +36,8 @@ _INT32 = np.dtype(np.int32)
 _SMALLEST_GEMM = 17  # halves of fewer rows are multiplied by the kernel that merges them
 _ROW_MULTIPLE = 4  # elements, so that a GEMM finds its rows aligned
 _ALIGNED = 64  # elements
-_WORTH_PIECES = 1 << 17  # elements of all the matrices, from which room matters more than launches
+# Elements of all the matrices from which room matters more than launches: for eigh, and for svd.
+_WORTH_PIECES = 1 << 17, 160**2
 _STRIPS = 4
 _THREADS_PER_SM = 512
 _FEWEST_TERMS = 4  # for a thread that shares a sum
@@ -186,7 +188,7 @@ def _conquer(reduced: Reduced, singular: bool, numbers: Any, keeps: bool) -> Any
         for blocks, room, half in levels
     ]
     elements = items * size * size
-    is_large = keeps and elements >= _WORTH_PIECES and size >= 2 * _SMALLEST_GEMM
+    is_large = keeps and elements >= _WORTH_PIECES[singular] and size >= 2 * _SMALLEST_GEMM
     mixing, vectors = _buffers(numbers, needs, is_large)
     leaves = 1 << len(levels)
     bounds = numbers.constant(Table(_bounds, (size,)), (leaves + 1,), _INT32)

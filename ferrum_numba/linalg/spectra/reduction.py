@@ -26,21 +26,16 @@ from ferrum_numba.linalg.spectra.panels import CREW_WARPS, CREWS_PER_SM, LEFT, R
 from ferrum_numba.linalg.spectra.resident import can_reside, reduce_resident
 from ferrum_numba.linalg.spectra.waves.staged import Wave
 from ferrum_numba.linalg.spectra.waves.steps import Body, lanes_of, run_waves, threads_for
+from ferrum_numba.linalg.steps import ALL, part
 from ferrum_numba.tensor import namespace as xp
-from ferrum_numba.tensor.indexing.basic import basic_view
 from ferrum_numba.tensor.strided import Shape
 from ferrum_numba.tensor.views import broadcast_to, matrix_transpose
 
-ALL = slice(None)
 _BOUNDARY = 128
 _PANEL_ON_CPU = 32
 _PANELS_ON_GPU = [16, 32]  # a step waits for its corrections, which grow with the panel
 _ROWS_FOR_ONE_BLOCK = 32  # below which a barrier among blocks costs more than they save
 _BYTES_FOR_A_THREAD = 256 << 10
-
-
-def part(x: Any, *key: Any) -> Any:
-    return basic_view(x, key)
 
 
 class Reduced(NamedTuple):
