@@ -91,3 +91,8 @@ def test_a_list_of_tensors_stays_on_their_device(device):
     v = fn.asarray(V, device=device)
     nested = fn.array([[v[0], v[3]], [v[1], 0.5]], "f4", device=CPU if device is CPU else None)
     assert_same(nested, np.array([[-1, 2], [0, 0.5]], "f4"), device)
+
+
+@pytest.mark.parametrize("k", [0, -3, 400, -400])
+def test_a_large_eye_on_the_cpu(k):
+    assert_same(fn.eye(400, 401, k, "float32", device="cpu"), np.eye(400, 401, k, "float32"))

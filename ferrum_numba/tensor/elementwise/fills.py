@@ -16,6 +16,7 @@ from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType, as_dtype
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.promotion import computed_as, kind_of_dtype, real_dtype
+from ferrum_numba.tensor.assignment import assign
 from ferrum_numba.tensor.creation import asarray, empty
 from ferrum_numba.tensor.data_types import result_type
 from ferrum_numba.tensor.elementwise.formulas import (
@@ -26,10 +27,11 @@ from ferrum_numba.tensor.elementwise.formulas import (
 )
 from ferrum_numba.tensor.elementwise.functions import copyto
 from ferrum_numba.tensor.elementwise.walk import Mapped, mapping
-from ferrum_numba.tensor.filled import creator, filled_like, nothing_on
+from ferrum_numba.tensor.filled import creator, filled_like, nothing_on, zeros
 from ferrum_numba.tensor.shapes import as_shape
 from ferrum_numba.tensor.strided import Strided
 from ferrum_numba.tensor.tensor import Tensor
+from ferrum_numba.tensor.views import diagonal
 from ferrum_numba.tensor.windows import strided
 
 __all__ = ["arange", "eye", "full", "linspace", "tri", "tril", "triu"]
@@ -180,6 +182,7 @@ def linspace(
 
 
 _MAIN, _FAR = np.int64(0), 2**62
+_WORTH_CLEARING = 1 << 17  # elements, from which a CPU is quicker to write the ones apart
 _DIAGONAL = -1, 1  # the column minus the row
 _eye = _creator(lambda k, diagonal: diagonal == k, "k", weights=_DIAGONAL)
 _tri = _creator(lambda k, diagonal: diagonal <= k, "k", weights=_DIAGONAL)
@@ -203,7 +206,14 @@ def eye(
     """Ones on diagonal `k`, which counts upwards from the main one, and zeros elsewhere."""
     shape = as_shape((n_rows, n_rows if n_cols is None else n_cols))
     wanted = as_dtype(float if dtype is None else dtype)
-    return _eye(nothing_on(device), shape, wanted, _diagonal(k))
+    like = nothing_on(device)
+    if math.prod(shape) < _WORTH_CLEARING or like.device.type != "cpu":
+        return _eye(like, shape, wanted, _diagonal(k))
+    result = zeros(shape, wanted, device=like.device)
+    line = diagonal(result, k)
+    line._writable = True
+    assign(line, True)
+    return result
 
 
 def tri(
