@@ -135,7 +135,7 @@ _METHODS = {
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "cg": partial(_iterated, "cg", 200),
     "bicgstab": partial(_iterated, "bicgstab", 5),  # later iterates depend on the rounding
-    "gmres": partial(_iterated, "gmres", 40),
+    "gmres": partial(_iterated, "gmres", 20),  # one cycle, for the same reason
     "substitute": _by_substitution,
     **_METHODS,
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -96,9 +97,9 @@ def _bound(case: Case, peer: Callable[..., Any] | None, kind: str, inputs: list[
         arguments = [upload(each) if isinstance(each, taps) else each for each in arguments]
     if not inputs and (is_ours or kind == "torch"):
         options["device"] = case.device
-    if not inputs and case.dtype:
-        is_torch = kind == "torch" and not is_ours
-        options["dtype"] = getattr(importlib.import_module("torch") if is_torch else np, case.dtype)
+    if not inputs and "dtype" in inspect.signature(resolve(case.label)).parameters:
+        library = importlib.import_module("torch") if kind == "torch" and not is_ours else np
+        options["dtype"] = getattr(library, case.dtype or "float32")  # their defaults differ
     call = partial(peer or _ours(case), *arguments, **options)
     if own and case.sample.arrays[0].written:
         return lambda: own[0] if (result := call()) is None else result
