@@ -8,7 +8,7 @@ import scipy.ndimage
 
 import ferrum_numba as fn
 from ferrum_numba.backends.cpu import pool
-from ferrum_numba.core import dispatch, tuning
+from ferrum_numba.core import tuning
 from ferrum_numba.jit.boundaries import MODES
 from ferrum_numba.ndimage.stencils import cuda
 from tests.comparing import assert_close, in_double, noise, on, on_host
@@ -167,7 +167,7 @@ def test_new_weights_for_a_small_image_need_no_new_plan(name, shape, monkeypatch
     x[4, 4], first.flat[1], second.flat[1] = np.nan, 0, 0
     planned = function(fn.asarray(x, device=CPU), second).numpy()
     function(x, first)
-    monkeypatch.setattr(dispatch, "make_plan", None)
+    monkeypatch.setattr("ferrum_numba.core.tasks.make_plan", None)
     assert function(x, second).tobytes() == planned.tobytes()
 
 

@@ -149,10 +149,10 @@ def test_integers_by_fft_are_exact_and_wrap(dtype, device):
 @pytest.mark.parametrize(("largest", "transforms"), [(255, 1), (2**20 - 1, 2)])
 def test_small_integers_on_the_host_take_few_limbs(largest, transforms):
     x = np.full(3000, -largest)
-    with mock.patch.object(integers, "by_fft", wraps=integers.by_fft) as by_fft:
+    with mock.patch.object(integers, "_Join", wraps=integers._Join) as join:
         fn.plan_cache.clear()
         np.testing.assert_array_equal(fn.signal.convolve(x, x, method="fft"), np.convolve(x, x))
-    assert by_fft.call_count == transforms
+    assert join.call_count == transforms
 
 
 @pytest.mark.usefixtures("fresh_plans")
