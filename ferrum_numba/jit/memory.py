@@ -166,6 +166,12 @@ def encode_element(number: Any, dtype: np.dtype[Any]) -> list[Value]:
     return [encode(part, dtype) for part in staged]
 
 
+def to_bits(number: Any, dtype: np.dtype[Any]) -> int:
+    """A real number as the integer argument that `from_bits` takes back."""
+    with np.errstate(all="ignore"):
+        return int(np.array(number, dtype).view(f"i{dtype.itemsize}"))
+
+
 def from_bits(words: Sequence[Value], dtype: np.dtype[Any]) -> Any:
     """A scalar operand from the int64 that carries it, or the two for a complex128."""
     part = stored_as(dtype)

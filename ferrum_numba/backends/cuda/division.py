@@ -31,6 +31,15 @@ def quotient(dividend: Value, divisor: Divisor) -> Value:
     return (product >> 32).astype(np.uint32) >> divisor.shift
 
 
+def divided(number: Value, size: Divisor | int) -> tuple[Value, Value]:
+    """The quotient and the remainder of an int32 that is not negative."""
+    if isinstance(size, int):
+        whole = (number.view(np.uint32) // size).view(np.int32)
+        return whole, number - whole * size
+    whole = quotient(number.view(np.uint32), size).view(np.int32)
+    return whole, number - whole * size.size.astype(np.int32)
+
+
 def coordinates_of(position: Value, sizes: Sequence[Divisor]) -> list[Value]:
     """The digits of `position`, innermost first. The last is not reduced."""
     coordinates = []

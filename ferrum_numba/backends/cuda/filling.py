@@ -19,19 +19,20 @@ class FillKernel:
 
     @property
     def resources(self) -> Resources:
-        return Resources(_THREADS)
+        return Resources(_THREADS, follows=True)
 
     @property
     def word(self) -> np.dtype[Any]:
         return np.dtype(np.uint8 if self.from_table else np.uint64)
 
     def build(self) -> Any:
-        from ferrum_numba.backends.cuda import ptx
+        from ferrum_numba.backends.cuda import ptx, ptx_async
         from ferrum_numba.jit.gpu import cuda_jit, unrolled
         from ferrum_numba.jit.values import Value
 
         @unrolled
         def set_words(target: Value, nbytes: Value, table: Value) -> None:
+            ptx_async.follow_earlier_launches()
             first = ptx.block_index().astype(np.int64) * _WORDS_PER_THREAD * _THREADS
             for step in range(0, _WORDS_PER_THREAD * _THREADS, _THREADS):
                 at = (first + ptx.thread_index() + step) * self.word.itemsize

@@ -27,7 +27,6 @@ _MAX_SPARE_SIZES = 32
 _SPARE_SHARE = 128  # together they take at most the card's memory over this
 _LARGE_BYTES = 8 << 20  # a kernel takes longer over so much than the pool does
 _MAX_GUESTS = 64  # a program may make a new stream for every call, and each guest is kept alive
-_NONE: list[int] = []
 _new_object = object.__new__
 
 
@@ -125,10 +124,12 @@ class Memory:
         stream = entered[-1] if entered else self.default_stream
         if stream.handle:
             return self._without_spares(stream, nbytes)
-        size = nbytes if self.spares.get(nbytes) else self._fit(nbytes)
+        size, spares = nbytes, self.spares.get(nbytes)
+        if not spares:
+            size, spares = self._fit(nbytes)
         try:
-            pointer = self.spares.get(size, _NONE).pop()
-        except IndexError:
+            pointer = spares.pop()
+        except IndexError:  # there is none, or another thread took the last one
             return self._for_want_of_a_spare(stream, nbytes)
         self.spare_room += size
         storage = _new_object(GpuStorage)  # in half the time that its constructor takes
@@ -161,13 +162,13 @@ class Memory:
             self.sync_and_release()
         return self.from_pool(stream, nbytes)
 
-    def _fit(self, nbytes: int) -> int:
-        """The size of a spare that is a little larger, as a real array's spectrum is, or 0."""
+    def _fit(self, nbytes: int) -> tuple[int, list[int]]:
+        """Spares that are a little larger, as a real array's spectrum is, and their size."""
         most = nbytes + nbytes // 16
         for size, spares in list(self.spares.items()):
             if spares and nbytes < size <= most:
-                return size
-        return 0
+                return size, spares
+        return 0, []
 
     def from_pool(self, stream: Stream, nbytes: int) -> GpuStorage:
         device = self.device

@@ -79,6 +79,15 @@ def cluster_arrive(release: bool = True) -> None:
     inline_ptx(f"barrier.cluster.arrive{'' if release else '.relaxed'}.aligned;", [])
 
 
+def cluster_arrive_done_with_shared() -> None:
+    """`fence.acq_rel.cta` and a relaxed arrival: others may then overwrite this block's memory.
+
+    A release to the cluster would also wait for global memory.
+    """
+    inline_ptx("fence.acq_rel.cta;", [])
+    cluster_arrive(release=False)
+
+
 def cluster_wait() -> None:
     """`barrier.cluster.wait` (sm_90): every thread of the cluster has arrived."""
     inline_ptx("barrier.cluster.wait.aligned;", [])
@@ -109,6 +118,11 @@ def permute_bytes(low: Value, high: Value, selector: Value) -> Value:
 def larger_or_nan(a: Value, b: Value) -> Value:
     """`max.NaN` (sm_80) of float32s, which is NaN if either is."""
     return inline_ptx("max.NaN.f32 $0, $1, $2;", [a.dtype], a, b, pure=True)[0]
+
+
+def mad(a: Value, b: Value, c: Value) -> Value:
+    """`mad.lo.u32`: a * b + c, which the compiler cannot rearrange."""
+    return inline_ptx("mad.lo.u32 $0, $1, $2, $3;", [a.dtype], a, b, c, pure=True)[0]
 
 
 def replace_if(condition: Value, word: Value, other: Value, one: Value) -> Value:
@@ -219,6 +233,13 @@ def load_once(
     return _load("ld.global.cs", address, offset, dtype, count, where)
 
 
+def load_once_with_cache_line(
+    address: Value, offset: int, dtype: DTypeLike, count: int = 1, where: Condition = True
+) -> list[Value]:
+    """`ld.global.cs.L2::128B`: both of the above."""
+    return _load("ld.global.cs.L2::128B", address, offset, dtype, count, where)
+
+
 def load_table(
     address: Value, offset: int, dtype: DTypeLike, count: int = 1, where: Condition = True
 ) -> list[Value]:
@@ -250,6 +271,13 @@ def store_global(
 ) -> None:
     """`st.global`: 1, 2 or 4 consecutive elements, aligned to their total size."""
     _store("st.global", address, offset, parts, where)
+
+
+def store_once(
+    address: Value, offset: int, parts: Sequence[Value], where: Condition = True
+) -> None:
+    """`st.global.cs`: as `store_global`, and what it writes is the first to leave the caches."""
+    _store("st.global.cs", address, offset, parts, where)
 
 
 def store_shared(

@@ -88,6 +88,18 @@ def mma(
     return inline_ptx(text, [sums[0].dtype] * count, *a, *b, *sums)
 
 
+def mma_doubles(
+    a: Sequence[Value], b: Sequence[Value], sums: Sequence[Value], architecture: int
+) -> list[Value]:
+    """`mma` of shape (16, 8, 8) in float64, which before sm_90 is four smaller ones."""
+    if architecture >= 90:
+        return mma((16, 8, 8), "f64", a, b, sums)
+    halves = [list(sums[:2]), list(sums[2:])]
+    for i in range(4):
+        halves[i % 2] = mma((8, 8, 4), "f64", [a[i]], [b[i // 2]], halves[i % 2])
+    return [*halves[0], *halves[1]]
+
+
 def matrix_descriptor(address: Value, leading_bytes: int, stride_bytes: int) -> Value:
     """What `wgmma` takes for a tile of shared memory with the 128-byte swizzle.
 

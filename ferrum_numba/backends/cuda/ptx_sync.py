@@ -169,3 +169,8 @@ def load_acquire(address: Value, offset: int, dtype: DTypeLike, where: Condition
 def store_release(address: Value, offset: int, value: Value, where: Condition = True) -> None:
     """`st.release.gpu.global`: a flag that is seen only after this thread's earlier writes."""
     _store("st.release.gpu.global", address, offset, [value], where)
+
+
+def add_release(address: Value, offset: int, value: Value, where: Condition = True) -> None:
+    """`red.release.gpu.global.add`: a count that is seen only after what came before it."""
+    _store("red.release.gpu.global.add", address, offset, [value], where)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ferrum_numba.backends.cuda import ptx
-from ferrum_numba.backends.cuda.ptx_matrix import load_matrices, mma, round_to_tf32
+from ferrum_numba.backends.cuda.ptx_matrix import load_matrices, mma, mma_doubles, round_to_tf32
 from ferrum_numba.blas.cuda.splitting import LIFT, PRODUCTS, split_pair
 from ferrum_numba.blas.cuda.tiled import PACKED_MATHS, Load, TiledKernel
 from ferrum_numba.blas.cuda.tiled_loads import Shared
@@ -160,12 +160,9 @@ class Elements(Fragments):
         return [[convert(*x.run(line, i, 1)) for i in (k, k + 4)] for line in range(0, lines, 8)]
 
     def add_product(self, x: list[Any], y: list[Any], sums: Sums) -> list[Value]:
-        if self.kind == "tf32" or self.spec.architecture >= 90:
+        if self.kind == "tf32":
             return mma((16, 8, 8), self.kind, x, y, sums)
-        halves = [list(sums[:2]), list(sums[2:])]
-        for k, half in itertools.product(range(2), repeat=2):
-            halves[half] = mma((8, 8, 4), "f64", [x[2 * k + half]], [y[k]], halves[half])
-        return [*halves[0], *halves[1]]
+        return mma_doubles(x, y, sums, self.spec.architecture)
 
 
 class Split(Fragments):

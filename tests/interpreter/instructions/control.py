@@ -94,23 +94,24 @@ def _proxy_fence(batch):
         history.fence(batch.mask)
 
 
-def _publish_mbarriers(batch):
+def _publish(batch):
     warps = np.unique(batch.of_active(batch.lanes) // WARP)
     batch.ordering.published[warps] = batch.ordering.release(warps)
 
 
 def _fence(form):
     """Memory is sequentially consistent here, and only barriers order shared accesses."""
+    in_block = form.take("cta")
     form.ignore("gl", "sc", "acq_rel", "release", *SCOPES)
     if form.take("mbarrier_init"):
         form.require(90)
-        return _publish_mbarriers
+        return _publish
     if form.take("proxy") and form.take("async"):
         form.require(90)
         if not form.take("global"):
             form.ignore("shared::cta", "shared::cluster")
             return _proxy_fence
-    return lambda batch: None
+    return _publish if in_block else lambda batch: None
 
 
 def _follow_earlier_launches(batch):
