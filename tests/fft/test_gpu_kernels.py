@@ -16,8 +16,8 @@ from tests.comparing import assert_close, in_double, noise
 def pose(gpu, monkeypatch):
     """Plan as for a card of two SMs, so that small problems take the paths of large ones."""
 
-    def as_architecture(architecture, shared_kib=None):
-        real, posed = gpu.limits, Limits.typical(architecture, sm_count=2)
+    def as_architecture(architecture, shared_kib=None, **others):
+        real, posed = gpu.limits, replace(Limits.typical(architecture, sm_count=2), **others)
         if architecture > real.architecture or posed.shared_per_block > real.shared_per_block:
             pytest.skip(f"needs the features of sm_{architecture}")
         if shared_kib:
@@ -99,11 +99,13 @@ def test_short_lines_are_read_as_one_run_whether_or_not_they_touch(pose):
         ("fft", (3000, 33), "complex64", {"axis": 0}, "stockham", 2),
         ("fft", (3, 67 * 48), "complex64", {}, " 67 (", 2),
         ("ifft", (1, 1 << 17), "complex128", {}, "stockham", 3),
-        ("rfft", (3, 12000), "float32", {}, "pairs", 3),
+        ("rfft", (3, 12000), "float32", {}, "stockham", 2),
+        ("rfft", (3, 2 * 75 * 81), "float32", {}, "stockham", 2),
+        ("dct", (3, 12000), "float32", {}, "stockham", 2),
         ("irfft", (3, 6001), "complex64", {}, "stockham", 2),
         ("dct", (3, 12000), "float32", {"type": 4}, "stockham", 2),
         ("fft", (3, 2003), "complex128", {}, "bluestein 2003:", 3),
-        ("dct", (3, 4006), "float32", {}, "bluestein 2003:", 4),
+        ("dct", (3, 4006), "float32", {}, "pairs", 4),
         ("fft", (1, 100003), "complex64", {}, "bluestein 100003:", 5),
     ],
 )
@@ -117,6 +119,62 @@ def test_long_transforms_in_place(pose, n):
     on_gpu = fn.asarray(x, device=pose(75, shared_kib=8))
     assert fn.explain(fn.fft.fft, on_gpu, out=on_gpu).scratch_bytes == x.nbytes
     assert_close(fn.fft.fft(on_gpu, out=on_gpu), scipy.fft.fft(in_double(x)))
+
+
+@pytest.fixture
+def chaining(pose, monkeypatch):
+    """A card whose cache is so small that a few items make a chain, which is always preferred."""
+    monkeypatch.setattr("ferrum_numba.fft.cuda.chains._SLOWDOWN", 0)
+    monkeypatch.setattr("ferrum_numba.fft.cuda.cost.LAUNCH_TIME", 0)
+    monkeypatch.setattr("ferrum_numba.fft.cuda.chains._MOST_WAITING", 100)
+    monkeypatch.setattr("ferrum_numba.fft.cuda.chains._SLACK", 0)
+    return pose(75, shared_kib=32, l2_bytes=256 << 10)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "dtype", "options"),
+    [
+        ("fft2", (5, 64, 96), "complex64", {}),
+        ("irfft2", (7, 60, 65), "complex64", {}),
+        ("rfft", (5, 12000), "float32", {}),
+        *(
+            pytest.param(*case, marks=pytest.mark.exhaustive)
+            for case in [
+                ("fft", (7, 6000), "complex64", {}),
+                ("fft", (7, 5000), "complex128", {"n": 6000}),
+                ("fft", (2, 3, 8192), "complex64", {}),
+                ("fft", (6000, 130), "complex64", {"axis": 0}),
+                ("fft", (9, 4001), "complex64", {}),
+                ("irfft", (7, 6001), "complex64", {}),
+                ("dct", (7, 12000), "float32", {}),
+                ("rfft2", (7, 100, 128), "float32", {}),
+                ("ifft2", (101, 16, 20), "complex64", {}),
+                ("dctn", (7, 100, 128), "float32", {"axes": (1, 2)}),
+                ("fftn", (5, 16, 20, 24), "complex64", {"axes": (1, 2, 3)}),
+                ("fftn", (5, 30, 20, 24), "complex64", {"s": (16, 32, 20)}),
+                ("irfftn", (5, 16, 20, 24), "complex64", {"axes": (1, 2, 3)}),
+                ("irfftn", (4, 6, 8, 20, 24), "complex64", {"s": (8, 6, 30, 40)}),
+            ]
+        ),
+    ],
+)
+def test_chains(chaining, name, shape, dtype, options):
+    x, function = noise(shape, dtype), partial(getattr(fn.fft, name), **options)
+    on_gpu = fn.asarray(x, device=chaining)
+    assert "a chain of" in fn.explain(function, on_gpu).algorithm
+    assert_close(function(on_gpu), getattr(scipy.fft, name)(in_double(x), **options))
+
+
+@pytest.mark.parametrize(("shape", "axes"), [((7, 6000), (1,)), ((5, 64, 96), (1, 2))])
+def test_chains_in_place(chaining, shape, axes):
+    x = noise(shape, "complex64")
+    on_gpu = fn.asarray(x, device=chaining)
+    plan = fn.explain(fn.fft.fftn, on_gpu, axes=axes, out=on_gpu)
+    assert "a chain of" in plan.algorithm
+    assert plan.scratch_bytes < x.nbytes
+    assert_close(
+        fn.fft.fftn(on_gpu, axes=axes, out=on_gpu), scipy.fft.fftn(in_double(x), axes=axes)
+    )
 
 
 def test_scratch_is_bounded_by_working_in_chunks(pose):
@@ -161,7 +219,7 @@ def test_a_transposed_array_stays_so_only_on_a_gpu(gpu):
 
 def test_indices_of_64_bits(pose, monkeypatch):
     monkeypatch.setattr("ferrum_numba.fft.cuda.passes._NARROW_LINES", 0)
-    plan = check(pose(75, shared_kib=8), "rfft", (3, 12000), "float32", "pairs", 3)
+    plan = check(pose(75, shared_kib=8), "rfft", (3, 12000), "float32", "stockham", 2)
     assert all(part.wide for part in passes(plan))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from dataclasses import replace
 from typing import NamedTuple
 
 from ferrum_numba.backends.cuda.limits import SECTOR, WARP, Limits, resident_blocks
@@ -40,12 +41,16 @@ class Model(NamedTuple):
     remote: float = 0.747
     cluster_wait: float = 0.256
     remote_partial: float = 0.326
+    cached: float = 0.55
+    chain_wait: float = 1000.0
 
 
 MODEL = Model()
+LAUNCH_TIME = 1e7  # in the model's unit: the 3 to 4 us in which an H100 moves this many bytes
 _FEW_ELEMENTS = 1024  # what each SM is taken to get from a pass that does not fill the GPU
 _COLD_STAGE = 2000.0  # a stage's wait for its twiddles, when no other block has fetched them
 _CANDIDATES_FOR_A_PLANE = 16
+_CHAIN_THREADS, _CHAIN_BLOCKS = (256, 512, 1024), (1, 2, 3, 4)
 
 
 def _traffic(option: Option, edge: Edge, order: Order, writing: bool, model: Model) -> float:
@@ -83,6 +88,8 @@ def block_time(parts: tuple[Option, ...], cluster: int = 1, model: Model = MODEL
     memory *= 1 + model.long_thread * first.core.size / first.tile.width / 32
     barriers = sum(part.work.barriers for part in parts) + 2 * (len(parts) - 1)
     serial = model.latency + model.barrier * barriers + model.serial * instructions
+    if first.demand.threads:  # in a chain
+        memory, serial = memory * model.cached, serial + model.chain_wait
     if first.demand.few:
         blocks_queued = max(1, _FEW_ELEMENTS / (first.tile.lines * first.core.size))
         return serial + barriers * _COLD_STAGE + blocks_queued * (issue + on_chip + memory / 2)
@@ -126,6 +133,40 @@ def choose_plane(first: Demand, second: Demand, cluster: int, limits: Limits) ->
     return min(
         (c for c in choices if _fits_together(c.parts, limits)), key=lambda c: c.time, default=None
     )
+
+
+class ChainChoice(NamedTuple):
+    """Each pass's option, and its time as in `Choice`."""
+
+    parts: tuple[Option, ...]
+    times: tuple[float, ...]
+
+
+@functools.lru_cache(maxsize=1024)
+def _links(demand: Demand, limits: Limits) -> dict[int, Choice]:
+    """The best option for each number of blocks on an SM."""
+    best: dict[int, Choice] = {}
+    for option in options(demand, limits):
+        most = resident_blocks(demand.threads, option.work.registers, option.shared_bytes, limits)
+        for blocks in _CHAIN_BLOCKS[:most]:
+            choice = _rate((option._replace(tile=replace(option.tile, blocks_per_sm=blocks)),))
+            best[blocks] = min(best.get(blocks, choice), choice, key=lambda each: each.time)
+    return best
+
+
+def choose_chain(demands: tuple[Demand, ...], limits: Limits) -> ChainChoice | None:
+    """The passes share a kernel, and so the size of a block and its registers."""
+    choices = {}
+    for threads in _CHAIN_THREADS:
+        links = [_links(demand._replace(threads=threads), limits) for demand in demands]
+        for blocks in _CHAIN_BLOCKS[: min(map(len, links))]:
+            parts = tuple(link[blocks].parts[0] for link in links)
+            choices[parts] = tuple(link[blocks].time for link in links)
+    if not choices:
+        return None
+    ranked = sorted(choices, key=lambda parts: sum(choices[parts]))
+    key = f"a chain of {demands} on sm_{limits.architecture}"
+    return ChainChoice(tuning.choose("fft", key, ranked, limits.name), choices[ranked[0]])
 
 
 def _fits_together(parts: tuple[Option, ...], limits: Limits) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from ferrum_numba.core.layout import WIDEST_ACCESS, contiguous_strides
 from ferrum_numba.core.plans import Table
 from ferrum_numba.fft import convolutions
+from ferrum_numba.fft.cuda.chains import chained
 from ferrum_numba.fft.cuda.cores import rounded
 from ferrum_numba.fft.cuda.options import LARGEST_PRIME_RADIX, Option, Work
 from ferrum_numba.fft.cuda.passes import PLAIN, End, Pass, Spacing, demand_of, kernel_of, launch_of
@@ -19,6 +20,7 @@ from ferrum_numba.fft.cuda.schedules import (
     on_chip_plane,
     one_kernel,
     quickest,
+    starts_early,
 )
 from ferrum_numba.fft.cuda.specs import Core, PairsKernel, Tile
 from ferrum_numba.fft.factors import divisors, largest_prime_factor, prime_factors, smooth_lengths
@@ -107,7 +109,8 @@ class _LongLine:
         option = Option(
             demand, Core(1, "stockham", (1,)), _PAIRS_TILE, "direct", "direct", Work(0, 0, 0, 0)
         )
-        launch = launch_of(p, PairsKernel(**vars(kernel_of(p, option))))
+        kernel = kernel_of(p, option, starts_early(self.target.limits))
+        launch = launch_of(p, PairsKernel(**vars(kernel)))
         return [Schedule((launch,), "pairs", 2.2 * whole.lines * whole.size * self.dtype.itemsize)]
 
     def stockham_passes(self, factors: Sequence[int], ends: Sequence[End]) -> list[Pass]:
@@ -136,6 +139,13 @@ class _LongLine:
         )
         return replace(whole.exit, recipe=PLAIN, extras=Extras()) if usable else None
 
+    def _twinned(self, last: Pass, source: End) -> Pass:
+        """The last pass and the paired scatter in one, which visits half of the subsequences."""
+        ends = replace(source, twiddled=True), self.whole.exit
+        spacings = last.entry.spacing, last.exit.spacing
+        p = self.make_pass(last.size, last.span // 2 + 1, last.span, ends, spacings)
+        return replace(p, scale=self.whole.scale)
+
     def by_passes(self, factors: Sequence[int]) -> Schedule | None:
         """Intermediates alternate between two places, one of them the result if it can be."""
         whole, result = self.whole, self._result_as_scratch()
@@ -152,10 +162,12 @@ class _LongLine:
             places, nbytes = [result, first], 0 if between == 1 else one_copy
         stops = [places[i % 2] for i in range(between)]
         passes = self.stockham_passes(factors, [whole.entry, *stops, self.last_end(stops[-1])])
-        schedule = in_sequence(
-            [*(one_kernel(p, self.target.limits) for p in passes), *self.pairs(stops[-1])]
-        )
-        return schedule and replace(schedule, scratch_bytes=nbytes)
+        kernels = [one_kernel(p, self.target.limits) for p in passes]
+        ways = [[*kernels, *self.pairs(stops[-1])]]
+        if whole.exit.recipe.paired:
+            twinned = self._twinned(passes[-1], stops[-1])
+            ways.append([*kernels[:-1], one_kernel(twinned, self.target.limits)])
+        return quickest(chained(way, self.target, nbytes) for way in ways)
 
     def by_cluster(self, factors: Sequence[int]) -> Schedule | None:
         whole = self.whole
@@ -201,26 +213,27 @@ class _LongLine:
             ),
         )
         chunk = min(_CHIRP_COLUMNS, factors[-1])
-        down[0], middle, up[0] = map(_batch_first, (down[0], middle, up[0]), (chunk, 1, chunk))
-        kernels = (one_kernel(p, self.target.limits) for p in (*down, middle, *reversed(up)))
-        schedule = in_sequence([*kernels, *self.pairs(work)])
-        if schedule is None:
-            return None
-        return replace(
-            schedule,
-            description=f"bluestein {whole.size}: {schedule.description}",
-            scratch_bytes=nbytes,
+        kernels = [
+            self._batch_first(down[0], chunk),
+            *(one_kernel(p, self.target.limits) for p in down[1:]),
+            self._batch_first(middle, 1),
+            *(one_kernel(p, self.target.limits) for p in reversed(up[1:])),
+            self._batch_first(up[0], chunk),
+        ]
+        schedule = chained([*kernels, *self.pairs(work)], self.target, nbytes)
+        return schedule and replace(
+            schedule, description=f"bluestein {whole.size}: {schedule.description}"
         )
 
-
-def _batch_first(p: Pass, chunk: int) -> Pass:
-    """Take `chunk` columns through the whole batch before the next, while their table is cached."""
-    if p.column[0] != 1:
-        return p
-    ends = {name: getattr(p, name) for name in ("entry", "exit", "response")}
-    ends = {name: replace(end, strides=(*end.strides, 0)) for name, end in ends.items()}
-    sizes = (chunk, *p.sizes[1:], p.columns // chunk)
-    return replace(p, sizes=sizes, column=(*p.column, chunk), **ends)
+    def _batch_first(self, p: Pass, chunk: int) -> Schedule | None:
+        """Take `chunk` columns through the whole batch at a time, while their table is cached."""
+        if self.column:
+            return one_kernel(p, self.target.limits)
+        longer = p.with_ends(lambda end: replace(end, strides=(*end.strides, 0)))
+        sizes = (chunk, *p.sizes[1:], p.columns // chunk)
+        reordered = replace(longer, sizes=sizes, column=(*p.column, chunk))
+        schedule = one_kernel(reordered, self.target.limits)
+        return schedule and replace(schedule, only_pass=p)
 
 
 def _nested_response(size: int, factors: tuple[int, ...]) -> Array:

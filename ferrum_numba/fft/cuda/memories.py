@@ -18,6 +18,14 @@ from ferrum_numba.jit.indices import Index, staged
 from ferrum_numba.jit.trace import remember
 from ferrum_numba.jit.values import Value, constant
 
+# By an access's `by_columns` and `once`.
+_LOADS = {
+    (False, False): ptx.load_global,
+    (False, True): ptx.load_once,
+    (True, False): ptx.load_with_cache_line,
+    (True, True): ptx.load_once_with_cache_line,
+}
+
 
 class Memory(Protocol):
     """With `pair`, real elements 2 * index and 2 * index + 1 move as one Complex."""
@@ -74,14 +82,13 @@ class GlobalLine:
         if pair and not self.access.contiguous:
             return Complex(*(self.load(2 * index + i, valid).real for i in (0, 1)))
         dtype, count = self.access.dtype, 2 if pair else self._parts
-        load = ptx.load_with_cache_line if self.access.by_columns else ptx.load_global
         stored = load_parts(
             *self._locate(index, pair),
             memory.stored_as(dtype),
             count,
             self.access.alignment,
             valid,
-            load,
+            _LOADS[self.access.by_columns, self.access.once],
         )
         return Complex(*(memory.decode(part, dtype).astype(self.precision) for part in stored))
 
@@ -91,9 +98,9 @@ class GlobalLine:
             self.store(2 * index + 1, Complex(value.imag), valid)
             return
         parts = registers(value, self.precision, 2 if pair else self._parts)
-        store_parts(
-            *self._locate(index, pair), parts, self.access.alignment, both(valid, self.exists)
-        )
+        store = ptx.store_once if self.access.once else ptx.store_global
+        wanted = both(valid, self.exists)
+        store_parts(*self._locate(index, pair), parts, self.access.alignment, wanted, store)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,16 +128,20 @@ class DenseLine:
 
 @dataclass(frozen=True, eq=False)
 class SharedLine:
-    """`start` counts complex elements from `base`, even if the line's own are `real`."""
+    """`start` counts complex elements from `base`, even if the line's own are `real`.
+
+    A line of complex elements may have them `step` apart.
+    """
 
     base: Value
     precision: DType
     start: Any
     real: bool = False
+    step: int = 1
 
     def _locate(self, index: Any, pair: bool) -> tuple[Value, int, int]:
         count = 1 if self.real and not pair else 2
-        position = self.start * (2 // count) + index
+        position = self.start * (2 // count) + index * self.step
         return *address_of(self.base, position, count * self.precision.itemsize), count
 
     def load(self, index: Any, valid: Condition, pair: bool = False) -> Complex:

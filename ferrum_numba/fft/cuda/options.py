@@ -49,7 +49,11 @@ class Edge(NamedTuple):
 
 
 class Demand(NamedTuple):
-    """A pass to be run. `lines` fixes a block's lines; `few` says the GPU will not be filled."""
+    """A pass to be run. `few` says that the GPU will not be filled.
+
+    `lines` fixes a block's lines, or else `threads` asks for as many as so many threads can take.
+    If it is `twinned`, its two transforms are of different data, and threads hold both.
+    """
 
     size: int
     word: int
@@ -59,6 +63,8 @@ class Demand(NamedTuple):
     twiddled: bool = False
     lines: int = 0
     few: bool = False
+    threads: int = 0
+    twinned: bool = False
 
 
 class Work(NamedTuple):
@@ -165,7 +171,11 @@ def _held(radices: tuple[int, ...], width: int) -> int:
 def _line_counts(demand: Demand, width: int) -> set[int]:
     if demand.lines:
         return {demand.lines}
-    if demand.entry.across or demand.exit.across:
+    across = demand.entry.across or demand.exit.across
+    if demand.threads:
+        most = demand.threads // width
+        return {1 << most.bit_length() >> 1 if across else most} - {0}
+    if across:
         counts = {1 << k for k in range(2 * demand.few, 9)}
         return {
             n for n in counts if 64 <= n * width <= MAX_THREADS and (n <= 32 or n * width <= 256)
@@ -233,6 +243,7 @@ def _count_work(demand: Demand, core: Core, tile: Tile, orders: tuple[Order, Ord
         tables = demand.transforms * (held + 2 * share)
         arithmetic, accesses = arithmetic + 4 * tables, accesses + tables
     arithmetic += share * (2 + 17 * demand.twiddled + 5 * (demand.transforms - 1))
+    arithmetic += share * 50 * demand.twinned
     requests, addresses = 0.0, 0
     for edge, order in zip((demand.entry, demand.exit), orders, strict=True):
         regrouped = order != "direct" or edge.pattern == "paired"
@@ -248,12 +259,12 @@ def _count_work(demand: Demand, core: Core, tile: Tile, orders: tuple[Order, Ord
             )
         else:
             accesses += share
-    warps = -(-tile.threads // WARP)
+    warps, twin = -(-tile.threads // WARP), demand.twinned * held * word // 2
     return Work(
         instructions=arithmetic * word / 4 + accesses + 2 * share + 40,
         wavefronts=warps * (accesses * word / 2 + requests),
         barriers=trades,
-        registers=_registers(core, width, word, transforms) + addresses,
+        registers=_registers(core, width, word, transforms) + addresses + twin,
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -33,6 +34,7 @@ from ferrum_numba.fft.routing import Sweep, View
 
 _NARROW_LINES, _NARROW_LENGTH = 2**31 - 2**12, 2**27  # the roots' order is up to 8 times a length
 _FEW_ELEMENTS_PER_SM = 2048
+_LONGEST_TABLE = 2**14  # of a recipe's roots, which longer transforms compute
 PLAIN = ComplexTransform(inverse=False)
 
 
@@ -90,6 +92,15 @@ class Pass:
     def lines(self) -> int:
         return math.prod(self.sizes)
 
+    def with_ends(self, change: Callable[[End], End]) -> Pass:
+        entry, exit, response = map(change, (self.entry, self.exit, self.response))
+        return replace(self, entry=entry, exit=exit, response=response)
+
+    @property
+    def twinned(self) -> bool:
+        """Whether each line comes with its mirror, for the paired scatter of a long transform."""
+        return bool(self.column) and self.size > 1 and self.exit.recipe.paired
+
 
 def whole_pass(sweep: Sweep, precision: DType, batch: tuple[Dimension, ...] | None = None) -> Pass:
     """A sweep as one pass, which is runnable only if a line fits on chip."""
@@ -145,14 +156,15 @@ def _edge(p: Pass, end: End, is_exit: bool) -> Edge:
         )
     element = end.view.dtype.itemsize
     length = _line_length(p, end, is_exit)
-    item = max(1, round(element * min(end.view.length / (p.size * p.columns), 2)))
+    item = max(1, round(element * min(end.view.length / (p.size * p.columns), 2 << p.twinned)))
     neighbours = _neighbours(p, end)
     gapless = contiguous_strides((*p.sizes[::-1], length), element)[::-1]
     dense = (
         not p.column and end.view.length == length and (end.view.stride, *end.strides) == gapless
     )
     pitch = end.view.stride * end.spacing.gap if neighbours else _between(p, end)
-    return Edge(neighbours > 0, item, element, neighbours, pattern, dense, pitch % SECTOR == 0)
+    aligned = pitch % SECTOR == 0 and not (p.twinned and p.column[0])
+    return Edge(neighbours > 0, item, element, neighbours, pattern, dense, aligned)
 
 
 def demand_of(p: Pass, sm_count: int, lines: int = 0) -> Demand:
@@ -161,10 +173,11 @@ def demand_of(p: Pass, sm_count: int, lines: int = 0) -> Demand:
         p.precision.itemsize,
         _edge(p, p.entry, is_exit=False),
         _edge(p, p.exit, is_exit=True),
-        transforms=2 if p.filtering else 1,
+        transforms=2 if p.filtering or p.twinned else 1,
         twiddled=p.entry.twiddled or p.exit.twiddled,
         lines=lines,
         few=p.lines * p.size <= sm_count * _FEW_ELEMENTS_PER_SM,
+        twinned=p.twinned,
     )
 
 
@@ -188,7 +201,7 @@ def _side(p: Pass, end: End, edge: Edge, order: Order, is_exit: bool) -> Side:
     return Side(end.recipe, end.extras, access, edge.across, order, end.twiddled, end.chirped)
 
 
-def kernel_of(p: Pass, option: Option) -> LinesKernel:
+def kernel_of(p: Pass, option: Option, follows: bool = False) -> LinesKernel:
     return LinesKernel(
         p.precision,
         None if p.column else p.n,
@@ -199,12 +212,13 @@ def kernel_of(p: Pass, option: Option) -> LinesKernel:
         _access(p, p.response),
         p.filtering,
         wide=p.lines > _NARROW_LINES or max(p.n, p.available // 8) > _NARROW_LENGTH,
+        follows=follows,
     )
 
 
 def _roots(p: Pass, end: End) -> tuple[Any, ...]:
     wanted = end.recipe.roots(p.n)
-    if p.column:
+    if p.column and p.n > _LONGEST_TABLE:
         return tuple(turn_of(roots, p.precision) for roots in wanted)
     return tuple(rounded(p.precision, Table(Roots.values, (roots,))) for roots in wanted)
 
@@ -234,22 +248,24 @@ def constants_of(p: Pass, kernel: LinesKernel) -> Constants:
     )
 
 
-def _buffers(entry: End, exit: End, response: End) -> tuple[Buffer, ...]:
+def buffers_of(entry: End, exit: End, response: End) -> tuple[Buffer, ...]:
     ends = entry, exit, response
     return tuple(Buffer(end.view.slot, end.offset) if end.view else Buffer(0) for end in ends)
 
 
 def launch_of(p: Pass, kernel: LinesKernel) -> Launch:
     blocks = -(-p.lines // kernel.tile.lines)
-    return Launch(kernel, blocks, _buffers(p.entry, p.exit, p.response), constants_of(p, kernel))
+    return Launch(kernel, blocks, buffers_of(p.entry, p.exit, p.response), constants_of(p, kernel))
 
 
-def plane_launch(passes: tuple[Pass, Pass], parts: tuple[Option, ...], cluster: int) -> Launch:
-    (rows, columns), (first, second) = passes, map(kernel_of, passes, parts)
+def plane_launch(
+    passes: tuple[Pass, Pass], parts: tuple[Option, ...], cluster: int, follows: bool
+) -> Launch:
+    (rows, columns), (first, second) = passes, map(kernel_of, passes, parts, (follows, False))
     planes_rows = columns.size if columns.column else columns.available
     kernel = PlaneKernel(
         first, second, planes_rows, columns.lines * planes_rows // rows.lines, cluster
     )
     constants = PlaneConstants(constants_of(rows, first), constants_of(columns, second))
     blocks = -(-rows.lines // first.tile.lines)
-    return Launch(kernel, blocks, _buffers(rows.entry, columns.exit, rows.response), constants)
+    return Launch(kernel, blocks, buffers_of(rows.entry, columns.exit, rows.response), constants)

@@ -11,8 +11,9 @@ from ferrum_numba.backends.cuda.limits import Limits
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.errors import Unsupported
 from ferrum_numba.core.plans import Plan, Task
+from ferrum_numba.fft.cuda.chains import chained
 from ferrum_numba.fft.cuda.long import long_transform
-from ferrum_numba.fft.cuda.passes import Pass, whole_pass
+from ferrum_numba.fft.cuda.passes import Pass, demand_of, whole_pass
 from ferrum_numba.fft.cuda.schedules import (
     Schedule,
     Target,
@@ -26,14 +27,28 @@ from ferrum_numba.fft.routing import Sweep, route
 
 _SHORT = 512  # up to this size, no split into passes can beat one kernel
 _NEAR_COPY_SPEED = 1.25  # nor can one if the kernel is within this factor of a copy
+_STRIP = 64  # columns
 _SCRATCH_SHARE = 8  # scratch stays within this fraction of the card's memory
 
 
 def _part(whole: Pass, first: int, count: int) -> Pass:
     """The same work on a range of the outermost batch dimension."""
-    ends = {name: getattr(whole, name) for name in ("entry", "exit", "response")}
-    moved = {name: end.moved(first * end.strides[-1]) for name, end in ends.items()}
-    return replace(whole, sizes=(*whole.sizes[:-1], min(count, whole.sizes[-1] - first)), **moved)
+    moved = whole.with_ends(lambda end: end.moved(first * end.strides[-1]))
+    return replace(moved, sizes=(*whole.sizes[:-1], min(count, whole.sizes[-1] - first)))
+
+
+def _in_strips(whole: Pass, target: Target) -> Schedule | None:
+    """Long columns, a strip at a time, which lets their passes run as a chain."""
+    demand = demand_of(whole, target.limits.sm_count)
+    strips, rest = divmod(whole.sizes[0], _STRIP)
+    if len(whole.sizes) > 1 or strips < 2 or not (demand.entry.across and demand.exit.across):
+        return None
+    grouped = whole.with_ends(
+        lambda end: replace(end, strides=(end.strides[0], end.strides[0] * _STRIP))
+    )
+    parts = [replace(grouped, sizes=(_STRIP, strips))]
+    parts += [_part(whole, strips * _STRIP, rest)] if rest else []
+    return in_sequence(long_transform(part, target, in_place=True) for part in parts)
 
 
 def _schedule(sweep: Sweep, precision: DType, target: Target, allowed: int) -> Schedule | None:
@@ -45,7 +60,8 @@ def _schedule(sweep: Sweep, precision: DType, target: Target, allowed: int) -> S
         single and (whole.size <= _SHORT or single.time < _NEAR_COPY_SPEED * copy_time)
     ):
         return single
-    best, batch = quickest([single, long_transform(whole, target, sweep.in_place)]), whole.sizes[-1]
+    ways = single, long_transform(whole, target, sweep.in_place), _in_strips(whole, target)
+    best, batch = quickest(ways), whole.sizes[-1]
     if best is None or best.scratch_bytes <= allowed or batch == 1:
         return best
     most = max(1, batch * allowed // best.scratch_bytes)
@@ -72,6 +88,7 @@ def _plan(task: Task[FftProblem], limits: Limits, fused: bool) -> Schedule | Non
         limits.memory_bytes // _SCRATCH_SHARE, max(operands // 2, 2 * operands - routed_bytes)
     )
     schedules = [_schedule(sweep, precision, target, allowed) for sweep in sweeps]
+    ways = [schedules]
     # The contiguous axis is transformed first, unless the result is real and it has to be last.
     pairs = range(len(sweeps) - 1)
     for i in reversed(pairs) if task.problem.steps[-1].recipe.real_output else pairs:
@@ -80,13 +97,13 @@ def _plan(task: Task[FftProblem], limits: Limits, fused: bool) -> Schedule | Non
             in_sequence(schedules[i : i + 2]),
         )
         if plane and quickest([plane, apart]) is plane:
-            schedules[i : i + 2] = [plane]
+            ways.append([*schedules[:i], plane, *schedules[i + 2 :]])
             break
-    total = in_sequence(schedules)
+    total = quickest(chained(way, Target(limits, scratch_slot, 0), routed_bytes) for way in ways)
     if total is None:
         return None
     uses_scratch = any(b.slot == scratch_slot for launch in total.launches for b in launch.buffers)
-    return replace(total, scratch_bytes=routed_bytes + total.scratch_bytes if uses_scratch else 0)
+    return total if uses_scratch else replace(total, scratch_bytes=0)
 
 
 def plan_on_gpu(task: Task[FftProblem]) -> Plan:

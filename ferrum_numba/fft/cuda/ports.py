@@ -134,6 +134,10 @@ class Arrays:
     def n(self) -> Any:
         return self.integer(self.constants.n) if self.spec.n is None else self.spec.n
 
+    @property
+    def span(self) -> Value:
+        return self.integer(self.constants.span.size)
+
     def line(
         self,
         slot: Slot,

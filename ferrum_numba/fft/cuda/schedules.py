@@ -11,6 +11,7 @@ from ferrum_numba.backends.cuda.limits import Limits
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Dimension, merge_dimensions
 from ferrum_numba.fft.cuda import cost
+from ferrum_numba.fft.cuda.options import Demand
 from ferrum_numba.fft.cuda.passes import (
     Pass,
     demand_of,
@@ -21,18 +22,22 @@ from ferrum_numba.fft.cuda.passes import (
 )
 from ferrum_numba.fft.routing import Sweep
 
-_LAUNCH_TIME = 1e7  # in the model's unit: the 3 to 4 us in which an H100 moves this many bytes
 _SMALL_PLANE_TILES = (1024, 2048, 4096)  # elements that a block may gather from small planes
+_ROW_RUN = 16
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """`scratch_bytes` is what it needs beyond the route's own."""
+    """`scratch_bytes` is what it needs beyond the route's own.
+
+    A single launch of a single pass has that as its `only_pass`, which a chain may take over.
+    """
 
     launches: tuple[Launch, ...]
     description: str
     time: float
     scratch_bytes: int = 0
+    only_pass: Pass | None = None
 
     def __add__(self, other: Schedule) -> Schedule:
         return Schedule(
@@ -65,21 +70,26 @@ def in_sequence(schedules: Iterable[Schedule | None]) -> Schedule | None:
     return total
 
 
+def starts_early(limits: Limits) -> bool:
+    """Whether a launch can be under way before the one ahead of it has ended."""
+    return limits.architecture >= 90
+
+
 def _time(p: Pass, choice: cost.Choice, limits: Limits) -> float:
     """With fewer blocks than SMs, the time is still that of a block."""
     if choice.parts[0].demand.few:
-        return choice.time * limits.sm_count + _LAUNCH_TIME
+        return choice.time * limits.sm_count + cost.LAUNCH_TIME
     block_lines = choice.parts[0].tile.lines
-    return max(p.lines, block_lines * limits.sm_count) * p.size * choice.time + _LAUNCH_TIME
+    return max(p.lines, block_lines * limits.sm_count) * p.size * choice.time + cost.LAUNCH_TIME
 
 
 def one_kernel(p: Pass, limits: Limits) -> Schedule | None:
     choice = cost.choose(demand_of(p, limits.sm_count), limits)
     if choice is None:
         return None
-    (option,) = choice.parts
-    description = f"filter by {option.core}" if p.filtering else str(option.core)
-    return Schedule((launch_of(p, kernel_of(p, option)),), description, _time(p, choice, limits))
+    kernel = kernel_of(p, choice.parts[0], starts_early(limits))
+    launches = (launch_of(p, kernel),)
+    return Schedule(launches, kernel.description, _time(p, choice, limits), only_pass=p)
 
 
 def _block_shares(rows: int, columns: int, limits: Limits) -> Iterator[tuple[int, int, int]]:
@@ -94,6 +104,12 @@ def _block_shares(rows: int, columns: int, limits: Limits) -> Iterator[tuple[int
             yield rows // cluster, columns // cluster, cluster
 
 
+def _keeps_rows(first: Pass, reading: Demand) -> bool:
+    """Whether the plane is handed over as it lies, which makes whole, aligned runs of its rows."""
+    is_complex = not first.exit.recipe.real_output
+    return is_complex and reading.entry.across and reading.lines % _ROW_RUN == 0
+
+
 def on_chip_plane(
     first: Pass, second: Pass, rows: int, columns: int, limits: Limits
 ) -> Schedule | None:
@@ -104,16 +120,16 @@ def on_chip_plane(
     )
 
     def schedule(first_lines: int, second_lines: int, cluster: int) -> Schedule | None:
-        demands = (
-            demand_of(first, limits.sm_count, first_lines),
-            demand_of(second, limits.sm_count, second_lines),
-        )
-        choice = cost.choose_plane(*demands, cluster, limits)
+        writing = demand_of(first, limits.sm_count, first_lines)
+        reading = demand_of(second, limits.sm_count, second_lines)
+        if _keeps_rows(first, reading):
+            writing = writing._replace(exit=writing.exit._replace(across=False))
+        choice = cost.choose_plane(writing, reading, cluster, limits)
         if choice is None:
             return None
         where = f"a cluster of {cluster}" if cluster > 1 else "one block"
         description = f"{choice.parts[0].core} and {choice.parts[1].core} in {where}"
-        launch = plane_launch((first, second), choice.parts, cluster)
+        launch = plane_launch((first, second), choice.parts, cluster, starts_early(limits))
         return Schedule((launch,), description, _time(first, choice, limits))
 
     return quickest(schedule(*share) for share in _block_shares(rows, columns, limits))

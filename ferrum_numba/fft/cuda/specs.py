@@ -10,6 +10,8 @@ from ferrum_numba.core.dtypes import DType
 from ferrum_numba.fft.line import Extras
 from ferrum_numba.fft.recipes import Recipe
 
+COUNTER_BYTES = 32  # a sector each, since many blocks poll and update a chain's counters
+
 Method = Literal["stockham", "bluestein", "rader"]
 
 # How a tile's elements are dealt to threads where they meet global memory:
@@ -56,7 +58,8 @@ class Access:
     """An array in global memory. `alignment` holds for every element, or pair of reals.
 
     `pitch` is the length of a line if the lines follow each other without a gap and the kernel
-    makes use of that. `by_columns` says that neighbouring blocks share cache lines.
+    makes use of that. `by_columns` says that neighbouring blocks share cache lines, and `once`
+    that the data should leave the cache before what a chain's next pass will read.
     """
 
     dtype: DType
@@ -64,6 +67,7 @@ class Access:
     alignment: int
     pitch: int = 0
     by_columns: bool = False
+    once: bool = False
 
 
 @dataclass(frozen=True)
@@ -100,10 +104,15 @@ class LinesKernel:
     response: Access | None = None
     filtering: bool = False
     wide: bool = False
+    follows: bool = False
+
+    @property
+    def description(self) -> str:
+        return f"filter by {self.core}" if self.filtering else str(self.core)
 
     @property
     def resources(self) -> Resources:
-        return tile_resources(self.tile, self.precision)
+        return tile_resources(self.tile, self.precision)._replace(follows=self.follows)
 
     def build(self) -> Any:
         from ferrum_numba.fft.cuda.kernels import build_lines
@@ -119,6 +128,15 @@ class PairsKernel(LinesKernel):
         from ferrum_numba.fft.cuda.kernels import build_pairs
 
         return build_pairs(self)
+
+
+def _resources_for_all(passes: tuple[LinesKernel, ...]) -> Resources:
+    return Resources(
+        max(part.tile.threads for part in passes),
+        max(part.resources.shared_bytes for part in passes),
+        min(part.tile.blocks_per_sm for part in passes),
+        follows=passes[0].follows,
+    )
 
 
 @dataclass(frozen=True)
@@ -137,18 +155,29 @@ class PlaneKernel:
 
     @property
     def resources(self) -> Resources:
-        passes = self.first, self.second
-        return Resources(
-            max(part.tile.threads for part in passes),
-            max(part.resources.shared_bytes for part in passes),
-            min(part.tile.blocks_per_sm for part in passes),
-            self.cluster,
-        )
+        return _resources_for_all((self.first, self.second))._replace(cluster=self.cluster)
 
     def build(self) -> Any:
         from ferrum_numba.fft.cuda.kernels import build_plane
 
         return build_plane(self)
+
+
+@dataclass(frozen=True)
+class ChainKernel:
+    """Passes that run at once. With `has_ring`, chunks take turns at a few places in scratch."""
+
+    passes: tuple[LinesKernel, ...]
+    has_ring: bool
+
+    @property
+    def resources(self) -> Resources:
+        return _resources_for_all(self.passes)
+
+    def build(self) -> Any:
+        from ferrum_numba.fft.cuda.chain_kernel import build_chain
+
+        return build_chain(self)
 
 
 class Turn(NamedTuple):
@@ -203,3 +232,28 @@ class Constants(NamedTuple):
 class PlaneConstants(NamedTuple):
     first: Constants
     second: Constants
+
+
+class Link(NamedTuple):
+    """A pass of a chain. `constants` and `tiles` are a chunk's, and `seats` is a slice's tiles.
+
+    Its three pointers move by so many bytes for each chunk, and for each place in the ring.
+    """
+
+    constants: Constants
+    all_lines: Any
+    tiles: Any
+    seats: Any
+    by_chunk: tuple[Any, ...]
+    by_place: tuple[Any, ...]
+
+
+class ChainConstants(NamedTuple):
+    """A step has `seats`, a chunk has `slices`, and the `ring` has places."""
+
+    links: tuple[Link, ...]
+    seats: Any
+    slices: Any
+    ring: Any
+    lag: Any
+    chunks: Any

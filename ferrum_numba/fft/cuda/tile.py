@@ -17,7 +17,7 @@ from ferrum_numba.fft.cuda.workspace import Workspace
 from ferrum_numba.fft.line import Extras
 from ferrum_numba.fft.recipes import ComplexTransform, swapped
 from ferrum_numba.jit.complex import Complex
-from ferrum_numba.jit.control import Condition, where
+from ferrum_numba.jit.control import Condition, both, either, where
 from ferrum_numba.jit.indices import Index
 from ferrum_numba.jit.trace import remember
 
@@ -28,11 +28,17 @@ _PLAIN = Extras()
 
 @dataclass
 class TilePass:
-    """`held` is the tile, in the registers of the team's threads."""
+    """`held` is the tile, in the registers of the team's threads.
+
+    If the last pass of a long transform has a paired scatter, a `twin` takes the conjugate of
+    subsequence -c through the same steps as subsequence c, and ends with the conjugate of element
+    -k in the thread that holds element k.
+    """
 
     arrays: Arrays
     space: Workspace
     held: Held = field(default_factory=dict)
+    twin: TilePass | None = None
 
     @property
     def spec(self) -> LinesKernel:
@@ -65,6 +71,17 @@ class TilePass:
     def load(self, source: Locator) -> None:
         constants, side = self.arrays.constants, self.spec.entry
         self._gather(side, source, side.extras, constants.entry_roots)
+        if self.spec.n is None and self.spec.exit.recipe.paired:
+            self.twin = TilePass(self.arrays, self.space)
+            self.twin.load_mirrored(source)
+
+    def load_mirrored(self, source: Locator) -> None:
+        arrays = self.arrays
+        for slot in self.core.input_slots(self.spec.entry.across):
+            column = arrays.place(slot).position
+            k = arrays.long_index(slot, arrays.constants.source)
+            mirror = k + where(column < 1, column, arrays.span - 2 * column)
+            self.held[slot] = source(slot).load(mirror, slot.valid).conjugate()
 
     def _gather(self, side: Side, source: Locator, extras: Extras, roots: tuple[Any, ...]) -> None:
         recipe, size = side.recipe, self.spec.core.size
@@ -89,13 +106,15 @@ class TilePass:
 
     def transform(self) -> None:
         entry, exit = self.spec.entry, self.spec.exit
-        if entry.twiddled:
-            self._twiddle()
+        parts = [self, self.twin] if self.twin else [self]
+        for part in parts if entry.twiddled else ():
+            part._twiddle()
         backwards = False
         if self.spec.filtering:
             self.held = self.core.transform(self.held, entry.across, entry.across)
             backwards = self._filter()
-        self.held = self.core.transform(self.held, entry.across, exit.across, backwards)
+        for part in parts:
+            part.held = part.core.transform(part.held, entry.across, exit.across, backwards)
         if exit.twiddled:
             self._twiddle()
 
@@ -141,6 +160,9 @@ class TilePass:
         """`ready` is called between the last read of shared memory and the first store."""
         side, constants = self.spec.exit, self.arrays.constants
         scale = constants.scale if side.access is not None else 1.0
+        if self.twin:
+            self._scatter_with(self.twin, target)
+            return
         if side.order != "spooled":
             self._scatter(side, target, side.extras, constants.exit_roots, scale, ready)
             return
@@ -151,6 +173,21 @@ class TilePass:
             line = self.arrays.line(slot, target(slot), side.extras, scale=scale)
             value = spooled(slot).load(slot.index, slot.valid, in_pairs)
             (line.write_pair if in_pairs else line.write)(slot.index, value)
+
+    def _scatter_with(self, twin: TilePass, target: Locator) -> None:
+        """Subsequences 0 and span / 2 are their own mirrors, so they hold each pair twice."""
+        arrays, side, size = self.arrays, self.spec.exit, self.spec.core.size
+        constants, whole = arrays.constants, side.recipe.size(arrays.n)
+        for (slot, z), other in zip(self.held.items(), twin.held.values(), strict=True):
+            column, k = arrays.place(slot).position, arrays.long_index(slot, constants.target)
+            lower, mirror = 2 * slot.index < size, other.conjugate()
+            distinct = either(column > 0, 2 * slot.index < size + 1)
+            wanted = either(lower, both(distinct, 2 * column < arrays.span))
+            line = arrays.line(
+                slot, target(slot), side.extras, constants.exit_roots, constants.scale, wanted
+            )
+            pair = where(lower, z, mirror), where(lower, mirror, z)
+            side.recipe.scatter_pair(line, where(lower, k, whole - k), *pair)
 
     def _spool(self, side: Side, roots: tuple[Any, ...]) -> Locator:
         """Scatter into shared memory, and say where each line then is."""
