@@ -43,7 +43,7 @@ from ferrum_numba.core import promotion
 from ferrum_numba.core.dispatch import Operand
 from ferrum_numba.core.dtypes import DType, as_dtype, dtype_named
 from ferrum_numba.core.layout import Layout
-from ferrum_numba.tensor.windows import strided
+from ferrum_numba.tensor.windows import dtype_of
 
 __all__ = [
     "bfloat16", "bool", "bool_", "can_cast", "complex64", "complex128", "complexfloating", "dtype",
@@ -53,6 +53,7 @@ __all__ = [
 ]  # fmt: skip
 
 bfloat16: Any
+_NAMES_OF_DTYPES = type, str, np.dtype
 
 
 def __getattr__(name: str) -> Any:
@@ -62,9 +63,9 @@ def __getattr__(name: str) -> Any:
 
 
 def _dtype_of(array_or_dtype: Any) -> DType:
-    if isinstance(array_or_dtype, type | str | np.dtype):
+    if isinstance(array_or_dtype, _NAMES_OF_DTYPES):
         return as_dtype(array_or_dtype)
-    return strided(array_or_dtype).dtype
+    return dtype_of(array_or_dtype)
 
 
 def _type_key(item: Any) -> Any:
@@ -138,4 +139,4 @@ def iscomplexobj(x: Any, /) -> builtins.bool:
 
 def isrealobj(x: Any, /) -> builtins.bool:
     """Whether the dtype of `x` is not complex."""
-    return not iscomplexobj(x)
+    return _dtype_of(x).kind != "c"

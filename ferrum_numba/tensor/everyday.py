@@ -9,30 +9,36 @@ from typing import Any
 import numpy as np
 
 from ferrum_numba.core.room import check_countable
+from ferrum_numba.tensor import inspection
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign, beside, is_number
 from ferrum_numba.tensor.elementwise.functions import traced_as
 from ferrum_numba.tensor.indexing.arrays import outside
+from ferrum_numba.tensor.known_views import viewing
 from ferrum_numba.tensor.shapes import as_shape
 from ferrum_numba.tensor.views import Axes, broadcast_to, reshape
-from ferrum_numba.tensor.windows import in_numpy, native, new_like, strided
+from ferrum_numba.tensor.windows import dtype_of, in_numpy, native, new_like, strided
 
 __all__ = ["allclose", "array_equal", "imag", "ix_", "ptp", "real", "unravel_index"]
+
+
+@viewing
+def _part(z: Any, part: int) -> Any:
+    return z._complex_part(part) if z.dtype.kind == "c" else z
 
 
 @traced_as("real")
 def real(x: Any, /) -> Any:
     """A view of the real parts."""
-    z = strided(x)
-    return native(z._complex_part(0) if z.dtype.kind == "c" else z)
+    return _part(x, 0)
 
 
 @traced_as("imag")
 def imag(x: Any, /) -> Any:
     """A view of the imaginary parts; for a real array, read-only zeros."""
+    if dtype_of(x).kind == "c":
+        return _part(x, 1)
     z = strided(x)
-    if z.dtype.kind == "c":
-        return native(z._complex_part(1))
     zero = new_like(z, (), z.dtype)
     assign(zero, 0)
     return native(broadcast_to(zero, z.shape))
@@ -94,10 +100,9 @@ def ix_(*vectors: Sequence[Any]) -> tuple[Any, ...]:
     """Index arrays that together pick every combination of these positions or masks."""
     grids = []
     for axis, vector in enumerate(vectors):
-        found = strided(vector)
-        if found.ndim != 1:
-            raise ValueError(f"vector {axis} must have one axis, got shape {found.shape}")
-        if found.dtype.kind == "b" or not found.size:
+        if len(sizes := inspection.shape(vector)) != 1:
+            raise ValueError(f"vector {axis} must have one axis, got shape {sizes}")
+        if dtype_of(vector).kind == "b" or sizes == (0,):
             vector = xp.nonzero(vector)[0]
         grids.append(reshape(vector, [-1 if a == axis else 1 for a in range(len(vectors))]))
     return tuple(grids)

@@ -59,16 +59,18 @@ def __array_namespace_info__() -> NamespaceInfo:
 
 def shape(x: Any, /) -> Shape:
     """The shape of any array, list or number."""
-    return strided(x).shape
+    sizes = getattr(x, "shape", None)
+    return tuple(sizes) if isinstance(sizes, tuple) else strided(x).shape
 
 
 def ndim(x: Any, /) -> int:
     """The number of its axes."""
-    return strided(x).ndim
+    return len(shape(x))
 
 
 def size(x: Any, /, axis: int | Sequence[int] | None = None) -> int:
     """The number of its elements, in all or along some axes."""
     sizes = shape(x)
-    axes = range(len(sizes)) if axis is None else normalize_axis_tuple(axis, len(sizes))
-    return math.prod(sizes[each] for each in axes)
+    if axis is None:
+        return math.prod(sizes)
+    return math.prod(sizes[each] for each in normalize_axis_tuple(axis, len(sizes)))

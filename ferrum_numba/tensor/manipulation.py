@@ -22,6 +22,7 @@ from ferrum_numba.tensor.assignment import assign, beside
 from ferrum_numba.tensor.composite import Composite
 from ferrum_numba.tensor.copy import Roll
 from ferrum_numba.tensor.indexing.functions import take_unchecked
+from ferrum_numba.tensor.known_views import viewing
 from ferrum_numba.tensor.shapes import as_shape, integers, replaced, shared_order
 from ferrum_numba.tensor.strided import Shape, Strided
 from ferrum_numba.tensor.views import (
@@ -45,7 +46,7 @@ def copy(x: Any, /) -> Any:
     return dispatch.call(_COPY, (), x)
 
 
-@any_kind
+@viewing
 def ascontiguousarray(x: Any, /, dtype: DTypeLike | None = None) -> Any:
     """`x` in C order with at least one axis, copied only if it has to be."""
     if dtype is not None and as_dtype(dtype) != x.dtype:

@@ -13,9 +13,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ferrum_numba.core.layout import Layout, contiguous_strides
 from ferrum_numba.core.room import check_countable, check_list
+from ferrum_numba.tensor import inspection
+from ferrum_numba.tensor.known_views import viewing
 from ferrum_numba.tensor.shapes import as_shape, broadcast_strides, integers, replaced, reshaped
 from ferrum_numba.tensor.strided import Shape, Strided
-from ferrum_numba.tensor.windows import any_kind, copied, strided
+from ferrum_numba.tensor.windows import copied
 
 __all__ = [
     "array_split",
@@ -65,7 +67,7 @@ def _read_only(view: Strided) -> Any:
     return view
 
 
-@any_kind
+@viewing
 def reshape(x: Any, /, shape: Axes, *, copy: bool | None = None) -> Any:
     """The elements in C order, in another shape: a view if the strides allow it, else a copy."""
     sizes, strides = reshaped(x.shape, x.strides, x.dtype.itemsize, integers(shape))
@@ -76,13 +78,13 @@ def reshape(x: Any, /, shape: Axes, *, copy: bool | None = None) -> Any:
     return copied(x)._view(sizes, contiguous_strides(sizes, x.itemsize))
 
 
-@any_kind
+@viewing
 def ravel(x: Any, /) -> Any:
     """The elements in C order along one axis: a view if they are contiguous, else a copy."""
     return (x if x._layout.is_contiguous else copied(x))._view((x.size,), (x.itemsize,))
 
 
-@any_kind
+@viewing
 def permute_dims(x: Any, /, axes: Sequence[int]) -> Any:
     """A view whose axis i is axis `axes[i]` of `x`."""
     order = normalize_axis_tuple(axes, x.ndim, "axes")
@@ -91,13 +93,13 @@ def permute_dims(x: Any, /, axes: Sequence[int]) -> Any:
     return _permuted(x, order)
 
 
-@any_kind
+@viewing
 def transpose(x: Any, /, axes: Sequence[int] | None = None) -> Any:
     """`permute_dims`, which without `axes` reverses them."""
     return x._view(x.shape[::-1], x.strides[::-1]) if axes is None else permute_dims(x, axes)
 
 
-@any_kind
+@viewing
 def swapaxes(x: Any, /, axis1: int, axis2: int) -> Any:
     """A view with two axes exchanged."""
     order = list(range(x.ndim))
@@ -107,7 +109,7 @@ def swapaxes(x: Any, /, axis1: int, axis2: int) -> Any:
     return _permuted(x, order)
 
 
-@any_kind
+@viewing
 def matrix_transpose(x: Any, /) -> Any:
     """A view with the last two axes exchanged."""
     if x.ndim < 2:
@@ -127,7 +129,7 @@ def _moved_order(ndim: int, source: Shape, destination: Shape) -> Shape:
     return tuple(order)
 
 
-@any_kind
+@viewing
 def moveaxis(x: Any, /, source: Axes, destination: Axes) -> Any:
     """A view with the `source` axes at `destination`, and the others in their order."""
     axes = integers(source, "source"), integers(destination, "destination")
@@ -142,13 +144,13 @@ def _with_ones(shape: Shape, added: Shape) -> Shape:
     return tuple(sizes)
 
 
-@any_kind
+@viewing
 def expand_dims(x: Any, /, axis: Axes = 0) -> Any:
     """A view with new axes of size one at `axis`."""
     return reshape(x, _with_ones(x.shape, integers(axis, "axis")))
 
 
-@any_kind
+@viewing
 def squeeze(x: Any, /, axis: Axes | None = None) -> Any:
     """A view without the given axes of size one, or without all of them."""
     ones = [a for a, size in enumerate(x.shape) if size == 1]
@@ -158,7 +160,7 @@ def squeeze(x: Any, /, axis: Axes | None = None) -> Any:
     return _permuted(x, [a for a in range(x.ndim) if a not in dropped])
 
 
-@any_kind
+@viewing
 def flip(x: Any, /, axis: Axes | None = None) -> Any:
     """A view in reverse order along the given axes, or along all."""
     strides, offset = list(x.strides), 0
@@ -168,17 +170,19 @@ def flip(x: Any, /, axis: Axes | None = None) -> Any:
     return x._view(x.shape, tuple(strides), offset)
 
 
+@viewing
 def flipud(x: Any, /) -> Any:
     """`flip` along the first axis."""
     return flip(x, 0)
 
 
+@viewing
 def fliplr(x: Any, /) -> Any:
     """`flip` along the second axis."""
     return flip(x, 1)
 
 
-@any_kind
+@viewing
 def rot90(x: Any, /, k: int = 1, axes: Sequence[int] = (0, 1)) -> Any:
     """A view turned by `k` right angles, from the first of `axes` towards the second."""
     if len(axes) != 2:
@@ -189,7 +193,7 @@ def rot90(x: Any, /, k: int = 1, axes: Sequence[int] = (0, 1)) -> Any:
     return swapaxes(flipped, first, second) if k % 2 else flipped
 
 
-@any_kind
+@viewing
 def broadcast_to(x: Any, /, shape: Axes) -> Any:
     """A read-only view that repeats `x` along new axes and axes of size one."""
     sizes = as_shape(shape)
@@ -197,17 +201,20 @@ def broadcast_to(x: Any, /, shape: Axes) -> Any:
     return _read_only(x._view(sizes, broadcast_strides(x.shape, x.strides, sizes)))
 
 
+_common_shape = functools.lru_cache(maxsize=256)(np.broadcast_shapes)
+
+
 def broadcast_arrays(*arrays: Any) -> tuple[Any, ...]:
     """Views of the arrays in their common shape."""
-    shapes = [strided(array).shape for array in arrays]
-    shape = np.broadcast_shapes(*shapes)
+    shapes = list(map(inspection.shape, arrays))
+    shape = _common_shape(*shapes)
     return tuple(
         reshape(array, shape) if own == shape else broadcast_to(array, shape)
         for array, own in zip(arrays, shapes, strict=True)
     )
 
 
-@any_kind
+@viewing
 def as_strided(x: Any, /, shape: Axes, strides: Axes, offset: int = 0) -> Any:
     """A view with any strides, starting `offset` bytes after the first element of `x`.
 
@@ -225,7 +232,7 @@ def as_strided(x: Any, /, shape: Axes, strides: Axes, offset: int = 0) -> Any:
     return x._view(layout.shape, layout.strides, operator.index(offset))
 
 
-@any_kind
+@viewing
 def sliding_window_view(x: Any, /, window_shape: Axes, axis: Axes | None = None) -> Any:
     """A read-only view of every window of this shape, with the window's axes last."""
     window, shape = as_shape(window_shape, "window_shape"), list(x.shape)
@@ -255,14 +262,14 @@ def _diagonal(
     )
 
 
-@any_kind
+@viewing
 def diagonal(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     """A read-only view of a diagonal of two axes, as the last axis."""
     axes = operator.index(axis1), operator.index(axis2)
     return _read_only(x._view(*_diagonal(x.shape, x.strides, operator.index(offset), axes)))
 
 
-@any_kind
+@viewing
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[Any, ...]:
     """A view for each position along an axis."""
     axis = normalize_axis_index(axis, x.ndim)
@@ -271,7 +278,7 @@ def unstack(x: Any, /, *, axis: int = 0) -> tuple[Any, ...]:
     return tuple(x._view(shape, strides, i * x.strides[axis]) for i in range(x.shape[axis]))
 
 
-@any_kind
+@viewing
 def array_split(x: Any, /, indices_or_sections: Axes, axis: int = 0) -> list[Any]:
     """Views of so many nearly equal parts along an axis, or of the parts between positions."""
     axis = normalize_axis_index(axis, x.ndim)
@@ -286,7 +293,7 @@ def array_split(x: Any, /, indices_or_sections: Axes, axis: int = 0) -> list[Any
     return [narrow(x, axis, part.start, len(part)) for part in parts]
 
 
-@any_kind
+@viewing
 def split(x: Any, /, indices_or_sections: Axes, axis: int = 0) -> list[Any]:
     """`array_split`, which refuses a number of sections that does not divide the axis."""
     parts = array_split(x, indices_or_sections, axis)
@@ -295,26 +302,24 @@ def split(x: Any, /, indices_or_sections: Axes, axis: int = 0) -> list[Any]:
     return parts
 
 
-def _at_least(arrays: Sequence[Any], *added: Axes) -> Any:
+def _at_least(*added: Axes) -> Any:
     """`added[n]` are the axes to add to an array of n."""
-    ranks = (strided(array).ndim for array in arrays)
-    views = tuple(
-        expand_dims(array, added[rank] if rank < len(added) else ())
-        for array, rank in zip(arrays, ranks, strict=True)
-    )
-    return views[0] if len(views) == 1 else views
+    return viewing(lambda x: expand_dims(x, added[x.ndim] if x.ndim < len(added) else ()))
+
+
+_1D, _2D, _3D = _at_least(0), _at_least((0, 1), 0), _at_least((0, 1, 2), (0, 2), 2)
 
 
 def atleast_1d(*arrays: Any) -> Any:
     """Views with at least one axis."""
-    return _at_least(arrays, 0)
+    return _1D(*arrays) if len(arrays) == 1 else tuple(map(_1D, arrays))
 
 
 def atleast_2d(*arrays: Any) -> Any:
     """Views with at least two axes."""
-    return _at_least(arrays, (0, 1), 0)
+    return _2D(*arrays) if len(arrays) == 1 else tuple(map(_2D, arrays))
 
 
 def atleast_3d(*arrays: Any) -> Any:
     """Views with at least three axes."""
-    return _at_least(arrays, (0, 1, 2), (0, 2), 2)
+    return _3D(*arrays) if len(arrays) == 1 else tuple(map(_3D, arrays))

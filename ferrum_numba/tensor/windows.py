@@ -87,6 +87,18 @@ def _dense(kind: Kind, shape: Shape, dtype: DType, device: Device) -> tuple[Layo
     return layout, kind.allocator(layout, device)
 
 
+_DTYPES: dict[tuple[type, Any], DType] = {}
+
+
+def dtype_of(x: Any) -> DType:
+    """`strided(x).dtype`, without looking at more than the array's own dtype."""
+    key = type(x), getattr(x, "dtype", None)
+    if (known := _DTYPES.get(key)) is not None:
+        return known
+    dtype = strided(x).dtype
+    return dtype if key[1] is None else _DTYPES.setdefault(key, dtype)
+
+
 def new_tensor(shape: Shape, dtype: DType, device: Device) -> Tensor:
     """Uninitialised and contiguous."""
     return _dense(TENSOR, shape, dtype, device)[1](None)[0]
@@ -125,6 +137,11 @@ def native(x: Any) -> Any:
     return dispatch.call(dispatch.COPY, (), x) if view is None else view
 
 
+def natives(result: Any) -> Any:
+    """`native`, of an array or of each in a list or tuple."""
+    return type(result)(map(native, result)) if isinstance(result, list | tuple) else native(result)
+
+
 def any_kind(function: F) -> F:
     """Let a function of a Tensor or a Window take, as its first argument, any kind of array."""
 
@@ -132,10 +149,7 @@ def any_kind(function: F) -> F:
     def public(x: Any, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(x, Strided):
             return function(x, *args, **kwargs)
-        result = function(strided(x), *args, **kwargs)
-        if isinstance(result, list | tuple):
-            return type(result)(map(native, result))
-        return native(result)
+        return natives(function(strided(x), *args, **kwargs))
 
     return cast(F, public)
 

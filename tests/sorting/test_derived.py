@@ -141,6 +141,19 @@ def test_unique_slices(shape, axis, device):
     assert_equal(fn.unique(on(device, x), True, True, True, axis), expected)
 
 
+@pytest.mark.parametrize("width", [9, 37])
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+@pytest.mark.parametrize("alike", [0, 5])
+def test_unique_of_wide_rows(alike, dtype, width):
+    """Rows repeat, and may differ only after their first columns."""
+    rows = awkward((12, width), "complex64").view("f4")[:, :width].astype(dtype)
+    rows[:6] = np.nan_to_num(rows[:6])
+    rows[:, :alike], rows[1, :-1] = rows[0, :alike], rows[0, :-1] if alike else 7
+    x = rows[np.random.default_rng(0).integers(12, size=30)]
+    values, indices, inverse, counts = np.unique(x, True, True, True, 0)
+    assert_equal(fn.unique(x, True, True, True, 0), (values, indices, inverse, counts))
+
+
 @pytest.mark.parametrize("keepdims", [False, True])
 @pytest.mark.parametrize("axis", [None, 1, (0, 2), (-1, 1)])
 def test_axes_and_nan(axis, keepdims, device):

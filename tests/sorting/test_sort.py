@@ -44,6 +44,15 @@ def test_short_rows(check, length, device):
     check(awkward((4100 // length, length), "float32", length), device, descending=length % 2)
 
 
+@pytest.mark.parametrize("length", [16, 100, 512])
+@pytest.mark.parametrize("run", [1, 3, 4, 5, 600])
+def test_argsort_of_keys_that_differ_only_in_their_last_bits(length, run, gpu):
+    random = np.random.default_rng(run)
+    leading = random.permuted(np.tile(np.arange(length) // run, (9, 1)), axis=1)
+    bits = 0x3F800000 + (leading << 10) + random.integers(0, 1 << 10, leading.shape)
+    check_argsort(bits.astype(np.int32).view(np.float32), gpu, descending=run % 2)
+
+
 @BOTH
 @pytest.mark.parametrize("shape", [(2, 16385), (1, 20480), (1, 50001)])
 def test_long_rows(check, shape, device):

@@ -73,3 +73,39 @@ def test_a_view_keeps_its_memory_alive(device):
     view = fn.array(counting(100), device=device)[90:]
     others = [fn.array(np.zeros(100, "f4"), device=device) for _ in range(3)]
     assert_same([view, others[0][:1]], [counting(100)[90:], np.zeros(1, "f4")])
+
+
+VIEWS = [
+    lambda xp, x: xp.transpose(x, (2, 0, 1)),
+    lambda xp, x: xp.reshape(x, (4, -1)),
+    lambda xp, x: xp.flip(x, axis=1),
+    lambda xp, x: xp.diagonal(x, 1, 1, 2),
+    lambda xp, x: xp.split(x, [1], 2)[1],
+    lambda xp, x: xp.broadcast_to(x, (2, *x.shape)),
+    lambda xp, x: xp.imag(x),
+]
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize(
+    "kind", ["numpy", "tensor", "torch", pytest.param("cupy", marks=pytest.mark.gpu)]
+)
+def test_a_repeated_view_is_of_the_array_that_is_given(view, kind):
+    data = counting(3, 2, 3, 4, dtype="complex64") * (1 + 2j)
+    arrays = (fn if kind == "tensor" else pytest.importorskip(kind)).asarray(data.copy())
+    for x, expected in zip(
+        [*arrays, arrays[0].swapaxes(0, 1)], [*data, data[0].swapaxes(0, 1)], strict=True
+    ):
+        result = view(fn, x)
+        assert type(result) is type(x)
+        np.testing.assert_array_equal(fn.asnumpy(result), view(np, expected))
+
+
+def test_a_repeated_view_is_still_checked():
+    x = fn.asarray(counting(2, 3), device=CPU)
+    for _ in range(2):
+        assert fn.reshape(x, (3, 2)).numpy().flags.writeable
+        assert not fn.diagonal(x).numpy().flags.writeable
+    with pytest.raises(TypeError):
+        fn.reshape(x, (3.0, 2))
+    assert not fn.reshape(fn.broadcast_to(x, x.shape), (3, 2)).numpy().flags.writeable

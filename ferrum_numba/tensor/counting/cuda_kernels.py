@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrum_numba.backends.cuda import ptx, ptx_sync
+from ferrum_numba.backends.cuda import ptx, ptx_async, ptx_sync
 from ferrum_numba.backends.cuda.collectives import block_scan
 from ferrum_numba.backends.cuda.division import coordinates_of
 from ferrum_numba.backends.cuda.elements import load_elements, store_elements
@@ -42,6 +42,7 @@ def build_nonzero(spec: nonzero_cuda.NonzeroKernel) -> Any:
 
     @unrolled
     def search_tile(source: Value, starts: Value, target: Value, given: Any) -> None:
+        ptx_async.follow_earlier_launches()
         tile, thread = ptx.block_index().astype(np.int64), ptx.thread_index()
         lane = thread & WARP - 1
         first = tile * TILE + (thread >> 5) * offsets.stop + lane
@@ -170,7 +171,7 @@ def build_tally(spec: TallyKernel) -> Any:
         weight = weight.astype(summed_as(spec.result))
         if spec.adds == "exponents":
             return [exponent_field(weight).view(np.uint32)]
-        (field,) = ptx.load_table(exponents + 4 * number.astype(np.int64), 0, np.uint32)
+        (field,) = ptx.load_global(exponents + 4 * number.astype(np.int64), 0, np.uint32)
         return _limbs(weight, field, spec.cell[1])
 
     @unrolled
@@ -183,6 +184,7 @@ def build_tally(spec: TallyKernel) -> Any:
 
         cells, binner = _Cells(spec, sums, given), Binner(spec.binning, given.bins, lookup)
         ptx.barrier()  # the cells are zero
+        ptx_async.follow_earlier_launches()
         arrays = [(source, given.source_step, spec.binning.source, spec.alignments[0])]
         if spec.weights is not None:
             arrays.append((weights, given.weights_step, spec.weights, spec.alignments[1]))
@@ -218,6 +220,7 @@ def build_join(spec: JoinKernel) -> Any:
 
     @unrolled
     def join_bin(exponents: Value, sums: Value, target: Value, given: Any) -> None:
+        ptx_async.follow_earlier_launches()
         number = ptx.block_index().astype(np.int64) * THREADS + ptx.thread_index()
 
         def join() -> None:

@@ -82,7 +82,7 @@ class TallyKernel:
 
     @property
     def resources(self) -> Resources:
-        return Resources(THREADS, blocks_per_sm=_BLOCKS_PER_SM)
+        return Resources(THREADS, blocks_per_sm=_BLOCKS_PER_SM, follows=True)
 
     def build(self) -> Any:
         from ferrum_numba.tensor.counting.cuda_kernels import build_tally
@@ -96,7 +96,7 @@ class JoinKernel:
 
     @property
     def resources(self) -> Resources:
-        return Resources(THREADS)
+        return Resources(THREADS, follows=True)
 
     def build(self) -> Any:
         from ferrum_numba.tensor.counting.cuda_kernels import build_join

@@ -12,9 +12,10 @@ from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.explain import refuse_while_explaining
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
+from ferrum_numba.tensor.composite import Composite
 from ferrum_numba.tensor.elementwise.formulas import check_dtype
 from ferrum_numba.tensor.scan.functions import cumulative_sum
-from ferrum_numba.tensor.strided import Shape
+from ferrum_numba.tensor.strided import Shape, Strided
 from ferrum_numba.tensor.views import narrow, ravel, reshape, unstack
 from ferrum_numba.tensor.windows import in_numpy, new_like, strided
 
@@ -51,13 +52,25 @@ for _operation in (COUNT, LOCATE):
     )
 
 
+def _check_starts(x: Layout) -> Composite:
+    """How many nonzero elements come before each tile, and then how many there are."""
+
+    def steps(x: Strided, starts: Strided) -> None:
+        cumulative_sum(dispatch.call(COUNT, (), x), include_initial=True, out=starts)
+
+    counts = _check_count(x)
+    return Composite((counts.shape[0] + 1,), counts.dtype, steps)
+
+
+_STARTS = Operation("composite", _check_starts)
+
+
 def _coordinates(x: Any, sizes: Shape, by_element: bool) -> Any:
     refuse_while_explaining("the number of nonzero elements")
     flat = ravel(x)
     tiles = -(-flat.size // TILE)
-    # Not results of the caller's kind, which JAX would narrow to int32.
-    counts, starts = (new_like(flat, (n,), np.dtype(np.int64)) for n in (tiles, tiles + 1))
-    cumulative_sum(dispatch.call(COUNT, (), flat, counts), include_initial=True, out=starts)
+    # Not a result of the caller's kind, which JAX would narrow to int32.
+    starts = dispatch.call(_STARTS, (), flat, new_like(flat, (tiles + 1,), Search.dtype))
     (total,) = in_numpy(narrow(starts, 0, tiles, 1)).tolist()
     return dispatch.call(LOCATE, (sizes, total, by_element), flat, None, starts)
 

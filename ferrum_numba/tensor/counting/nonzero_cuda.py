@@ -33,7 +33,7 @@ class NonzeroKernel:
 
     @property
     def resources(self) -> Resources:
-        return Resources(THREADS, blocks_per_sm=4)
+        return Resources(THREADS, blocks_per_sm=4, follows=True)
 
     def build(self) -> Any:
         from ferrum_numba.tensor.counting.cuda_kernels import build_nonzero

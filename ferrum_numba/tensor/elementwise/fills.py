@@ -16,6 +16,7 @@ from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType, as_dtype
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.promotion import computed_as, kind_of_dtype, real_dtype
+from ferrum_numba.core.room import check_countable
 from ferrum_numba.tensor.assignment import assign
 from ferrum_numba.tensor.creation import asarray, empty
 from ferrum_numba.tensor.data_types import result_type
@@ -169,6 +170,7 @@ def linspace(
     """`num` evenly spaced numbers between two numbers, computed in float64 and rounded once."""
     if operator.index(num) < 0:
         raise ValueError(f"num must not be negative, got {num}")
+    check_countable(as_shape(num), 1)
     if dtype is None:
         dtype = float if {type(start), type(stop)} <= _REAL else result_type(start, stop, 1.0)
     start, stop = _on_host(start), _on_host(stop)

@@ -21,7 +21,7 @@ from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.elementwise.formulas import Identity, check_dtype, check_fits
 from ferrum_numba.tensor.elementwise.rows import Meaning, Row, meaning_of, published
 from ferrum_numba.tensor.elementwise.walk import Mapped, broadcast_shape, mapping
-from ferrum_numba.tensor.windows import strided
+from ferrum_numba.tensor.windows import dtype_of, strided
 
 __all__ = [
     "angle",
@@ -198,7 +198,7 @@ def nan_to_num(
     """Replace NaN, and infinities by the largest finite numbers; in place unless `copy`."""
     import ml_dtypes
 
-    dtype = strided(x).dtype
+    dtype = dtype_of(x)
     if kind_of_dtype(dtype) in "bi":
         return astype(x, dtype, copy=copy)
     largest = float(ml_dtypes.finfo(real_dtype(dtype)).max)
@@ -244,7 +244,7 @@ def astype(
     wanted = as_dtype(dtype)
     if device is not None:
         return xp.asarray(x, dtype=wanted, device=device, copy=copy or None)
-    if not copy and strided(x).dtype == wanted:
+    if not copy and dtype_of(x) == wanted:
         return x
     return call(CAST, (wanted,), x)
 
@@ -253,13 +253,10 @@ def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) ->
     """Write `src`, an array or a number, into `dst`, broadcasting and converting it."""
     if casting not in ("same_kind", "unsafe"):
         raise ValueError(f"casting must be 'same_kind' or 'unsafe', got {casting!r}")
-    dtype = getattr(dst, "dtype", None)
-    if not isinstance(dtype, np.dtype) or not dtype.isnative:
-        dtype = strided(dst).dtype
     if getattr(src, "ndim", 0) > getattr(dst, "ndim", 0):
         src = _without_leading_ones(src, strided(dst).ndim)
     if where is True:
-        call(CAST, (dtype, casting), src, dst)
+        call(CAST, (dtype_of(dst), casting), src, dst)
     else:
         call(_MASKED_COPY, (casting,), where, dst, src, dst)
 

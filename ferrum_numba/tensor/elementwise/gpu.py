@@ -78,7 +78,7 @@ class MapKernel:
 
     @property
     def resources(self) -> Resources:
-        return Resources(self.threads, self.tile_offsets[-1])
+        return Resources(self.threads, self.tile_offsets[-1], follows=True)
 
     def build(self) -> Any:
         from ferrum_numba.tensor.elementwise import gpu_kernels

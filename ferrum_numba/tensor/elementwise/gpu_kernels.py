@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrum_numba.backends.cuda import ptx
+from ferrum_numba.backends.cuda import ptx, ptx_async
 from ferrum_numba.backends.cuda.division import coordinates_of
 from ferrum_numba.backends.cuda.elements import load_elements, load_parts, store_elements
 from ferrum_numba.jit.control import Condition, when
@@ -116,6 +116,7 @@ def build_direct(spec: MapKernel) -> Any:
 
     @unrolled
     def map_groups(pointers: Any, constants: Any) -> None:
+        ptx_async.follow_earlier_launches()
         operands = _Operands(spec, pointers, constants)
         block, thread = (
             n.astype(operands.counter) for n in (ptx.block_index(), ptx.thread_index())
@@ -166,6 +167,7 @@ def build_tiled(spec: MapKernel) -> Any:
 
     @unrolled
     def fill_tiles(shared: Value, pointers: Any, constants: Any) -> None:
+        ptx_async.follow_earlier_launches()
         operands, held = _Operands(spec, pointers, constants, ptx.shared_address(shared)), []
         for group in groups(operands, constants, along=1):
             for operand, (mode, dtype, alignment) in enumerate(spec.accesses):

@@ -98,7 +98,7 @@ class MoveKernel:
 
     @property
     def resources(self) -> Resources:
-        return Resources(THREADS, _MIRROR_BYTES * self.mirrors)
+        return Resources(THREADS, _MIRROR_BYTES * self.mirrors, follows=True)
 
     def build(self) -> Any:
         from ferrum_numba.tensor.indexing import cuda_kernels

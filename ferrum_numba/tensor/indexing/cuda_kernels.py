@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrum_numba.backends.cuda import ptx, ptx_sync
+from ferrum_numba.backends.cuda import ptx, ptx_async, ptx_sync
 from ferrum_numba.backends.cuda.addressing import strided_offsets
 from ferrum_numba.backends.cuda.collectives import block_reduce
 from ferrum_numba.backends.cuda.elements import load_parts
@@ -133,6 +133,7 @@ def build_checking(spec: MoveKernel) -> Any:
 
     @unrolled
     def check_or_gather(pointers: Any, constants: Any) -> None:
+        ptx_async.follow_earlier_launches()
         if spec.action == "check":
             return _check_share(spec, pointers, constants)
         move, check = constants
@@ -154,6 +155,7 @@ def build_checking(spec: MoveKernel) -> Any:
 def build_move(spec: MoveKernel) -> Any:
     @unrolled
     def move_words(pointers: Any, constants: Any) -> None:
+        ptx_async.follow_earlier_launches()
         words = _words_of(spec, ptx.block_index(), pointers, constants)
         bad = _any_is_bad(words)
         for at, word in enumerate(words if spec.table else ()):
@@ -181,6 +183,7 @@ def build_mirrored(spec: MoveKernel) -> Any:
 
     @unrolled
     def add_share(shared: Value, pointers: Any, given: Any) -> None:
+        ptx_async.follow_earlier_launches()
         mirror, start = ptx.shared_address(shared), pointers[1] + given.low
         own = ptx.thread_index() * spec.word_bytes, given.nbytes.astype(np.int32)
         for at in loop(*own, THREADS * spec.word_bytes):

@@ -161,6 +161,11 @@ def take_along_unchecked(x: Any, indices: Any, axis: int, out: Any = None) -> An
     return _in_lines(strided(x), index, axis, index.shape).read(out)
 
 
+def put_along_unchecked(x: Strided, order: Any, values: Any, axis: int) -> None:
+    """The inverse of `take_along_unchecked`, where each line of `order` is a permutation."""
+    _in_lines(x, strided(order), axis, x.shape)._replace(unique=True).write(values)
+
+
 def take_along_axis(x: Any, /, indices: Any, axis: int | None = -1, *, out: Any = None) -> Any:
     """For each line along an axis, its elements at the matching line of `indices`."""
     if out is None and type(axis) is int and type(indices) is type(x):

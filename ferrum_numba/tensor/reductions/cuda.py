@@ -62,7 +62,7 @@ class ReduceKernel:
     @property
     def resources(self) -> Resources:
         count = 3 if self.reads_states else _blocks_per_sm(self.recipe, self.columns)
-        return Resources(THREADS, blocks_per_sm=count)
+        return Resources(THREADS, blocks_per_sm=count, follows=True)
 
     def build(self) -> Any:
         from ferrum_numba.tensor.reductions.cuda_kernel import build

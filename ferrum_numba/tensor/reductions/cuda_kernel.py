@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrum_numba.backends.cuda import ptx
+from ferrum_numba.backends.cuda import ptx, ptx_async
 from ferrum_numba.backends.cuda.collectives import reduce_interleaved
 from ferrum_numba.backends.cuda.division import coordinates_of, quotient
 from ferrum_numba.backends.cuda.elements import load_elements, store_elements
@@ -128,6 +128,7 @@ def build(spec: ReduceKernel) -> Any:
     @unrolled
     def reduce_part(source: Value, target: Value, given: Constants) -> None:
         thread = _Thread(spec, source, given)
+        ptx_async.follow_earlier_launches()
         thread.take_all()
         states = reduce_interleaved(
             thread.states.get(), thread.combine, thread.apart, thread.group, THREADS

@@ -76,7 +76,7 @@ class ScanKernel:
     def resources(self) -> Resources:
         """A block is idle while it looks back, so more of them are worth fewer registers."""
         light = self.method == "look back" and self.recipe.reducer().words == 1
-        return Resources(THREADS, blocks_per_sm=6 if light else 4)
+        return Resources(THREADS, blocks_per_sm=6 if light else 4, follows=True)
 
     def build(self) -> Any:
         from ferrum_numba.tensor.scan.cuda_kernel import build

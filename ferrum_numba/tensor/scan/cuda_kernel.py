@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrum_numba.backends.cuda import ptx, ptx_sync
+from ferrum_numba.backends.cuda import ptx, ptx_async, ptx_sync
 from ferrum_numba.backends.cuda.collectives import (
     PUBLISHED,
     SharedBundles,
@@ -205,6 +205,7 @@ class _Tile:
 def build(spec: ScanKernel) -> Any:
     @unrolled
     def scan_tile(source: Value, target: Value, scratch: Value, given: Constants) -> None:
+        ptx_async.follow_earlier_launches()
         tile = _Tile(spec, scratch, given)
         for start in tile.starts():
             tile.read(source, start)

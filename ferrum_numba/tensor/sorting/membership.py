@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType, is_numeric
+from ferrum_numba.core.layout import Layout
+from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import promote_types
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign, is_number
+from ferrum_numba.tensor.composite import Composite
 from ferrum_numba.tensor.elementwise.fusion import fuse
-from ferrum_numba.tensor.indexing.arrays import Picked
-from ferrum_numba.tensor.indexing.functions import take_unchecked
+from ferrum_numba.tensor.indexing.functions import put_along_unchecked, take_unchecked
+from ferrum_numba.tensor.inspection import ndim
 from ferrum_numba.tensor.sorting.functions import argsort, sort
-from ferrum_numba.tensor.sorting.problems import INDEX, SEARCH, SORT
+from ferrum_numba.tensor.sorting.problems import INDEX, SEARCH
 from ferrum_numba.tensor.strided import Strided
 from ferrum_numba.tensor.views import narrow, reshape
-from ferrum_numba.tensor.windows import native, new_like, strided
+from ferrum_numba.tensor.windows import new_like, strided
 
 __all__ = ["isin", "searchsorted"]
 
@@ -29,12 +33,12 @@ def scattered(values: Any, order: Any) -> Strided:
     """The array that gives `values` when it is taken at the permutation `order`."""
     source = strided(values)
     result = new_like(source, source.shape, source.dtype)
-    Picked.along(result, [0], [strided(order)], 0, unique=True).write(source)
+    put_along_unchecked(result, order, source, 0)
     return result
 
 
 def _is_literal(x: Any) -> bool:
-    return is_number(x) or isinstance(x, list | tuple | range)
+    return is_number(x) or isinstance(x, (list, tuple, range))
 
 
 def _beside(array: Strided, literal: Any) -> Strided:
@@ -50,30 +54,17 @@ def _beside(array: Strided, literal: Any) -> Strided:
     return result
 
 
-def _operands(x1: Any, x2: Any) -> tuple[Strided, Strided]:
+def _operands(x1: Any, x2: Any) -> tuple[Any, Any]:
     if _is_literal(x2):
-        return strided(x1), _beside(strided(x1), x2)
-    first, second = _beside(strided(x2), x1) if _is_literal(x1) else strided(x1), strided(x2)
-    if first.device is not second.device:
-        raise ValueError(
-            f"x2 is on {second.device} but x1 is on {first.device}; "
-            "move one with fn.asarray(array, device=...)"
-        )
-    return first, second
+        return x1, _beside(strided(x1), x2)
+    return _beside(strided(x2), x1) if _is_literal(x1) else x1, x2
 
 
 def _flat(x: Strided, dtype: DType) -> Strided:
-    """Here and in `isin`, steps write to an `out`, since JAX would narrow a result's 64 bits."""
     if x.dtype != dtype:
         x, given = new_like(x, x.shape, dtype), x
         assign(x, given)
     return reshape(x, -1)
-
-
-def _sorted(x: Strided) -> Strided:
-    if x.dtype.kind == "c":
-        return strided(sort(x))
-    return call(SORT, (0, False), x, new_like(x, x.shape, x.dtype))
 
 
 def _places_by_merging(table: Strided, values: Strided, right: bool) -> Strided:
@@ -84,10 +75,25 @@ def _places_by_merging(table: Strided, values: Strided, right: bool) -> Strided:
     return narrow(places, 0, table.size * right, values.size)
 
 
-def _places(table: Strided, values: Strided, right: bool) -> Strided:
+def _find_places(table: Strided, values: Strided, right: bool, out: Strided) -> None:
     if table.dtype.kind == "c":
-        return _places_by_merging(table, values, right)
-    return strided(call(SEARCH, (right,), table, None, values))
+        assign(out, _places_by_merging(table, values, right))
+    else:
+        call(SEARCH, (right,), table, out, values)
+
+
+def _check_searchsorted(x1: Layout, x2: Layout, right: bool) -> Composite:
+    if x1.ndim != 1:
+        raise ValueError(f"x1 must have one axis, got shape {x1.shape}")
+    dtype = promote_types(x1.dtype, x2.dtype)
+
+    def steps(table: Strided, values: Strided, out: Strided) -> None:
+        _find_places(_flat(table, dtype), _flat(values, dtype), right, reshape(out, -1))
+
+    return Composite(x2.shape, INDEX, steps)
+
+
+_SEARCHSORTED = Operation("composite", _check_searchsorted, ("x1", "x2"))
 
 
 def searchsorted(
@@ -104,13 +110,9 @@ def searchsorted(
     if side not in ("left", "right"):
         raise ValueError(f"side must be 'left' or 'right', got {side!r}")
     table, values = _operands(x1, x2)
-    if table.ndim != 1:
-        raise ValueError(f"x1 must have one axis, got shape {table.shape}")
-    if sorter is not None:
-        table = _arranged(table, strided(sorter))
-    dtype = promote_types(table.dtype, values.dtype)
-    places = _places(_flat(table, dtype), _flat(values, dtype), side == "right")
-    return native(reshape(places, values.shape))
+    if sorter is not None and ndim(table) == 1:
+        table = _arranged(strided(table), strided(sorter))
+    return call(_SEARCHSORTED, (side == "right",), table, None, values)
 
 
 def _arranged(table: Strided, sorter: Strided) -> Strided:
@@ -136,24 +138,15 @@ def _compare_with_each(values: Strided, entries: Strided, found: Strided) -> Non
 
 
 def _compare_with_nearest(values: Strided, entries: Strided, found: Strided) -> None:
-    table = _sorted(entries)
-    places = _places(narrow(table, 0, 0, table.size - 1), values, right=False)
-    nearest = take_unchecked(table, places, 0, new_like(values, values.shape, table.dtype))
-    xp.equal(nearest, values, out=found)
+    table = sort(entries)
+    places = new_like(values, values.shape, INDEX)
+    _find_places(narrow(table, 0, 0, table.size - 1), values, False, places)
+    xp.equal(take_unchecked(table, places, 0), values, out=found)
 
 
-def isin(x1: Any, x2: Any, /, assume_unique: bool = False, invert: bool = False) -> Any:
-    """For each element of `x1`, whether one of `x2` equals it. No NaN equals another.
-
-    >>> isin([[1, 2], [3, 4]], [4, 1])
-    array([[ True, False],
-           [False,  True]])
-    """
-    elements, tests = _operands(x1, x2)
-    found = new_like(elements, elements.shape, np.dtype(bool))
+def _find_members(invert: bool, elements: Strided, tests: Strided, found: Strided) -> None:
     if not tests.size:
-        assign(found, bool(invert))
-        return native(found)
+        return assign(found, invert)
     dtype = promote_types(elements.dtype, tests.dtype)
     # A float holds neither all of uint64 nor all of int64, so they meet as int64.
     mixed_signs = dtype.kind == "f" and {elements.dtype.kind, tests.dtype.kind} == {"i", "u"}
@@ -165,4 +158,21 @@ def isin(x1: Any, x2: Any, /, assume_unique: bool = False, invert: bool = False)
         xp.logical_and(flat, xp.greater_equal(values, 0), out=flat)
     if invert:
         xp.logical_not(flat, out=flat)
-    return native(found)
+
+
+def _check_isin(x1: Layout, x2: Layout, invert: bool) -> Composite:
+    return Composite(x1.shape, np.dtype(bool), partial(_find_members, invert))
+
+
+_ISIN = Operation("composite", _check_isin, ("x1", "x2"))
+
+
+def isin(x1: Any, x2: Any, /, assume_unique: bool = False, invert: bool = False) -> Any:
+    """For each element of `x1`, whether one of `x2` equals it. No NaN equals another.
+
+    >>> isin([[1, 2], [3, 4]], [4, 1])
+    array([[ True, False],
+           [False,  True]])
+    """
+    elements, tests = _operands(x1, x2)
+    return call(_ISIN, (bool(invert),), elements, None, tests)

@@ -58,6 +58,11 @@ def merge_registers(items: Sequence[Item], in_order: Comparator) -> list[Item]:
     )
 
 
+def order_neighbours(items: Sequence[Item], first: int) -> list[Item]:
+    """Each pair of neighbours from `first` on."""
+    return _compared(items, ((i, i + 1) for i in range(first, len(items) - 1, 2)), in_order)
+
+
 def bisect(
     length: Value, tests: Sequence[Callable[[Value], Value]], lanes: int = 1
 ) -> tuple[Value, ...]:

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.pool import thread_count
 from ferrum_numba.backends.cpu.program import Counter, Kernel, Linear, Slot, Stage
-from ferrum_numba.backends.cuda import ptx
+from ferrum_numba.backends.cuda import ptx, ptx_async
 from ferrum_numba.backends.cuda.elements import load_parts
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
 from ferrum_numba.core.layout import alignment_of
@@ -80,7 +80,7 @@ class GpuSearch:
     keys: Keys
     alignment: int
     wide: bool  # whether offsets into the sorted array take 64 bits
-    resources = Resources(_THREADS)
+    resources = Resources(_THREADS, follows=True)
 
     def build(self) -> Any:
         from ferrum_numba.jit.gpu import cuda_jit, unrolled
@@ -93,6 +93,7 @@ class GpuSearch:
 
         @unrolled
         def find_places(x1: Value, x2: Value, result: Value, constants: Any) -> None:
+            ptx_async.follow_earlier_launches()
             first = ptx.block_index().astype(np.int64) * _THREADS * _PER_THREAD + ptx.thread_index()
             positions = [first + step * _THREADS for step in range(_PER_THREAD)]
             counter = np.int64 if self.wide else np.int32

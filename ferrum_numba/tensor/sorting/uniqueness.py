@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.layout import Layout
+from ferrum_numba.core.plans import Operation
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.assignment import assign
+from ferrum_numba.tensor.composite import Composite
 from ferrum_numba.tensor.counting.histograms import count_each
 from ferrum_numba.tensor.elementwise.fusion import fuse
 from ferrum_numba.tensor.indexing.functions import take_unchecked
-from ferrum_numba.tensor.sorting.functions import order_by, sort
+from ferrum_numba.tensor.sorting.functions import argsort, sort
+from ferrum_numba.tensor.sorting.lexical import order_of_rows
 from ferrum_numba.tensor.sorting.membership import scattered
 from ferrum_numba.tensor.sorting.problems import INDEX
 from ferrum_numba.tensor.strided import Strided
-from ferrum_numba.tensor.views import moveaxis, narrow, reshape, unstack
-from ferrum_numba.tensor.windows import native, new_like, strided
+from ferrum_numba.tensor.views import moveaxis, narrow, reshape
+from ferrum_numba.tensor.windows import native, strided
 
 __all__ = ["unique", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
 
@@ -51,33 +56,40 @@ def _ends_a_number(before: Any, after: Any) -> Any:
     return before != after and before == before
 
 
+def _mark_edges(equal_nan: bool, items: Strided, is_edge: Strided) -> None:
+    count = items.shape[0]
+    assign(is_edge._view((2 if count else 1,), (count,)), True)
+    inner = max(count - 1, 0)
+    before, after = (narrow(items, 0, start, inner) for start in (0, 1))
+    changes = narrow(is_edge, 0, 1, inner)
+    if items.ndim == 1:
+        (_ends_a_number if equal_nan else xp.not_equal)(before, after, out=changes)
+    else:
+        xp.any(xp.not_equal(before, after), axis=1, out=changes)
+
+
+def _check_edges(items: Layout, equal_nan: bool) -> Composite:
+    """Whether a run of the sorted items starts or ends before each, and after the last."""
+    return Composite((items.shape[0] + 1,), np.dtype(bool), partial(_mark_edges, equal_nan))
+
+
+_EDGES = Operation("composite", _check_edges)
+
+
 class _Runs:
     """Of equal items along the first axis, once sorted. An item is an element or a row."""
 
     def __init__(self, items: Strided, needs_order: bool, equal_nan: bool = False) -> None:
-        self.count = count = items.shape[0]
-        self.items = items
+        self.items, self.count = items, items.shape[0]
         is_sortable = items.ndim == 1 and not needs_order
         self.sorted = strided(sort(items) if is_sortable else take_unchecked(items, self.order, 0))
-        is_edge = new_like(items, (count + 1,), np.dtype(bool))
-        assign(is_edge._view((2 if count else 1,), (count,)), True)
-        inner = max(count - 1, 0)
-        self.changes = narrow(is_edge, 0, 1, inner)
-        before, after = (narrow(self.sorted, 0, start, inner) for start in (0, 1))
-        if items.ndim == 1:
-            (_ends_a_number if equal_nan else xp.not_equal)(before, after, out=self.changes)
-        else:
-            xp.any(xp.not_equal(before, after), axis=1, out=self.changes)
-        edges = strided(xp.flatnonzero(is_edge))
-        self.starts, self.stops = (narrow(edges, 0, start, edges.size - 1) for start in (0, 1))
+        self.is_edge = strided(call(_EDGES, (bool(equal_nan),), self.sorted))
+        self.edges = strided(xp.flatnonzero(self.is_edge))
+        self.starts = narrow(self.edges, 0, 0, self.edges.size - 1)
 
     @cached_property
     def order(self) -> Any:
-        columns = (self.items,) if self.items.ndim == 1 else unstack(self.items, axis=1)
-        if not columns:  # empty rows are all equal
-            columns = (new_like(self.items, (self.count,), np.dtype(bool)),)
-            assign(columns[0], False)
-        return order_by([(column, False) for column in columns], 0)
+        return argsort(self.items) if self.items.ndim == 1 else order_of_rows(self.items)
 
     def values(self) -> Any:
         return take_unchecked(self.sorted, self.starts, 0)
@@ -86,11 +98,12 @@ class _Runs:
         return take_unchecked(self.order, self.starts, 0)
 
     def inverse(self, shape: tuple[int, ...]) -> Any:
-        numbers = strided(xp.cumulative_sum(self.changes, dtype=INDEX, include_initial=True))
+        changes = narrow(self.is_edge, 0, 1, max(self.count - 1, 0))
+        numbers = strided(xp.cumulative_sum(changes, dtype=INDEX, include_initial=True))
         return native(reshape(scattered(narrow(numbers, 0, 0, self.count), self.order), shape))
 
     def counts(self) -> Any:
-        return xp.subtract(self.stops, self.starts)
+        return xp.subtract(narrow(self.edges, 0, 1, self.starts.size), self.starts)
 
 
 class _Bins:
@@ -158,8 +171,8 @@ def unique(
 ) -> Any:
     """NumPy's form of `unique_all`, in which NaNs count as one value unless `equal_nan` is false.
 
-    With `axis`, it finds the distinct slices along that axis, by a sort for each element of a
-    slice; slices that hold a NaN are all distinct. The result is always sorted.
+    With `axis`, it finds the distinct slices along that axis; slices that hold a NaN are all
+    distinct. The result is always sorted.
 
     >>> unique([np.nan, 2.0, np.nan], return_counts=True)
     (array([ 2., nan]), array([1, 2]))

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrum_numba.backends.cuda import collectives, ptx
+from ferrum_numba.backends.cuda import collectives, ptx, ptx_async
 from ferrum_numba.backends.cuda.division import coordinates_of
 from ferrum_numba.backends.cuda.elements import load_parts
 from ferrum_numba.backends.cuda.limits import WARP
@@ -83,6 +83,7 @@ def build_best(spec: BestOfGroups) -> Any:
 
     @unrolled
     def reduce_groups(source: Value, target: Value, constants: Any) -> None:
+        ptx_async.follow_earlier_launches()
         warp = ptx.block_index() * (THREADS // WARP) + (ptx.thread_index() >> 5)
         part, row = part_and_row(warp, constants.warps)
         when(row < constants.rows, partial(read_part, source, target, part, row, constants))
@@ -102,6 +103,7 @@ def build_gather(spec: GatherGroups) -> Any:
     def gather(
         source: Value, chosen: Value, values: Value, positions: Value, constants: Any
     ) -> None:
+        ptx_async.follow_earlier_launches()
         part, row = part_and_row(ptx.block_index(), constants.blocks)
         number, count = part * THREADS + ptx.thread_index(), constants.kept << constants.group_bits
         groups, wanted = chosen + 8 * row * constants.kept, number < count

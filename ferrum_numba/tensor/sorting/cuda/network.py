@@ -6,23 +6,33 @@ comparison puts the lesser item first, so padding never moves and warps that hol
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrum_numba.backends.cuda import collectives, ptx
+from ferrum_numba.backends.cuda import collectives, ptx, ptx_async, ptx_sync
 from ferrum_numba.backends.cuda.limits import WARP
-from ferrum_numba.jit.bundles import Carried, choose, from_words, to_words
+from ferrum_numba.jit.bundles import Carried, choose, from_words, pairwise, repeating, to_words
 from ferrum_numba.jit.control import loop, minimum, when
 from ferrum_numba.jit.gpu import cuda, cuda_jit, unrolled
 from ferrum_numba.jit.values import Value, constant, select
 from ferrum_numba.tensor.sorting.cuda.groups import position_of_candidate
 from ferrum_numba.tensor.sorting.cuda.specs import Network, NetworkConstants
 from ferrum_numba.tensor.sorting.keys import Item, padded, precedes, unsigned
-from ferrum_numba.tensor.sorting.networks import in_order, merge_registers, sort_registers
+from ferrum_numba.tensor.sorting.networks import (
+    in_order,
+    merge_registers,
+    order_neighbours,
+    sort_registers,
+)
 
 _TAGS = 1 << 15  # more than a block's slots, and far fewer than the bit patterns of NaN
+_SLOT_BITS = 10  # for a warp's slots
+_SLOT = (1 << _SLOT_BITS) - 1
+_SHORT_RUN = 4  # among 1024 uniform floats, one row in 10,000 has a longer one
 
 
 class _Slot(NamedTuple):
@@ -37,6 +47,8 @@ class _Block:
     def __init__(self, spec: Network, shared: Value, constants: Any) -> None:
         self.spec, self.keys, self.order = spec, spec.keys, constants.order
         self.constants, self.shared = constants, ptx.shared_address(shared)
+        # Most maxima are a + b - minimum, since the multipliers are idle while comparisons queue.
+        self.multiplies = itertools.cycle((True, False, True))
         self.thread = ptx.thread_index()
         self.lane, self.warp = self.thread & WARP - 1, self.thread >> 5
         self.levels = constants.levels.astype(np.int32)
@@ -70,6 +82,12 @@ class _Block:
         address = self.address(source, self.keys.size, self.constants.length, row, position)
         return ptx.load_global(address, 0, self.keys.stored, 1, wanted)[0]
 
+    def read_striped(self, source: Value) -> list[Value]:
+        return [
+            self.read(source, row, column, in_batch & (column < self.candidates))
+            for row, column, in_batch in self.striped_slots()
+        ]
+
     def _load_candidates(self, source: Value, chosen: Value) -> list[tuple[Value, Value]]:
         """Elements and their positions. Padding has the position after the row's last."""
         constants, places = self.constants, []
@@ -89,12 +107,8 @@ class _Block:
         if spec.selects:
             held = self.transposed(self._load_candidates(source, chosen), to_striped=False)
         else:
-            loaded = [
-                self.read(source, row, column, in_batch & (column < self.candidates))
-                for row, column, in_batch in self.striped_slots()
-            ]
             first = self.slot(self.thread * spec.per_thread).column
-            own = self.transposed(loaded, to_striped=False)
+            own = self.transposed(self.read_striped(source), to_striped=False)
             held = [(stored, first + step) for step, stored in enumerate(own)]
         for stored, position in held:
             key = self.keys.encode(stored, self.order)
@@ -162,7 +176,11 @@ class _Block:
 
     def in_order(self, a: Item, b: Item) -> tuple[Item, Item]:
         if len(a) == 1:
-            return in_order(a, b)  # a minimum and a maximum
+            if not next(self.multiplies):
+                return in_order(a, b)
+            least, constants = minimum(a[0], b[0]), self.constants
+            total = ptx.mad(a[0], constants.one, b[0])
+            return (least,), (ptx.mad(least, constants.minus_one, total),)
         swap = precedes(b, a)
         return choose(swap, b, a), self.replaced(swap, b, a)
 
@@ -197,6 +215,8 @@ class _Block:
             when(self.has_work(partner), receive)
             ptx.barrier()  # the next exchange overwrites the mailboxes
 
+        if self.spec.abridges:
+            return within_warp()
         when(distance < WARP, within_warp)
         when(distance >= WARP, between_warps)
 
@@ -211,17 +231,81 @@ class _Block:
             held.set(tuple(merge_registers(held.get(), self.in_order)))
         return [from_words(items[0][::-1], words[::-1])[::-1] for words in held.get()]
 
+    def sorted_words(self, source: Value, chosen: Value) -> list[Value]:
+        """Of this thread's slots: positions, or keys if there are none."""
+        spec, items = self.spec, self.sort(list(self.load(source, chosen)))
+        return [spec.ranks.position(item) if spec.position_bytes else item[0] for item in items]
+
+
+class _AbridgingBlock(_Block):
+    """An item is its slot in the warp, under as many of its key's leading bits as fit in a word.
+
+    That sorts all but the runs of items whose leading bits agree. The run's number and the key's
+    other bits then take their place. A few exchanges sort short runs, and the network any others.
+    """
+
+    def _in_detail(self, words: Sequence[Value]) -> list[Item]:
+        before = collectives.shuffle("up", words[-1], 1)
+        starts = [a ^ b > _SLOT for a, b in itertools.pairwise([before, *words])]
+        starts[0] |= self.slot(self.thread * self.spec.per_thread).column == 0
+        starts[0] &= self.lane > 0
+        counts = list(itertools.accumulate(start.astype(np.uint32) for start in starts))
+        earlier = collectives.warp_scan(counts[-1], operator.add) - counts[-1]
+        region = self.shared + self.warp * self.spec.warp_bytes
+        items: list[Item] = []
+        for word, count in zip(words, counts, strict=True):
+            slot = word & _SLOT
+            (key,) = ptx.load_shared(region + 4 * (slot + (slot >> 5)).view(np.int32), 0, np.uint32)
+            items.append(((earlier + count << _SLOT_BITS | key & _SLOT) << _SLOT_BITS | slot,))
+        return items
+
+    def _beyond(self, items: Sequence[Item]) -> tuple[Item, Item]:
+        """The items on either side of this thread's. The warp's ends have their own."""
+        before = choose(self.lane > 0, collectives.shuffle("up", items[-1], 1), items[0])
+        after = choose(self.lane < WARP - 1, collectives.shuffle("down", items[0], 1), items[-1])
+        return before, after
+
+    def _with_short_runs_sorted(self, items: Sequence[Item]) -> Sequence[Item]:
+        for _ in range(_SHORT_RUN // 2):
+            items = order_neighbours(items, 0)
+            before, after = self._beyond(items)
+            items = order_neighbours([before, *items, after], 0)[1:-1]
+        return items
+
+    def _is_sorted(self, items: Sequence[Item]) -> Value:
+        pairs = itertools.pairwise([*items, self._beyond(items)[1]])
+        return ptx_sync.ballot(pairwise(operator.or_, [precedes(b, a) for a, b in pairs])) == 0
+
+    def sorted_words(self, source: Value, chosen: Value) -> list[Value]:
+        keys = [
+            select(slot.column < self.candidates, self.keys.encode(x, self.order), self.keys.last)
+            for x, slot in zip(self.read_striped(source), self.striped_slots(), strict=True)
+        ]
+        first = (self.lane * self.spec.per_thread).view(np.uint32)
+        own = enumerate(self.transposed(keys, to_striped=False))  # they stay in shared memory
+        held = Carried(tuple((key & ~_SLOT | first + step,) for step, key in own))
+        is_detailed = Carried(constant(False, np.bool_))
+        with repeating() as stop_if:
+            held.set(tuple(self.sort(held.get())))
+            stop_if(is_detailed.get())
+            detailed = self._in_detail([word for (word,) in held.get()])
+            held.set(tuple(self._with_short_runs_sorted(detailed)))
+            stop_if(self._is_sorted(held.get()))
+            is_detailed.set(constant(True, np.bool_))
+        ptx.warp_barrier()  # the keys are about to be overwritten
+        return [self.slot(word.view(np.int32)).column for (word,) in held.get()]
+
 
 def build(spec: Network) -> Any:
     @unrolled
     def sort_block(
         shared: Value, source: Value, values: Value, indices: Value, chosen: Value, constants: Any
     ) -> None:
-        block = _Block(spec, shared, constants)
+        block = (_AbridgingBlock if spec.abridges else _Block)(spec, shared, constants)
+        ptx_async.follow_earlier_launches()
 
         def work() -> None:
-            items = block.sort(list(block.load(source, chosen)))
-            held = [spec.ranks.position(item) if spec.position_bytes else item[0] for item in items]
+            held = block.sorted_words(source, chosen)
             block.store(block.transposed(held, to_striped=True), source, values, indices)
 
         when(block.has_work(block.thread), work)

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrum_numba.backends.cuda import collectives, ptx, ptx_sync
+from ferrum_numba.backends.cuda import collectives, ptx, ptx_async, ptx_sync
 from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.jit.bundles import Carried, pairwise, repeating, to_words
 from ferrum_numba.jit.control import Condition, loop, minimum, when, where
@@ -75,6 +75,7 @@ def build_count(spec: CountDigits) -> Any:
 
     @unrolled
     def count(shared: Value, source: Value, constants: Any) -> None:
+        ptx_async.follow_earlier_launches()
         part, row = part_and_row(ptx.block_index(), constants.parts)
         counts, start = ptx.shared_address(shared), part * constants.part_length
         length = minimum(constants.length - start, constants.part_length)
@@ -296,6 +297,7 @@ def build_pass(spec: RadixPass) -> Any:
     @step
     def count(shared: Value, source: Value, tickets: Value, constants: Any) -> _Tile:
         tile = _Tile(spec, shared, constants)
+        ptx_async.follow_earlier_launches()
         tile.claim(tickets)
         tile.count(source)
         return tile

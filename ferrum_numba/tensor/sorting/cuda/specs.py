@@ -23,7 +23,7 @@ class _Kernel:
 
     @property
     def resources(self) -> Resources:
-        return Resources(THREADS)
+        return Resources(THREADS, follows=True)
 
     def build(self) -> Any:
         return pkgutil.resolve_name(f"{__package__}.{self.builder}")(self)
@@ -44,17 +44,22 @@ class NetworkConstants(NamedTuple):
     group_bits: int
     stores_values: int
     one: Any = np.uint32(1)
+    minus_one: Any = np.uint32(2**32 - 1)
 
 
 @dataclass(frozen=True)
 class Network(_Kernel):
-    """With no `position_bytes` it gives values; with 2, indices; with more it selects."""
+    """With no `position_bytes` it gives values; with 2, indices; with more it selects.
+
+    One that `abridges` gives the indices of rows that fit a warp, in items of one 32-bit word.
+    """
 
     keys: Keys
     position_bytes: int
     per_thread: int
     threads: int
     blocks_per_sm: int = 1
+    abridges: bool = False
     builder = "network:build"
 
     @property
@@ -67,7 +72,7 @@ class Network(_Kernel):
 
     @property
     def item_bytes(self) -> int:
-        if not self.position_bytes:
+        if self.abridges or not self.position_bytes:
             return self.keys.word_bytes
         return sum(word.itemsize for word in self.ranks.words)
 
@@ -78,7 +83,8 @@ class Network(_Kernel):
 
     @property
     def resources(self) -> Resources:
-        return Resources(self.threads, self.threads // WARP * self.warp_bytes, self.blocks_per_sm)
+        nbytes = self.threads // WARP * self.warp_bytes
+        return Resources(self.threads, nbytes, self.blocks_per_sm, follows=True)
 
 
 class CountConstants(NamedTuple):
@@ -99,7 +105,7 @@ class CountDigits(_Kernel):
 
     @property
     def resources(self) -> Resources:
-        return Resources(THREADS, 4 * DIGITS * self.keys.size)
+        return Resources(THREADS, 4 * DIGITS * self.keys.size, follows=True)
 
 
 class PassConstants(NamedTuple):
@@ -140,7 +146,7 @@ class RadixPass(_Kernel):
 
     @property
     def resources(self) -> Resources:
-        return Resources(self.threads, sum(self.shared_sizes), self.blocks_per_sm)
+        return Resources(self.threads, sum(self.shared_sizes), self.blocks_per_sm, follows=True)
 
 
 class BestConstants(NamedTuple):

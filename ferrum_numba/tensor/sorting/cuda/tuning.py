@@ -6,11 +6,12 @@ import functools
 import math
 from dataclasses import replace
 
-from ferrum_numba.backends.cuda.limits import REGISTERS_PER_SM, Limits
+from ferrum_numba.backends.cuda.limits import REGISTERS_PER_SM, WARP, Limits
 from ferrum_numba.tensor.sorting.cuda.specs import BestOfGroups, Network, RadixPass
 from ferrum_numba.tensor.sorting.keys import Keys
 
 _LEAST_THREADS = 128
+_LEAST_ABRIDGED = 128  # slots; a shorter network costs less than finishing after it
 _STATIC_SHARED_BYTES = 1024  # room for the block scans' own
 _LARGE_PER_SM = 1 << 15  # elements from which large tiles keep every SM busy
 
@@ -36,6 +37,12 @@ def network(
         kernel = replace(kernel, per_thread=min(slots, 8))  # finding candidates takes registers
     elif large and kernel.item_bytes <= 8 and slots > 512 and 4 * length > 3 * slots:
         kernel = replace(kernel, per_thread=32)  # fewer shuffles, but coarser padding
+    if (
+        position_bytes == 2
+        and keys.size == 4
+        and _LEAST_ABRIDGED <= slots <= WARP * kernel.per_thread
+    ):
+        kernel = replace(kernel, abridges=True)
     threads = max(_LEAST_THREADS, slots // kernel.per_thread)
     registers = 64 if kernel.per_thread * kernel.item_bytes <= 128 else 128
     blocks = REGISTERS_PER_SM // (registers * threads)
