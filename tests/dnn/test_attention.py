@@ -109,6 +109,9 @@ CASES = [
         Case("float32", 70, 70, (256, 256), (1, 1), causal=True),
         Case("float32", 20, 9, (300, 260), scale=0.0, mask="float32"),
         Case("float64", 33, 70, (5, 40), causal=True, mask="bool"),
+        Case("float64", 70, 130, (128, 64), mask="float64"),
+        Case("float64", 1, 700, (64, 64)),
+        Case("float64", 9, 20, (130, 16)),
     ),
 ]
 
@@ -223,6 +226,8 @@ def test_a_batch_beyond_the_limits_of_a_grid(place):
 def test_memory_is_linear_in_the_sequence(device):
     x = fn.empty((1, 2, 2**16, 64), dtype="bfloat16", device=device)
     assert fn.explain(attend, x, x, x, is_causal=True).scratch_bytes < x.nbytes // 4
+    lse = fn.empty(x.shape[:-1], dtype="float32", device=device)
+    assert fn.explain(differentiate, x, x, x, x, x, lse).scratch_bytes < x.nbytes // 4
 
 
 def test_tokens_before_heads_in_memory_stay_so(device):

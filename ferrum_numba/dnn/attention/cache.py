@@ -11,16 +11,9 @@ from ferrum_numba.core.dispatch import Operand, call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation, Task
-from ferrum_numba.dnn.attention.problem import (
-    cache_steps,
-    check_caches,
-    check_floats,
-    check_shape,
-    check_table,
-    index_steps,
-    stacked,
-    steps_of,
-)
+from ferrum_numba.dnn.attention.matrices import cache_steps, index_steps, stacked, steps_of
+from ferrum_numba.dnn.attention.problem import check_caches, check_floats, check_table
+from ferrum_numba.dnn.operands import require_shape
 from ferrum_numba.tensor.strided import Shape
 
 
@@ -47,7 +40,7 @@ def _check(key: Layout, value: Layout, table: Layout, lengths: Layout, *describe
         raise RuntimeError(f"key has shape {key.shape}; it must be (batch, heads, tokens, width)")
     batch, _, tokens, _ = key.shape
     for name, x, cache in ("key", key, key_cache), ("value", value, value_cache):
-        check_shape(name, x, (batch, cache.shape[2], tokens, cache.shape[3]))
+        require_shape(name, x, (batch, cache.shape[2], tokens, cache.shape[3]))
     check_table(table, lengths, batch)
     return Update(key_cache.shape, dtype, (Layout.contiguous(value_cache.shape, dtype),))
 

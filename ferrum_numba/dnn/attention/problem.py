@@ -1,23 +1,22 @@
-"""The three calls that attend, as one problem: its checks, and its arrays as planners see them."""
+"""The three calls that attend, as one problem, and their checks."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ferrum_numba.blas.product import Matrix
 from ferrum_numba.core.dtypes import DType
-from ferrum_numba.core.layout import Dimension, Layout, merge_dimensions
-from ferrum_numba.core.plans import Task
+from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.promotion import computed_as
+from ferrum_numba.dnn.operands import require_shape
 from ferrum_numba.tensor.shapes import broadcast_strides
 from ferrum_numba.tensor.strided import Shape
 
 FLOATS = ("float32", "float16", "bfloat16", "float64")
+OF_KEYS = "key", "value", "grad_key", "grad_value"  # the arrays that have a row for each key
 OF_VALUES = "value", "out", "grad_out", "grad_value"  # the arrays that are as wide as a value
 
 
@@ -70,11 +69,6 @@ def check_indices(name: str, x: Layout) -> None:
         raise RuntimeError(f"{name} has dtype {x.dtype}; use int32 or int64")
 
 
-def check_shape(name: str, x: Layout, shape: Shape) -> None:
-    if x.shape != shape:
-        raise RuntimeError(f"{name} has shape {x.shape}; it must have shape {shape}")
-
-
 def check_broadcast(name: str, x: Layout, shape: Shape) -> None:
     try:
         broadcast_strides(x.shape, x.strides, shape)
@@ -119,8 +113,8 @@ def _attention(query: Layout, key: Layout, value: Layout, *rest: Any) -> Attenti
         if x.ndim < 2:
             raise RuntimeError(f"{name} has shape {x.shape}; it must be (..., tokens, width)")
     (queries, width), keys = query.shape[-2:], key.shape[-2]
-    check_shape("key", key, (*key.shape[:-1], width))
-    check_shape("value", value, (*value.shape[:-2], keys, value.shape[-1]))
+    require_shape("key", key, (*key.shape[:-1], width))
+    require_shape("value", value, (*value.shape[:-2], keys, value.shape[-1]))
     leading, key_heads = _leading_shape(query, key, value, grouped)
     for mask in masks:
         if mask.dtype not in (np.bool_, np.float32, dtype):
@@ -149,9 +143,9 @@ def check_backward(
 ) -> Attention:  # fmt: skip
     problem = _attention(query, key, value, *rest)
     dtype, shape = check_floats(query=query, grad_out=grad_out, output=out), problem.shape
-    check_shape("grad_out", grad_out, shape)
-    check_shape("output", out, shape)
-    check_shape("logsumexp", lse, shape[:-1])
+    require_shape("grad_out", grad_out, shape)
+    require_shape("output", out, shape)
+    require_shape("logsumexp", lse, shape[:-1])
     check_floats(logsumexp=lse)
     of_keys = (*problem.batch, problem.key_heads)[: len(shape) - 2]
     if query.shape[:-2] != shape[:-2] or not key.shape[:-2] == value.shape[:-2] == of_keys:
@@ -173,7 +167,7 @@ def check_caches(key_cache: Layout, value_cache: Layout) -> None:
                 f"{name} has shape {x.shape}; it must be (blocks, block size, heads, width), "
                 "with a block size and heads of at least 1"
             )
-    check_shape("value_cache", value_cache, (*key_cache.shape[:3], value_cache.shape[3]))
+    require_shape("value_cache", value_cache, (*key_cache.shape[:3], value_cache.shape[3]))
 
 
 def check_table(table: Layout, lengths: Layout, batch: int) -> None:
@@ -181,7 +175,7 @@ def check_table(table: Layout, lengths: Layout, batch: int) -> None:
     if table.ndim != 2 or table.shape[0] != batch:
         raise RuntimeError(f"block_table has shape {table.shape}; it must be ({batch}, blocks)")
     check_indices("lengths", lengths)
-    check_shape("lengths", lengths, (batch,))
+    require_shape("lengths", lengths, (batch,))
 
 
 def check_paged(
@@ -203,47 +197,3 @@ def check_paged(
         (width, value.shape[3]), _scale(scale, width), queries > 1, page_size,
         axis_order=heads_first_or_not(query),
     )  # fmt: skip
-
-
-def steps_of(x: Layout) -> list[int]:
-    return [stride * (size > 1) for size, stride in zip(x.shape, x.strides, strict=True)]
-
-
-def cache_steps(x: Layout) -> list[int]:
-    """With its blocks as the batch."""
-    return [steps_of(x)[axis] for axis in (0, 2, 1, 3)]
-
-
-def index_steps(x: Layout) -> list[int]:
-    """Of a table or the lengths, as one row for each sequence."""
-    return [steps_of(x)[0], 0, 0, steps_of(x)[-1]]
-
-
-def stacked(
-    batch: Shape | None, layouts: Sequence[Layout], strides: Sequence[Sequence[int]]
-) -> tuple[list[int], list[Matrix]]:
-    """The sizes of the batch, innermost first and at least one, and a matrix for each array.
-
-    The `strides` end with those of the heads, the rows and the columns, and broadcast to the batch.
-    Without one they have one more axis, which is kept. A matrix's batch starts with its heads.
-    """
-    sizes = (0,) if batch is None else batch
-    padded = [[*[0] * (len(sizes) + 3), *steps][-len(sizes) - 3 :] for steps in strides]
-    axes = merge_dimensions([*map(Dimension, sizes, zip(*padded, strict=True))][::-1])
-    axes = axes or (Dimension(1, (0,) * len(layouts)),)
-    matrices = []
-    for slot, (x, (*_, head, down, across)) in enumerate(zip(layouts, padded, strict=True)):
-        steps = head, *(axis.strides[slot] for axis in axes)
-        matrices.append(Matrix(slot, x.dtype, down, across, steps, x.alignment))
-    return [axis.size for axis in axes], matrices
-
-
-def matrices_of(task: Task[Attention]) -> tuple[list[int], dict[str, Matrix]]:
-    """As `stacked` gives them, by their names."""
-    problem, layouts = task.problem, (*task.inputs, *task.results)
-    ways = dict.fromkeys(("key", "value"), cache_steps if problem.page_size else steps_of)
-    ways |= {"table": index_steps, "lengths": index_steps, "lse": lambda x: [*steps_of(x), 0]}
-    strides = [ways.get(name, steps_of)(x) for name, x in zip(problem.names, layouts, strict=True)]
-    batch, matrices = stacked(None if problem.page_size else problem.batch, layouts, strides)
-    named = dict(zip(problem.names, matrices, strict=True))
-    return [*problem.batch] if problem.page_size else batch, named

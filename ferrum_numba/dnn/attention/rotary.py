@@ -22,13 +22,12 @@ from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation, Table, Task
 from ferrum_numba.core.room import check_table
+from ferrum_numba.dnn.attention.matrices import stacked, steps_of
 from ferrum_numba.dnn.attention.problem import (
     check_broadcast,
     check_floats,
     check_indices,
     heads_first_or_not,
-    stacked,
-    steps_of,
 )
 from ferrum_numba.tensor.strided import Shape
 

@@ -16,9 +16,9 @@ from ferrum_numba.core.promotion import computed_as
 from ferrum_numba.dnn.attention.cpu.few_rows import FewRowsKernel
 from ferrum_numba.dnn.attention.cpu.kernel import STEP, AttentionKernel
 from ferrum_numba.dnn.attention.cpu.lanes import Panels
-from ferrum_numba.dnn.attention.problem import Attention, matrices_of
+from ferrum_numba.dnn.attention.matrices import matrices_of
+from ferrum_numba.dnn.attention.problem import OF_KEYS, Attention
 
-_OF_KEYS = "key", "value", "grad_key", "grad_value"
 _PRODUCTS_PER_BYTE = 2  # in the time that memory takes
 
 
@@ -58,8 +58,8 @@ def _stage(
     for name, x in arrays.items():
         x = x.transposed if by_key and name == "mask" else x
         head, *steps = x.batch
-        steps = [head * (1 if name in _OF_KEYS else problem.group), *steps]
-        own = steps[:1] if problem.page_size and name in _OF_KEYS else steps
+        steps = [head * (1 if name in OF_KEYS else problem.group), *steps]
+        own = steps[:1] if problem.page_size and name in OF_KEYS else steps
         first = Linear.of(Slot(x.slot)) + Linear(x.offset, dict(zip(counters, own, strict=False)))
         words += first, head, x.down, x.across
         forms.append((name, x.dtype, x.has_dense_rows or name in ("lse", "delta")))

@@ -22,6 +22,7 @@ from ferrum_numba.jit.gpu import cuda, cuda_jit, unrolled
 from ferrum_numba.jit.native import branch
 from ferrum_numba.jit.values import Value, constant
 
+_SLACK = 8.0  # weights stay under e**8, which float16 holds
 _REGISTERS = {2: (24, 240), 3: (32, 160)}  # by the groups: the producer's, and a consumer's
 
 
@@ -47,7 +48,7 @@ class _Block:
         """A step's scores are queued together with the last step's values."""
         ring, (held, resident) = self.rings.streamed, self.rings.resident.take(to_fill=False)
         products = Products(self.spec, share, resident, self.turns)
-        softmax = Softmax(share, self.warp)
+        softmax = Softmax(share, self.warp, _SLACK)
 
         def weigh(started: Sums, pending: int, keys: Value, step: Value) -> tuple[Sums, Sums]:
             dots = products.wait(pending, started)

@@ -16,9 +16,10 @@ from ferrum_numba.backends.cuda import ptx, ptx_async
 from ferrum_numba.backends.cuda.ring import Ring
 from ferrum_numba.backends.cuda.tensor_maps import MOST_STAGES
 from ferrum_numba.blas.cuda.hopper import SWIZZLE_BYTES, WARP_ROWS
-from ferrum_numba.dnn.attention.cuda.operands import Item, Operands
+from ferrum_numba.dnn.attention.cuda.operands import Operands
 from ferrum_numba.dnn.attention.cuda.share import Share, swizzled
 from ferrum_numba.dnn.attention.cuda.specs import ROW_BYTES, HopperKernel
+from ferrum_numba.dnn.attention.cuda.views import Item
 from ferrum_numba.jit.control import loop, when, where
 from ferrum_numba.jit.values import Value, constant
 

@@ -8,25 +8,22 @@ from functools import partial, reduce
 from typing import Any
 
 from ferrum_numba.backends.cuda import ptx
-from ferrum_numba.backends.cuda.collectives import warp_reduce
+from ferrum_numba.backends.cuda.collectives import shuffle, warp_reduce
 from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.backends.cuda.ptx_async import follow_earlier_launches
-from ferrum_numba.dnn.attention.cuda.operands import LOG2_E, Line, Operands
+from ferrum_numba.dnn.attention.cuda.operands import LOG2_E, Operands
 from ferrum_numba.dnn.attention.cuda.specs import (
-    MOST_PARTS,
     PLAIN_WARPS,
     SUMMARY_LANES,
     Constants,
     JoiningKernel,
     SummaryKernel,
 )
-from ferrum_numba.jit.bundles import Carried, pairwise
-from ferrum_numba.jit.control import loop, when, where
+from ferrum_numba.dnn.attention.cuda.views import Line
+from ferrum_numba.jit.bundles import pairwise
+from ferrum_numba.jit.control import when, where
 from ferrum_numba.jit.gpu import cuda_jit, unrolled
-from ferrum_numba.jit.native import Variable
-from ferrum_numba.jit.values import Value
-
-_PARTS_AT_ONCE = 8
+from ferrum_numba.jit.values import Value, constant
 
 
 def build_summary(spec: SummaryKernel) -> Any:
@@ -62,43 +59,41 @@ def build_summary(spec: SummaryKernel) -> Any:
     return attention_summaries
 
 
-def _join(arrays: Operands, query: Line) -> None:
-    views, parts, lane = arrays.views, arrays.given.keys, arrays.lane
+def _join(arrays: Operands, query: Line, column: Value, most: int) -> None:
+    """Each lane weighs some parts and sums one column. All the loads are in flight together."""
+    views, lane = arrays.views, arrays.lane
 
     def part(number: Value) -> Line:
-        return Line((*query.item, number), query.position, number < parts)
+        return Line((*query.item, number), query.position, number < arrays.given.keys)
 
-    lines = [part(lane + first) for first in range(0, MOST_PARTS, WARP)]
-    peaks = (where(x.valid, views["peaks"].read(x)[0], -math.inf) for x in lines)
-    peak, total = reduce(ptx.larger_number, peaks), Variable(arrays.number(0))
+    lines = [part(lane + first) for first in range(0, most, WARP)]
+    kept = [views["peaks"].read(line, count=2) for line in lines]
+    terms = [views["value"].read(part(constant(i, "i4")), column)[0] for i in range(most)]
+    levels = [where(x.valid, level, -math.inf) for x, (level, _) in zip(lines, kept, strict=True)]
+    peak = reduce(ptx.larger_number, levels)
     top, reference, _ = arrays.raised(peak, warp_reduce(peak, ptx.larger_number))
-    columns = range(0, arrays.setting.width("out"), WARP)
-    sums = Carried(tuple(arrays.number(0) for _ in columns))
-    for first in loop(0, parts, _PARTS_AT_ONCE, rolled=True):
-        lines = [part(first + i) for i in range(_PARTS_AT_ONCE)]
-        rows = [[views["value"].read(x, lane, at)[0] for at in columns] for x in lines]
-        kept = [views["peaks"].read(line, count=2) for line in lines]
-        for line, row, (level, mass) in zip(lines, rows, kept, strict=True):
-            weight = where(line.valid, arrays.factor(level - reference) * mass, 0.0)
-            total.set(total.get() + weight)
-            sums.set(tuple(s + weight * x for s, x in zip(sums.get(), row, strict=True)))
-    factor = arrays.finish(query._replace(valid=lane == 0), top, total.get(), False)
-    for column, each in zip(columns, sums.get(), strict=True):
-        views["out"].write(query, [each * factor], lane, column)
+    weights = [
+        arrays.factor(x - reference) * mass for x, (_, mass) in zip(levels, kept, strict=True)
+    ]
+    total = warp_reduce(reduce(operator.add, weights), operator.add)
+    products = [shuffle("idx", weights[i // WARP], i % WARP) * x for i, x in enumerate(terms)]
+    factor = arrays.finish(query._replace(valid=column == 0), top, total, False)
+    views["out"].write(query, [pairwise(operator.add, products) * factor], column)
 
 
 def build_joining(spec: JoiningKernel) -> Any:
     @unrolled
-    def join_own_row(buffers: tuple[Value, ...], given: Constants) -> None:
+    def join_own_columns(buffers: tuple[Value, ...], given: Constants) -> None:
         arrays = Operands(spec.setting, buffers, given)
         number = ptx.block_index() * PLAIN_WARPS + (ptx.thread_index() >> 5)
-        position, *item = arrays.locate(number)
+        (tile, *item), across = arrays.locate(number), -(-spec.setting.width("out") // WARP)
+        query, column = Line(item, tile // across, True), tile % across * WARP + arrays.lane
         follow_earlier_launches(spec.resources.follows)
-        when(number < given.total, partial(_join, arrays, Line(item, position, True)))
+        when(number < given.total, partial(_join, arrays, query, column, spec.parts))
 
     @cuda_jit
     def join_attention(buffers: tuple[int, ...], constants: Constants) -> None:
         """A warp attends to the results of the parts, in their order, as to keys and values."""
-        join_own_row(buffers, constants)
+        join_own_columns(buffers, constants)
 
     return join_attention

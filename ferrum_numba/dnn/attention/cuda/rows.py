@@ -18,8 +18,9 @@ from ferrum_numba.backends.cuda import ptx, ptx_sync
 from ferrum_numba.backends.cuda.collectives import warp_reduce
 from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.backends.cuda.ptx_async import follow_earlier_launches
-from ferrum_numba.dnn.attention.cuda.operands import Line, Operands
+from ferrum_numba.dnn.attention.cuda.operands import Operands
 from ferrum_numba.dnn.attention.cuda.specs import PLAIN_WARPS, SUMMARIES, Constants, RowsKernel
+from ferrum_numba.dnn.attention.cuda.views import Line
 from ferrum_numba.jit.bundles import Carried, from_words, pairwise, to_words
 from ferrum_numba.jit.control import Condition, both, loop, when, where
 from ferrum_numba.jit.gpu import cuda_jit, unrolled

@@ -19,8 +19,9 @@ from ferrum_numba.blas.cuda.tiled import Load
 from ferrum_numba.blas.cuda.tiled_loads import Shared
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import WIDEST_ACCESS
-from ferrum_numba.dnn.attention.cuda.operands import Item, Line, Operands
+from ferrum_numba.dnn.attention.cuda.operands import Operands
 from ferrum_numba.dnn.attention.cuda.rows import compute_row
+from ferrum_numba.dnn.attention.cuda.views import Item, Line
 from ferrum_numba.jit.bundles import Carried
 from ferrum_numba.jit.control import Condition, both, either, loop, minimum, when, where
 from ferrum_numba.jit.memory import encode

@@ -9,9 +9,9 @@ from typing import Any, Protocol
 
 from ferrum_numba.backends.cuda import ptx, ptx_sync
 from ferrum_numba.core.promotion import is_half
-from ferrum_numba.dnn.attention.cuda.operands import Line
 from ferrum_numba.dnn.attention.cuda.share import Share, Sums, half_of, in_half
 from ferrum_numba.dnn.attention.cuda.specs import SUMMARIES
+from ferrum_numba.dnn.attention.cuda.views import Line
 from ferrum_numba.jit.bundles import Carried, Combine, pairwise
 from ferrum_numba.jit.control import Condition, both, either, when, where
 from ferrum_numba.jit.values import Value
@@ -31,10 +31,13 @@ def rescale(sums: Carried, factors: Sums) -> None:
 
 
 class Softmax:
-    """Each lane keeps its two rows' peaks, and its own part of their total weights."""
+    """Each lane keeps its two rows' peaks, and its own part of their total weights.
 
-    def __init__(self, share: Share, warp: Value) -> None:
-        self.share, self.arrays, self.warp = share, share.arrays, warp
+    A peak moves only for a level that is more than `slack` above it, so sums are seldom rescaled.
+    """
+
+    def __init__(self, share: Share, warp: Value, slack: float = 0.0) -> None:
+        self.share, self.arrays, self.warp, self.slack = share, share.arrays, warp, slack
         self.lines = share.own_lines(warp)
         self.peaks, self.totals = (Carried((self.arrays.number(x),) * 2) for x in (-math.inf, 0))
 
@@ -45,6 +48,9 @@ class Softmax:
         arrays, scores = self.arrays, self.share.scores(dots, self.lines, step, terms)
         tops = (pairwise(ptx.larger_number, in_half(scores, half)) for half in range(2))
         levels = [arrays.level(_over_row(top, ptx.larger_number)) for top in tops]
+        if self.slack:
+            pairs = zip(levels, self.peaks.get(), strict=True)
+            levels = [where(level > peak + self.slack, level, peak) for level, peak in pairs]
         peaks, references, factors = zip(*map(arrays.raised, self.peaks.get(), levels), strict=True)
         weights = [arrays.weight(x, references[half_of(i)]) for i, x in enumerate(scores)]
         fresh = (pairwise(operator.add, in_half(weights, half)) for half in range(2))

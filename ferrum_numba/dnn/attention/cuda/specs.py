@@ -26,6 +26,7 @@ ROW_BYTES = 128  # that shared memory swizzles as one
 PLAIN_WARPS = 4
 SUMMARY_LANES = 8
 MOST_PARTS = 128
+LONGEST_STEP = 128
 SUMMARIES = "reference", "delta"
 
 
@@ -144,22 +145,35 @@ class SummaryKernel(Kernel):
     builder = "passes:build_summary"
 
 
+@dataclass(frozen=True)
 class JoiningKernel(Kernel):
+    """For up to so many `parts`, a multiple of 32."""
+
+    parts: int
     builder = "passes:build_joining"
 
 
 @dataclass(frozen=True)
 class TiledKernel(Kernel):
-    """`mma.sync` on `rows` resident rows, and `step` streamed ones in each of the `stages`."""
+    """`mma.sync` on `rows` resident rows, and `step` streamed ones in each of the `stages`.
+
+    If it `splits_once`, float32 lies in shared memory as three planes, and the next step waits in
+    registers.
+    """
 
     rows: int
     step: int
-    stages: int
+    splits_once: bool
     builder = "tiled:build"
 
+    @property
+    def stages(self) -> int:
+        return 1 if self.splits_once else 2
+
     def pitch(self, name: str) -> int:
-        nbytes = self.setting.width(name) * self.setting.dtype.itemsize
-        return max(ROW_BYTES, 1 << (nbytes - 1).bit_length())
+        """Of a row in all the planes."""
+        planes, size = (3, 2) if self.splits_once else (1, self.setting.dtype.itemsize)
+        return planes * max(ROW_BYTES, 1 << (self.setting.width(name) * size - 1).bit_length())
 
     @property
     def resident_bytes(self) -> int:
@@ -172,7 +186,8 @@ class TiledKernel(Kernel):
     @property
     def resources(self) -> Resources:
         shared = self.resident_bytes + self.stages * self.stage_bytes
-        return Resources(self.rows // WARP_ROWS * WARP, shared)
+        threads, follows = self.rows // WARP_ROWS * WARP, self.setting.architecture >= 90
+        return Resources(threads, shared, follows=follows)
 
 
 @dataclass(frozen=True)

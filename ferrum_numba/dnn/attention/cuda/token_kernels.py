@@ -11,8 +11,8 @@ from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.backends.cuda.division import coordinates_of, quotient
 from ferrum_numba.backends.cuda.ptx_async import follow_earlier_launches
 from ferrum_numba.core.promotion import computed_as
-from ferrum_numba.dnn.attention.cuda.operands import Line, View
 from ferrum_numba.dnn.attention.cuda.tokens import HEADS_AT_ONCE, THREADS, Constants, TokenKernel
+from ferrum_numba.dnn.attention.cuda.views import Line, View
 from ferrum_numba.dnn.attention.turning import turn
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import when, where
