@@ -59,7 +59,7 @@ def rows() -> Iterator[Row]:
     for format in _BLOCKS:
         yield _row(ON_GPU, format, 1, *large, "bfloat16")
         yield _row(ON_CPU, format, 1, 4096, 4096, "float32")
-    for m in (16, 64, 512):
+    for m in (16, 48, 64, 200, 512):
         yield _row(ON_GPU, "int4", m, *large, "bfloat16")
     yield _row(ON_GPU, "int4", 1, 4096, 4096, "float16")
     yield _row(ON_GPU, "int8", 1, *large, "float32")

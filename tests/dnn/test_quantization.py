@@ -8,6 +8,7 @@ import pytest
 import ferrum_numba as fn
 from ferrum_numba.core.dtypes import dtype_named
 from ferrum_numba.dnn import Quantized
+from ferrum_numba.dnn.quantization.cuda import planner
 from tests.comparing import assert_close, in_double, noise, on, on_host
 from tests.dnn import quantized_models as models
 from tests.dnn.sweeps import seeds
@@ -107,6 +108,21 @@ def test_few_rows(seed, device):
     check_linear(device, noise((m, k), dtype, 1), weight, bias)
 
 
+@pytest.mark.parametrize("seed", seeds(6, 120))
+def test_many_rows_on_hopper(seed, gpu, monkeypatch):
+    """With any of the tiles that the planner may choose."""
+    if gpu.limits.architecture != 90:
+        pytest.skip("needs sm_90")
+    draw, format = random.Random(seed), FORMATS[seed % 6]
+    dtype = DTYPES[(seed + seed // 6) % 2 * 2]
+    monkeypatch.setattr(planner, "_time", lambda *_: draw.random())
+    m, n, k = draw.choice([17, 70, 260]), draw.choice([5, 130, 264]), draw.choice([384, 1152])
+    options = draw.choice([{}, {"axis": 0}, *({"group_size": size} for size in (32, 96, 128, 384))])
+    options = {} if format in models.GROUPS else options
+    weight = models.quantize(noise((n, k), "float32", seed), format, **options)
+    check_linear(gpu, noise((m, k), dtype, 1), weight, draw.choice([None, noise((n,), dtype)]))
+
+
 @pytest.mark.parametrize(
     "dtype", ["float16", pytest.param("bfloat16", marks=pytest.mark.exhaustive)]
 )
@@ -128,7 +144,7 @@ def test_scales_for_squares_of_the_weight_in_half_precision(device):
 
 
 @pytest.mark.parametrize(
-    ("m", "k", "group"), [(70, 64, 32), pytest.param(2, 30, 6, marks=pytest.mark.exhaustive)]
+    ("m", "k", "group"), [(2100, 64, 32), pytest.param(2, 30, 6, marks=pytest.mark.exhaustive)]
 )
 def test_the_rest_goes_through_the_gemm(m, k, group, device):
     weight = models.quantize(noise((24, k), "float32"), "int4", group_size=group)

@@ -101,7 +101,7 @@ def _operation(parts: int, has_bias: bool) -> Operation:
 
 
 registry.implement(
-    _operation(2, False), cpu=f"{__package__}.cpu:plan", cuda=f"{__package__}.cuda:plan"
+    _operation(2, False), cpu=f"{__package__}.cpu:plan", cuda=f"{__package__}.cuda.planner:plan"
 )
 
 
