@@ -33,10 +33,11 @@ TUNED_IN_EVERY_RUN = (
     *("fft-1024", "fft-4096", "rfft-1024", "fft-65536", "fft-127"),
     *("4096x4096x4096", "4096x4096x4096-bfloat16", "4096x4096x4096-float64"),
 )
-FROM_AMPERE = ("quantized_rows",)
+FROM_AMPERE = ("quantized_rows", "sliding_convolution")
 ONLY_ON_HOPPER = (
     "hopper_attention",
     "hopper_gemm",
+    "hopper_quantized",
     "make_strips",
 )
 

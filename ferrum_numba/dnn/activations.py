@@ -14,7 +14,7 @@ from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import is_half
 from ferrum_numba.dnn.operands import require_floating
-from ferrum_numba.dnn.rough import ROUGH_FUNCTIONS
+from ferrum_numba.dnn.rough import QUICK_FUNCTIONS, ROUGH_FUNCTIONS
 from ferrum_numba.jit.trace import on_gpu
 from ferrum_numba.tensor.elementwise.fusion import check_fused
 from ferrum_numba.tensor.elementwise.walk import Mapped, mapping
@@ -25,10 +25,11 @@ _FLOAT32 = np.dtype(np.float32)
 
 
 @dataclass(frozen=True)
-class _InHalfPrecision:
+class _QuickOnGpu:
     """With exact functions, a GPU would take longer to compute a result than to move it."""
 
     exact: Any
+    rough: bool
 
     @property
     def cost(self) -> int:
@@ -39,7 +40,8 @@ class _InHalfPrecision:
 
         if not on_gpu():
             return self.exact(*numbers)
-        return replay(self.exact.graph, numbers, True, ROUGH_FUNCTIONS)
+        functions = ROUGH_FUNCTIONS if self.rough else QUICK_FUNCTIONS
+        return replay(self.exact.graph, numbers, True, functions)
 
 
 def _activation(name: str, meaning: Callable[..., Any], *inputs: str) -> Operation:
@@ -53,9 +55,9 @@ def _activation(name: str, meaning: Callable[..., Any], *inputs: str) -> Operati
             if name != "relu" or operand.dtype.kind not in "iu":
                 require_floating(each, operand.dtype)
         step = check_fused(inputs, *operands, traces_of(meaning))
-        return (
-            replace(step, formula=_InHalfPrecision(step.formula)) if is_half(step.dtype) else step
-        )
+        if name != "gelu" and not is_half(step.dtype):
+            return step
+        return replace(step, formula=_QuickOnGpu(step.formula, is_half(step.dtype)))
 
     return mapping(check, *inputs)
 

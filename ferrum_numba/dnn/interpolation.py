@@ -9,9 +9,9 @@ from typing import Any
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.dnn.operands import require_floating
+from ferrum_numba.dnn.sizes import check_planes, whole
 from ferrum_numba.dnn.taps import axes
 from ferrum_numba.dnn.taps.axes import Axis, Listed, Sliding
-from ferrum_numba.dnn.taps.checks import check_planes, whole
 from ferrum_numba.dnn.taps.problem import Method, Resampling, operation
 
 _SHIFTS = {"nearest": 0.0, "nearest-exact": 0.5}

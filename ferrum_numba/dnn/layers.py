@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from ferrum_numba.blas.pairing import as_tensordot
 from ferrum_numba.blas.problem import Gemm, Settings, check_product
 from ferrum_numba.core.dispatch import call
@@ -13,8 +11,10 @@ from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.dnn.quantization.linear import quantized_linear
 from ferrum_numba.dnn.quantization.stored import Quantized
+from ferrum_numba.tensor.composite import Composite
 from ferrum_numba.tensor.indexing.arrays import index_array, outside
-from ferrum_numba.tensor.indexing.functions import take
+from ferrum_numba.tensor.indexing.functions import take_unchecked, taking
+from ferrum_numba.tensor.indexing.moves import reach_of
 from ferrum_numba.tensor.windows import strided
 
 __all__ = ["embedding", "linear"]
@@ -56,6 +56,23 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Any:
     return call(_AFFINE, (), input, None, weight, bias)
 
 
+def _check_table(weight: Any, index: Any, padding: int | None) -> None:
+    if index.dtype.kind not in "iu":
+        raise RuntimeError(f"input has dtype {index.dtype}; indices must be integers")
+    if weight.ndim != 2:
+        raise RuntimeError(f"weight has shape {weight.shape}; it must be (rows, embedding_dim)")
+    if padding is not None and not -weight.shape[0] <= padding < weight.shape[0]:
+        raise AssertionError(f"padding_idx is {padding}; weight has {weight.shape[0]} rows")
+
+
+def _check_embedding(weight: Layout, index: Layout, padding: int | None) -> Composite:
+    _check_table(weight, index, padding)
+    return taking(weight, index, 0, from_end=False)
+
+
+_EMBEDDING = Operation("composite", _check_embedding, ("weight", "input"))
+
+
 def embedding(
     input: Any,
     weight: Any,
@@ -76,19 +93,16 @@ def embedding(
     """
     if max_norm is not None:
         raise NotImplementedError(f"max_norm is {max_norm}; only None is supported")
+    if type(input) is type(weight):
+        try:
+            return call(_EMBEDDING, (padding_idx,), weight, None, input)
+        except (IndexError, ValueError):  # the long way either succeeds or says what is wrong
+            pass
     table, index = strided(weight), strided(input)
-    if index.dtype.kind not in "iu":
-        raise RuntimeError(f"input has dtype {index.dtype}; indices must be integers")
-    if table.ndim != 2:
-        raise RuntimeError(f"weight has shape {table.shape}; it must be (rows, embedding_dim)")
+    _check_table(table, index, padding_idx)
     rows, index = table.shape[0], index_array(index)
-    if padding_idx is not None and not -rows <= padding_idx < rows:
-        raise AssertionError(f"padding_idx is {padding_idx}; weight has {rows} rows")
-    # The gather would count a negative index from the end. Unsigned, it lies past the last row.
-    unsigned = index._view(index.shape, index.strides, 0, np.dtype(f"u{index.itemsize}"))
-    reach = min(rows, 1 << 8 * index.itemsize - (index.dtype.kind == "i"))
-    try:
-        return take(table._view((reach, table.shape[1]), table.strides), unsigned, 0)
-    except IndexError:
-        bad = outside(index, 0, rows)
-        raise IndexError(f"input holds the index {bad}; weight has rows 0 to {rows - 1}") from None
+    if (bad := outside(index, 0, rows)) is not None:
+        raise IndexError(f"input holds the index {bad}; weight has rows 0 to {rows - 1}")
+    unsigned, reach = reach_of(index.dtype, rows)  # so that in a graph none counts from the end
+    index = index._view(index.shape, index.strides, 0, unsigned)
+    return take_unchecked(table._view((reach, table.shape[1]), table.strides), index, 0)

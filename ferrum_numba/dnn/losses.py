@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ferrum_numba.core import registry
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
-from ferrum_numba.core.plans import Operation
+from ferrum_numba.core.plans import Operation, Plan, Task
 from ferrum_numba.core.promotion import computed_as, promote_types
 from ferrum_numba.dnn.normalization.statistics import temporary_statistics
 from ferrum_numba.dnn.operands import require_floating, require_shape
@@ -22,9 +23,10 @@ from ferrum_numba.dnn.steps import Formula, apply
 from ferrum_numba.jit.functions import FUNCTIONS
 from ferrum_numba.jit.values import Value, constant, select
 from ferrum_numba.tensor import namespace as xp
-from ferrum_numba.tensor.composite import Composite
+from ferrum_numba.tensor.composite import plan_steps
 from ferrum_numba.tensor.elementwise.numbers import fetch
-from ferrum_numba.tensor.indexing.arrays import is_within, outside
+from ferrum_numba.tensor.indexing.arrays import outside
+from ferrum_numba.tensor.indexing.checks import BadIndexError, checked
 from ferrum_numba.tensor.reductions.passes import element_alignment
 from ferrum_numba.tensor.windows import strided
 
@@ -37,6 +39,14 @@ class _Settings(NamedTuple):
     ignore_index: int
     reduction: str
     smoothing: float
+
+
+@dataclass(frozen=True)
+class _Loss:
+    shape: tuple[int, ...]
+    dtype: DType
+    settings: _Settings
+    batch_axes: tuple[int, ...] = ()
 
 
 def _surprise(x: Value, terms: Mapping[str, Value]) -> Value:
@@ -148,7 +158,7 @@ def _steps(settings: _Settings, x: Any, target: Any, *others: Any) -> None:
     apply(_Quotient(), {"loss": loss, "divisor": divisor}, out)
 
 
-def _check(x: Layout, target: Layout, *others: Any) -> Composite:
+def _check(x: Layout, target: Layout, *others: Any) -> _Loss:
     *weights, settings = others
     require_floating("input", x.dtype)
     if settings.reduction not in _REDUCTIONS:
@@ -172,21 +182,26 @@ def _check(x: Layout, target: Layout, *others: Any) -> Composite:
     for weight in weights:
         require_floating("weight", weight.dtype)
         require_shape("weight", weight, x.shape[axis : axis + 1])
-    steps = functools.partial(_steps, settings)
-    return Composite(shape if settings.reduction == "none" else (), dtype, steps)
+    return _Loss(shape if settings.reduction == "none" else (), dtype, settings)
 
 
-_PLAIN = Operation("composite", _check, ("input", "target"))
-_WEIGHTED = Operation("composite", _check, ("input", "target", "weight"))
+def _plan(task: Task[_Loss]) -> Plan:
+    (x, target, *_), settings = task.inputs, task.problem.settings
+    plan = plan_steps(task, functools.partial(_steps, settings))
+    if target.dtype.kind not in "iu":
+        return plan
+    return checked(task, plan, 1, x.shape[_class_axis(x)], settings.ignore_index)
 
 
-def _check_classes(x: Any, target: Any, ignored: int) -> None:
-    classes = x.shape[_class_axis(x)]
-    if target.dtype.kind in "iu" and not is_within(target, classes):
-        wide = xp.astype(target, np.int64)
-        kept = strided(xp.where(xp.equal(wide, ignored), 0, wide))
-        if (bad := outside(kept, 0, classes)) is not None:
-            raise IndexError(f"target holds {bad}; the classes are 0 to {classes - 1}")
+_PLAIN = Operation("cross_entropy", _check, ("input", "target"))
+_WEIGHTED = Operation("cross_entropy", _check, ("input", "target", "weight"))
+registry.implement(_PLAIN, cpu=_plan, cuda=_plan)
+
+
+def _bad_class(x: Any, target: Any, ignored: int) -> IndexError:
+    classes, wide = x.shape[_class_axis(x)], xp.astype(target, np.int64)
+    bad = outside(strided(xp.where(xp.equal(wide, ignored), 0, wide)), 0, classes)
+    return IndexError(f"target holds {bad}; the classes are 0 to {classes - 1}")
 
 
 def cross_entropy(
@@ -211,9 +226,9 @@ def cross_entropy(
         averaged = "mean" if size_average or size_average is None else "sum"
         reduction = averaged if reduce or reduce is None else "none"
     settings = _Settings(operator.index(ignore_index), reduction, float(label_smoothing))
-    if weight is None:
-        loss = call(_PLAIN, (settings,), input, None, target)
-    else:
-        loss = call(_WEIGHTED, (settings,), input, None, target, weight)
-    _check_classes(strided(input), strided(target), settings.ignore_index)
-    return loss
+    try:
+        if weight is None:
+            return call(_PLAIN, (settings,), input, None, target)
+        return call(_WEIGHTED, (settings,), input, None, target, weight)
+    except BadIndexError:
+        raise _bad_class(strided(input), strided(target), settings.ignore_index) from None

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from ferrum_numba.core.layout import Layout
+from ferrum_numba.tensor.strided import Strided
+from ferrum_numba.tensor.windows import new_like
 
 
 def is_channels_last(x: Layout) -> bool:
@@ -22,3 +24,10 @@ def is_channels_last(x: Layout) -> bool:
 def axis_order_of(x: Layout) -> tuple[int, ...] | None:
     """The `axis_order` of a Problem whose result keeps the format of `x`."""
     return (0, *range(2, x.ndim), 1) if is_channels_last(x) else None
+
+
+def new_in_format_of(x: Strided) -> Strided:
+    if x.ndim < 4 or x.strides[1] > x.strides[-1] > 0 or not is_channels_last(x._layout):
+        return new_like(x, x.shape, x.dtype)
+    new = new_like(x, (x.shape[0], *x.shape[2:], x.shape[1]), x.dtype)
+    return new._view(x.shape, (new.strides[0], new.strides[-1], *new.strides[1:-1]))

@@ -10,13 +10,12 @@ from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.room import LARGEST_SIZE
 from ferrum_numba.dnn.operands import require_floating
+from ferrum_numba.dnn.sizes import Sizes, check_planes, for_each_axis, whole
 from ferrum_numba.dnn.taps.axes import Axis, Sliding, adaptive
-from ferrum_numba.dnn.taps.checks import check_planes, for_each_axis, whole
 from ferrum_numba.dnn.taps.problem import Method, Resampling, operation
 from ferrum_numba.tensor.composite import Composite, Placeholder, composite
 from ferrum_numba.tensor.reductions.functions import reduce
 
-Sizes = int | Sequence[int]
 OutputSizes = int | Sequence[int | None]
 
 

@@ -8,12 +8,12 @@ import pytest
 
 import ferrum_numba as fn
 from ferrum_numba.backends.cpu import pool
-from ferrum_numba.dnn.convolution.cuda import patches, planner, strips, ways
+from ferrum_numba.dnn.convolution.cuda import patches, planner, sliding, strips, ways
 from tests.blas.forcing import hopper, only, tiled
 from tests.comparing import assert_close, in_double, noise, on, on_host
 from tests.dnn.convolving import channels_last, check, convolved
+from tests.dnn.torch_calls import assert_each_close, ours
 from tests.dnn.torch_calls import channels_last as in_pixels
-from tests.dnn.torch_calls import ours
 from tests.operations.layouts import LAYOUTS, arranged
 
 exhaustive = pytest.mark.exhaustive
@@ -128,7 +128,8 @@ CUBES = (2, 70, 4, 5, 6), (70, 1, 2, 3, 2), {"groups": 70}
     [
         case((4, 8), DEPTHWISE, "float16", channels_last),
         case((2, 4), DOUBLING, "float32", arranged),
-        case((1, 8), STEM, "float32", arranged),
+        case((1, 8), (STEM[0], (35, 3, 7, 7), STEM[2]), "float32", arranged),
+        case((1, 4), (STEM[0], (42, 3, 3, 3), STEM[2]), "float16", channels_last, exhaustive),
         case((4, 4), DEPTHWISE, "bfloat16", arranged, exhaustive),
         case((1, 4), STEM, "float32", channels_last, exhaustive),
         case((1, 8), LONG, "float16", arranged),
@@ -146,6 +147,44 @@ def test_direct_patches(gpu, sides, problem, dtype, layout):
         patches, "patches", lambda *given: [x for x in ranked(*given) if x[1:3] == sides]
     ):
         assert check(gpu, *problem[:2], dtype, layout, arranged, **problem[2]).startswith("direct")
+
+
+def depthwise(shape, taps, **options):
+    return shape, (shape[1], 1, *taps), {"groups": shape[1], **options}
+
+
+@pytest.mark.parametrize(
+    ("band", "problem", "dtype", "layout"),
+    [
+        case((1, 7, 5), depthwise((2, 40, 9, 10), (5, 3), padding=2), "float16", channels_last),
+        *(
+            case(band, problem, dtype, channels_last, exhaustive)
+            for band, problem, dtype in [
+                ((1, 7, 9), depthwise((1, 32, 9, 9), (7, 7), padding=3), "bfloat16"),
+                ((2, 4, 2), depthwise((2, 72, 9, 11), (3, 3), padding=1, stride=2), "float16"),
+                ((2, 8, 3), depthwise((1, 20, 4, 3), (2, 1), padding=(6, 0)), "float32"),
+                ((1, 4, 4), depthwise((2, 18, 3, 8, 5), (1, 2, 3), stride=(1, 2, 1)), "float64"),
+            ]
+        ),
+    ],
+)
+def test_sliding_bands(gpu, band, problem, dtype, layout):
+    if gpu.limits.architecture < 80:
+        pytest.skip("needs asynchronous copies")
+    fn.plan_cache.clear()
+    with mock.patch.object(sliding, "bands", return_value=[sliding.Band(*band)]):
+        assert check(gpu, *problem[:2], dtype, layout, arranged, **problem[2]).startswith("sliding")
+
+
+@exhaustive
+def test_a_sliding_band_has_every_term_and_keeps_a_nan_to_its_windows(gpu):
+    x, weight = in_pixels(noise((2, 24, 9, 10), "float32")), noise((24, 1, 3, 3), "float32", 1)
+    x[0, 3, 4, 5], mean, variance = np.nan, noise((24,), "float32", 2), np.full(24, 4, np.float32)
+    options = {"padding": 1, "groups": 24}
+    fused = {"residual": noise(x.shape, "float32", 3), "activation": "relu", "eps": 0}
+    result = ours(gpu, "conv_bn_act", x, weight, mean, variance, **options, **fused)
+    exact = (convolved(in_double(x), weight, **options) - mean[:, None, None]) / 2
+    assert_each_close(result, np.maximum(exact + fused["residual"], 0))
 
 
 @pytest.mark.parametrize(

@@ -213,6 +213,28 @@ def test_softmax_converts_its_input_first(device, source, dtype, dim):
     assert_each_close(result, pytorchs("softmax", x.astype(dtype), dim), floor=0)
 
 
+@pytest.mark.parametrize(
+    ("shape", "dtype", "layout"),
+    [
+        ((5, 6, 2, 4), "float32", np.asarray),
+        ((3, 12, 5, 3), "float16", channels_last),
+        pytest.param((4, 3, 90, 90), "float32", np.asarray, marks=pytest.mark.exhaustive),
+        pytest.param((70, 10), "float64", np.asarray, marks=pytest.mark.exhaustive),
+        pytest.param((3, 8, 300, 300), "float32", channels_last, marks=pytest.mark.exhaustive),
+    ],
+)
+def test_running_statistics_move_once_by_each_momentum(device, shape, dtype, layout):
+    x, axes = layout(3 + noise(shape, dtype)), (0, *range(2, len(shape)))
+    running = on(device, np.ones((shape[1], 2), np.float32))
+    exact, wide = np.ones((2, shape[1])), x.astype(np.float64)
+    for momentum in (0.5, 0.125):
+        result = ours(device, "batch_norm", x, *running.T, training=True, momentum=momentum)
+        exact += momentum * ([wide.mean(axes), wide.var(axes, ddof=1)] - exact)
+    assert_each_close(running.T, exact)
+    assert_each_close(result, pytorchs("batch_norm", x, None, None, training=True))
+    assert on_host(result).strides == x.strides or device.type != "cpu"
+
+
 def test_a_refused_batch_leaves_the_running_statistics_alone(device):
     mean, variance = on(device, np.zeros(3)), on(device, np.ones(3))
     with pytest.raises(RuntimeError, match="bias has shape"):

@@ -19,13 +19,14 @@ FAMILIES = {
     ),
     "attention_by_rows": (lambda x: fn.dnn.scaled_dot_product_attention(x, x, x), (9, 260), "f4"),
     "each_token": (lambda x: fn.dnn.rotary_embedding(x, x.view("i4")[:, 0]), (9, 16), "f4"),
-    "pad_colours": (
-        lambda x: fn.dnn.conv2d(x, x[..., :7, :7], dilation=2),
-        (64, 3, 200, 200),
+    "make_strips": (lambda x: fn.dnn.conv2d(x, x[..., :7, :7]), (64, 3, 200, 200), "f2"),
+    "sliding_convolution": (
+        lambda x: fn.dnn.conv2d(x.transpose(0, 3, 1, 2), x.reshape(-1, 1, 3, 3)[:32], groups=32),
+        (2, 9, 9, 32),
         "f2",
     ),
-    "make_strips": (lambda x: fn.dnn.conv2d(x, x[..., :7, :7]), (64, 3, 200, 200), "f2"),
     "direct_convolution": (lambda x: fn.dnn.conv1d(x, x[:, None], groups=9), (9, 7), "f4"),
+    "hopper_quantized": (lambda x: fn.dnn.linear(x, in_four_bits(x)), (64, 512), "f2"),
     "quantized_rows": (lambda x: fn.dnn.linear(x[:2], in_four_bits(x)), (64, 512), "f4"),
     **dict.fromkeys(
         ("route_tokens", "routed_gemm"),

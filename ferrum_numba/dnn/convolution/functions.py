@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,29 +12,17 @@ from ferrum_numba.blas.general import settings_of
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.dnn.convolution import normalized, problem
 from ferrum_numba.dnn.convolution.problem import Settings
-
-Sizes = int | Sequence[int]
-
-
-def _integers(name: str, given: Any) -> Any:
-    if type(given) is int:
-        return given
-    try:
-        is_list = isinstance(given, tuple | list) and name != "groups"
-        return tuple(map(operator.index, given)) if is_list else operator.index(given)
-    except TypeError:
-        others = "" if name == "groups" else " or a tuple of integers"
-        raise TypeError(f"{name} is {given!r}; it must be an integer{others}") from None
+from ferrum_numba.dnn.sizes import Sizes, integer, whole
 
 
 def _settings(
     rank: int, stride: Any, padding: Any, dilation: Any, groups: Any, output_padding: Any = None
 ) -> Settings:
     if output_padding is not None or type(padding) is not str:
-        padding = _integers("padding", padding)
+        padding = whole("padding", padding)
     return Settings(
-        rank, _integers("stride", stride), padding, _integers("dilation", dilation),
-        _integers("groups", groups), output_padding,
+        rank, whole("stride", stride), padding, whole("dilation", dilation),
+        integer("groups", groups), output_padding,
     )  # fmt: skip
 
 
@@ -91,7 +78,7 @@ def conv_transpose1d(
     >>> conv_transpose1d(np.array([[1.0, 10.0]]), np.array([[[1.0, 2.0, 3.0]]]), stride=2)
     array([[ 1.,  2., 13., 20., 30.]])
     """
-    extra = _integers("output_padding", output_padding)
+    extra = whole("output_padding", output_padding)
     return _convolve(input, weight, bias, _settings(1, stride, padding, dilation, groups, extra))
 
 
@@ -104,7 +91,7 @@ def conv_transpose2d(
     `weight` has shape (C, out channels / groups, height, width). `padding` is cut from both ends
     of each axis of the result, and `output_padding` is added to the far end.
     """
-    extra = _integers("output_padding", output_padding)
+    extra = whole("output_padding", output_padding)
     return _convolve(input, weight, bias, _settings(2, stride, padding, dilation, groups, extra))
 
 
@@ -113,7 +100,7 @@ def conv_transpose3d(
     output_padding: Sizes = 0, groups: int = 1, dilation: Sizes = 1,
 ) -> Any:  # fmt: skip
     """`conv_transpose2d` for an input of shape (N, C, D, H, W) or (C, D, H, W)."""
-    extra = _integers("output_padding", output_padding)
+    extra = whole("output_padding", output_padding)
     return _convolve(input, weight, bias, _settings(3, stride, padding, dilation, groups, extra))
 
 

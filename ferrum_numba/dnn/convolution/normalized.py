@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.dnn.convolution import problem
+from ferrum_numba.dnn.operands import require_shape
 from ferrum_numba.tensor.composite import Composite, Placeholder, composite
 from ferrum_numba.tensor.elementwise.formulas import Replayed, trace_own
 from ferrum_numba.tensor.elementwise.walk import Mapped, mapping
@@ -36,19 +36,14 @@ def _check_fold(*arguments: Any) -> Mapped:
 _FOLD = mapping(_check_fold, *_FOLDED)
 
 
-@dataclass(frozen=True)
-class _Normalized(Composite):
-    axis_order: tuple[int, ...] | None = None
-
-
-def _check(operands: dict[str, Layout], settings: problem.Settings, eps: float) -> _Normalized:
+def _check(operands: dict[str, Layout], settings: problem.Settings, eps: float) -> Composite:
     convolved = {name: x for name, x in operands.items() if name not in STATISTICS}
     checked = problem.check_convolution(convolved, settings)
     channels, working = checked.shape[-settings.rank - 1], checked.finish.dtype
     for name in STATISTICS:
         if name in operands:
             problem.check_float(name, operands[name])
-            problem.check_channel_vector(name, operands[name], channels)
+            require_shape(name, operands[name], (channels,))
 
     def steps(*arrays: Placeholder) -> None:
         given, out = dict(zip(operands, arrays, strict=False)), arrays[-1]
@@ -60,12 +55,12 @@ def _check(operands: dict[str, Layout], settings: problem.Settings, eps: float) 
         operation = problem.operation_of(("input", *terms))
         call(operation, (settings,), given["input"], out, *terms.values())
 
-    return _Normalized(checked.shape, checked.dtype, steps, axis_order=checked.axis_order)
+    return Composite(checked.shape, checked.dtype, steps, axis_order=checked.axis_order)
 
 
 @functools.cache
 def operation_of(names: tuple[str, ...]) -> Operation:
-    def check(*arguments: Any) -> _Normalized:
+    def check(*arguments: Any) -> Composite:
         return _check(dict(zip(names, arguments[:-2], strict=True)), *arguments[-2:])
 
     return composite(check, names, in_place=False)

@@ -13,12 +13,13 @@ from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import computed_as
 from ferrum_numba.dnn.memory_format import axis_order_of
+from ferrum_numba.dnn.operands import require_shape
+from ferrum_numba.dnn.sizes import Sizes, check_planes, for_each_axis
 
 if TYPE_CHECKING:
     from ferrum_numba.jit.tracing.traces import Traces
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
-Sizes = int | tuple[int, ...]
 
 
 class Settings(NamedTuple):
@@ -51,12 +52,10 @@ class Convolution:
 
 
 def _for_each_axis(name: str, given: Sizes, rank: int, least: int) -> tuple[int, ...]:
-    sizes = given if isinstance(given, tuple) else (given,)
-    if len(sizes) not in (1, rank):
-        raise RuntimeError(f"{name} is {given}; it must be one integer, or a list of {rank}")
+    sizes = for_each_axis(name, given, rank)
     if min(sizes) < least:
         raise RuntimeError(f"{name} is {given}; it must be at least {least}")
-    return sizes * (rank // len(sizes))
+    return sizes
 
 
 def _total_padding(settings: Settings, stride: tuple[int, ...], spans: list[int]) -> list[int]:
@@ -72,10 +71,7 @@ def _total_padding(settings: Settings, stride: tuple[int, ...], spans: list[int]
 
 def _out_channels(x: Layout, weight: Layout, settings: Settings) -> int:
     rank, groups = settings.rank, settings.groups
-    if x.ndim not in (rank + 1, rank + 2):
-        raise RuntimeError(
-            f"input has shape {x.shape}; it must have {rank + 2} axes, or {rank + 1} with no batch"
-        )
+    check_planes(x, rank, least_channels=0)
     if weight.ndim != rank + 2 or not weight.size:
         raise RuntimeError(f"weight has shape {weight.shape}; it must have {rank + 2} axes, none 0")
     if groups < 1 or weight.shape[0] % groups:
@@ -90,14 +86,7 @@ def _out_channels(x: Layout, weight: Layout, settings: Settings) -> int:
             f"input has shape {x.shape}; with a weight of shape {weight.shape} and "
             f"groups={groups} it must have {taken} channels"
         )
-    if not all(x.shape[-rank:]):
-        raise RuntimeError(f"input has shape {x.shape}; only its batch may be empty")
     return made
-
-
-def check_channel_vector(name: str, vector: Layout, channels: int) -> None:
-    if vector.shape != (channels,):
-        raise RuntimeError(f"{name} has shape {vector.shape}; it must have shape ({channels},)")
 
 
 def check_float(name: str, x: Layout) -> None:
@@ -138,7 +127,7 @@ def check_convolution(operands: dict[str, Layout], settings: Settings) -> Convol
         )
     shape = (*x.shape[: -rank - 1], channels, *sizes)
     if "bias" in operands:
-        check_channel_vector("bias", operands["bias"], channels)
+        require_shape("bias", operands["bias"], (channels,))
     if "residual" in operands and (other := operands["residual"].shape) != shape:
         raise RuntimeError(f"residual has shape {other}; it must have the result's, {shape}")
     working, traces = computed_as(x.dtype), settings.activation

@@ -9,16 +9,18 @@ from typing import Any
 
 from ferrum_numba.core import registry
 from ferrum_numba.core.dispatch import call
+from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation, Plan, Task
-from ferrum_numba.dnn.memory_format import axis_order_of
+from ferrum_numba.dnn.memory_format import axis_order_of, new_in_format_of
 from ferrum_numba.dnn.normalization import stepwise
-from ferrum_numba.dnn.normalization.functions import normalize, require_channels
-from ferrum_numba.dnn.normalization.problem import Normalization, normalization
-from ferrum_numba.dnn.normalization.statistics import shape_of_statistics, statistics
+from ferrum_numba.dnn.normalization.functions import normalize, require_channels, those_given
+from ferrum_numba.dnn.normalization.problem import RUNNING, Normalization, normalization
+from ferrum_numba.dnn.normalization.rules import moved_towards
+from ferrum_numba.dnn.normalization.statistics import temporary_statistics
 from ferrum_numba.dnn.operands import require_parameters
 from ferrum_numba.dnn.steps import Formula, apply
 from ferrum_numba.jit.values import Value
-from ferrum_numba.tensor.windows import finish_writing, new_like, strided, writable
+from ferrum_numba.tensor.windows import finish_writing, native, strided, writable
 
 __all__ = ["batch_norm"]
 
@@ -61,38 +63,59 @@ def _plan_on_cpu(task: Task[Normalization]) -> Plan:
 registry.implement(_with_statistics(), cpu=_plan_on_cpu, cuda=_plan)
 
 
-def _rescale(x: Any, eps: float, **operands: Any) -> Any:
-    given = {name: operand for name, operand in operands.items() if operand is not None}
-    return call(_with_statistics(*given), (False, eps), x, None, *given.values())
-
-
 @dataclass(frozen=True)
 class _Update(Formula):
     def of(self, terms: Mapping[str, Value]) -> Sequence[Value]:
-        held = {name: x.astype(terms["mean"].dtype) for name, x in terms.items()}
-        fresh = {"running_mean": held["mean"], "running_var": held["variance"] * held["unbias"]}
-        momentum = held["momentum"]
-        return [momentum * x + (1 - momentum) * held[name] for name, x in fresh.items()]
+        return moved_towards(terms)
 
 
-def _train(
-    x: Any, running: dict[str, Any], parameters: dict[str, Any], momentum: float, eps: float
-) -> Any:
-    source, running = strided(x), {name: writable(each, name) for name, each in running.items()}
-    others = {name: strided(each) for name, each in parameters.items() if each is not None}
-    problem = _check({"input": source, **running, **others}, True, eps)
-    rule, axes, channels = problem.rule, problem.axes, source.shape[1]
-    held = new_like(source, shape_of_statistics(source.shape, rule, axes), problem.working)
-    found = statistics(source, rule, axes, source.dtype, held)
-    mean, offset, variance = (each._view((channels,), each.strides[1:2]) for each in found)
-    result = _rescale(x, eps, running_mean=mean, offset=offset, running_var=variance, **parameters)
-    if source.size:
-        terms = {"mean": mean, "variance": variance, "momentum": momentum}
-        unbias = source.size / (source.size - channels)
-        apply(_Update(), {**terms, **running, "unbias": unbias}, *running.values())
-        for each in running.values():
-            finish_writing(each)
-    return result
+def _training_steps(problem: Normalization, x: Any, *others: Any) -> None:
+    *parameters, momentum, result, running_mean, running_var = others
+    found = temporary_statistics(x, problem.rule, problem.axes, x.dtype)
+    mean, offset, variance = (each._view(x.shape[1:2], each.strides[1:2]) for each in found)
+    operation = _with_statistics(*RUNNING, "offset", *problem.names[1:-1])
+    call(operation, (False, problem.eps), x, result, mean, variance, offset, *parameters)
+    if x.size:
+        terms = {"mean": mean, "variance": variance, "share": x.shape[1] / x.size}
+        terms |= {"momentum": momentum, "running_mean": running_mean, "running_var": running_var}
+        apply(_Update(), terms, running_mean, running_var)
+
+
+@functools.cache
+def _training(*names: str) -> Operation:
+    """Its outs are the result and the running statistics, whose shapes and dtypes are an option."""
+
+    def check(*arguments: Any) -> Normalization:
+        *inputs, _, described, eps = arguments
+        problem = _check(dict(zip(("input", *names), inputs, strict=True)), True, eps)
+        running = tuple(Layout.contiguous(*each) for each in described)
+        require_parameters(dict(zip(RUNNING, running, strict=True)), problem.shape[1:2])
+        return replace(problem, names=(*problem.names, "momentum"), running=running)
+
+    inputs = "input", *names, "momentum"
+    return Operation("train_batch_norm", check, inputs, scalars=True, updates=True)
+
+
+_plan_training = functools.partial(stepwise.plan, steps=_training_steps)
+
+
+def _plan_training_on_gpu(task: Task[Normalization]) -> Plan:
+    from ferrum_numba.dnn.normalization import cuda
+
+    return (cuda.plan_in_registers(task) if task.result.size else None) or _plan_training(task)
+
+
+registry.implement(_training(), cpu=_plan_training, cuda=_plan_training_on_gpu)
+
+
+def _train(operation: Operation, x: Any, running: Sequence[Any], eps: float, *others: Any) -> Any:
+    mean, variance = map(writable, running, RUNNING)
+    described = (mean.shape, mean.dtype), (variance.shape, variance.dtype)
+    result = new_in_format_of(source := strided(x))
+    call(operation, (described, eps), source, (result, mean, variance), *others)
+    finish_writing(mean)
+    finish_writing(variance)
+    return native(result)
 
 
 def batch_norm(
@@ -117,14 +140,15 @@ def batch_norm(
     >>> mean, variance
     (array([0.3]), array([1.7]))
     """
-    running = {"running_mean": running_mean, "running_var": running_var}
     if running_mean is None or running_var is None:
         if not training:
             raise RuntimeError("running_mean and running_var are needed unless training is True")
         if running_mean is not running_var:
             raise ValueError("running_mean and running_var must both be arrays, or both be None")
         return normalize(_check, (True, float(eps)), input, weight, bias)
-    parameters = {"weight": weight, "bias": bias}
+    names, parameters = those_given(None, weight, bias)
+    running = running_mean, running_var
     if training:
-        return _train(input, running, parameters, float(momentum), float(eps))
-    return _rescale(input, float(eps), **running, **parameters)
+        return _train(_training(*names), input, running, float(eps), *parameters, float(momentum))
+    operation = _with_statistics(*RUNNING, *names)
+    return call(operation, (False, float(eps)), input, None, *running, *parameters)

@@ -15,7 +15,7 @@ from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import WIDEST_ACCESS, Dimension, Layout, merge_dimensions
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.dnn.normalization import stepwise
-from ferrum_numba.dnn.normalization.problem import PARAMETERS, Normalization, Sets
+from ferrum_numba.dnn.normalization.problem import FULL_SIZED, RESULTS, Normalization, Sets
 from ferrum_numba.tensor.reductions.cuda import power_of_two_from
 
 MOST_WORDS = 32  # of a set, in a thread that has 64 registers
@@ -129,10 +129,11 @@ class NormalizeKernel:
         return build(self)
 
 
-def _words(width: int, dtypes: Sequence[DType]) -> int:
+def _words(sets: Sets, width: int) -> int:
     """The registers that a vector takes. Only half precision that stays so is held in pairs."""
-    sizes = [dtype.itemsize for dtype in dtypes]
-    return -(-width * (sizes[0] if len(set(dtypes)) == 1 else max(4, *sizes)) // 4)
+    x, result = sets.operands["input"].dtype, sets.operands["result"].dtype
+    is_as_loaded = x == result and not sets.is_turned
+    return -(-width * (x.itemsize if is_as_loaded else max(4, x.itemsize, result.itemsize)) // 4)
 
 
 def _split(dimensions: Sequence[Dimension], taken: int) -> tuple[Dimension, ...]:
@@ -157,10 +158,11 @@ def _choices_of_vectors(sets: Sets) -> Iterator[Vectors]:
     """The widest first."""
     along, across = sets.within[0], sets.between[0]
     steps = tuple(zip(along.strides, across.strides, strict=True))
-    sizes = [x.dtype.itemsize for name, x in sets.operands.items() if name not in PARAMETERS]
+    sizes = [x.dtype.itemsize for name, x in sets.operands.items() if name in FULL_SIZED]
     width = WIDEST_ACCESS // max(sizes)
+    has_runs = (along.strides[0] == sizes[0]) != sets.is_turned
     while width:
-        run = math.gcd(width, along.size) if along.strides[0] == sizes[0] else 1
+        run = math.gcd(width, along.size) if has_runs else 1
         columns = width // run
         if columns <= _MOST_COLUMNS and across.size % columns == 0:
             within, between = _split(sets.within, run), _split(sets.between, columns)
@@ -173,14 +175,15 @@ def _accesses(sets: Sets, vectors: Vectors) -> list[Access]:
 
 
 def _choose_vectors(sets: Sets) -> Vectors:
-    """Every operand but the parameters moves a vector in one access."""
+    """Every operand but the parameters moves a vector in one access, or only the results do."""
+    whole = RESULTS if sets.is_turned else FULL_SIZED
 
     def fits(vectors: Vectors) -> bool:
         width = vectors.run * vectors.columns
         return width == 1 or all(
             each.mode == "run" and each.alignment == width * each.dtype.itemsize
             for each in _accesses(sets, vectors)
-            if each.name not in PARAMETERS
+            if each.name in whole
         )
 
     return next(filter(fits, _choices_of_vectors(sets)))
@@ -211,9 +214,13 @@ def _crew(
     return Crew(near, apart, far // cluster, threads, cluster, -(-length // far))
 
 
-def _sides(vectors: Vectors, nbytes: int) -> Iterator[tuple[int, int]]:
+def _sides(sets: Sets, vectors: Vectors, nbytes: int) -> Iterator[tuple[int, int]]:
     """Choices of `near` and `apart`, for sets that lie among each other in memory."""
     along, across = vectors.within[0], vectors.between[0]
+    if sets.is_turned:  # a sector across the sets, which leaves most of a warp for the other way
+        sector = _SECTOR_BYTES * vectors.run // nbytes
+        yield 1, min(sector, power_of_two_from(across.size))
+        return
     near = along.size if along.strides[0] == nbytes and len(vectors.within) > 1 else 1
     is_mingled = across.strides[0] == near * nbytes and across.size > 1 and along.size > 1
     if not is_mingled or near & near - 1 or near * max(nbytes, 4) >= _LINE_BYTES:
@@ -238,19 +245,19 @@ def _is_scattered(sets: Sets, crew: Crew, vectors: Vectors) -> bool:
     return any(
         piece(position, vectors.run * vectors.columns * layout.dtype.itemsize) < _SECTOR_BYTES
         for position, (name, layout) in enumerate(sets.operands.items())
-        if name not in PARAMETERS
+        if name in FULL_SIZED
     )
 
 
 def choose_crew(sets: Sets, vectors: Vectors, limits: Limits) -> Crew | None:
     x, result = sets.operands["input"], sets.operands["result"]
     width, length = vectors.run * vectors.columns, math.prod(d.size for d in vectors.within)
-    words = _words(width, [x.dtype, result.dtype])
+    words = _words(sets, width)
     nbytes = width * x.dtype.itemsize
     can_double = (
         "residual" not in sets.operands and max(x.dtype.itemsize, result.dtype.itemsize) < 8
     )
-    for near, apart in _sides(vectors, nbytes):
+    for near, apart in _sides(sets, vectors, nbytes):
         crew = _crew(near, apart, length // near, words, nbytes, limits.max_cluster, can_double)
         if crew and not (x.size > _SMALL and _is_scattered(sets, crew, vectors)):
             return crew
@@ -266,8 +273,8 @@ def _walk(access: Access, position: int, walked: Sequence[Dimension], width: int
 
 
 def _registers(sets: Sets, crew: Crew, width: int) -> int:
-    x, result = sets.operands["input"], sets.operands["result"]
-    words = crew.slots * _words(width, [x.dtype, result.dtype]) * (1 + ("sum" in sets.operands))
+    result = sets.operands["result"]
+    words = crew.slots * _words(sets, width) * (1 + ("sum" in sets.operands))
     if result.dtype.itemsize < 8 and words <= MOST_WORDS:
         return 64
     is_plain = len(sets.operands) == 2 and width == 1 and result.dtype.itemsize < 8
@@ -302,13 +309,17 @@ def launch_of(task: Task[Normalization], sets: Sets, vectors: Vectors, crew: Cre
     return Launch(kernel, blocks, tuple(map(Buffer, range(len(sets.operands)))), constants, True)
 
 
-def plan(task: Task[Normalization]) -> Plan:
+def plan_in_registers(task: Task[Normalization]) -> Plan | None:
     assert isinstance(task.device, Device)
     sets = Sets.of(task)
     vectors = _choose_vectors(sets)
     crew = choose_crew(sets, vectors, task.device.limits)
     if crew is None or sets.number * crew.near >= 2**31 - MAX_THREADS:
-        return stepwise.plan(task)
+        return None
     sharing = crew.near * crew.apart * crew.far
     place = "a cluster" if crew.cluster > 1 else "a block" if sharing > WARP else "a warp"
     return gpu_plan(task.device, f"sets held by {place}", [launch_of(task, sets, vectors, crew)])
+
+
+def plan(task: Task[Normalization]) -> Plan:
+    return plan_in_registers(task) or stepwise.plan(task)

@@ -23,11 +23,11 @@ from ferrum_numba.dnn.normalization.cuda import (
     Crew,
     NormalizeKernel,
 )
-from ferrum_numba.dnn.normalization.problem import PARAMETERS
-from ferrum_numba.dnn.normalization.rules import RULES, finished
+from ferrum_numba.dnn.normalization.problem import PARAMETERS, RUNNING
+from ferrum_numba.dnn.normalization.rules import RULES, finished, moved_towards
 from ferrum_numba.dnn.numbers import HALF_KINDS, load_numbers, store_numbers
 from ferrum_numba.jit.bundles import Combine, choose, each, pairwise
-from ferrum_numba.jit.control import Condition, both, minimum
+from ferrum_numba.jit.control import Condition, both, minimum, when
 from ferrum_numba.jit.gpu import cuda_jit, unrolled
 from ferrum_numba.jit.values import Value
 from ferrum_numba.tensor.elementwise.numbers import cast
@@ -118,6 +118,18 @@ class _Share:
         offsets = strided_offsets(place, given.fixed.sizes, *given.fixed.strides)
         self.starts = [pointer + at for pointer, at in zip(pointers, offsets, strict=True)]
         self.first = block % crew.cluster * (crew.far * crew.slots) + thread // side % crew.far
+
+    def leads(self) -> Value:
+        """True in one of the threads that share a set."""
+        is_nearest = ptx.thread_index() & self.spec.crew.near - 1 == 0
+        return self.has_set & (self.first == 0) & is_nearest
+
+    def of_column(self, name: str, column: int) -> tuple[Value, DType, int]:
+        """The address, dtype and alignment of an operand's one element for a set."""
+        position = [access.name for access in self.spec.accesses].index(name)
+        _, dtype, _, _, alignment = self.spec.accesses[position]
+        address = self.starts[position] + column * self.given.steps[position][1]
+        return address, dtype, min(alignment, dtype.itemsize)
 
     def exists(self, k: int) -> Condition:
         crew = self.spec.crew
@@ -230,7 +242,19 @@ class _Sweeps:
             return rule.terms(rule.prepared(x, self.centres[column]))
 
         sums = self._total(int(bool(rule.centring)), terms, operator.add, 0.0)
-        self.factors = [rule.factors_from(rule.summary(x, given.share), given.eps) for x in sums]
+        self.summaries = [rule.summary(x, given.share) for x in sums]
+        self.factors = [rule.factors_from(summary, given.eps) for summary in self.summaries]
+
+    def update_running(self) -> None:
+        momentum = self.share.of_column("momentum", 0)[0].view(np.float64)  # passed as its bits
+        for column, (offset, variance) in enumerate(self.summaries):
+            terms = {"mean": self.centres[column] + offset, "variance": variance}
+            terms |= {"momentum": momentum, "share": self.given.share}
+            places = [self.share.of_column(name, column) for name in RUNNING]
+            for name, (address, dtype, alignment) in zip(RUNNING, places, strict=True):
+                (terms[name],) = load_numbers(address, 0, dtype, 1, alignment)
+            for x, (address, dtype, alignment) in zip(moved_towards(terms), places, strict=True):
+                store_numbers(address, 0, dtype, [cast(x, dtype)], alignment, False)
 
     def store(self) -> None:
         spec, result = self.spec, self.spec.access("result")
@@ -258,6 +282,8 @@ def build(spec: NormalizeKernel) -> Any:
         ptx_async.follow_earlier_launches(spec.follows)
         sweeps.load()
         sweeps.find_factors()
+        if spec.access("momentum"):
+            when(sweeps.share.leads(), sweeps.update_running)
         sweeps.store()
 
     @cuda_jit

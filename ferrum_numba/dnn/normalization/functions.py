@@ -15,8 +15,9 @@ from ferrum_numba.core.dtypes import DType, as_dtype
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.promotion import computed_as
 from ferrum_numba.dnn.memory_format import axis_order_of
-from ferrum_numba.dnn.normalization.problem import Normalization, normalization, with_parameters
+from ferrum_numba.dnn.normalization.problem import PARAMETERS, Normalization, normalization
 from ferrum_numba.dnn.operands import require_floating, require_parameters, require_shape
+from ferrum_numba.dnn.sizes import integer
 
 __all__ = ["group_norm", "layer_norm", "log_softmax", "rms_norm", "softmax"]
 
@@ -44,15 +45,8 @@ _SOFTMAX = normalization(_check_softmax, "input")
 
 def _softmax(rule: str, x: Any, dim: int | None, dtype: DTypeLike | None) -> Any:
     if type(dim) is not int and dim is not None:
-        dim = _integer("dim", dim)
+        dim = integer("dim", dim)
     return call(_SOFTMAX, (rule, dim, None if dtype is None else as_dtype(dtype)), x)
-
-
-def _integer(name: str, number: Any) -> int:
-    try:
-        return operator.index(number)
-    except TypeError:
-        raise TypeError(f"{name} must be an integer, got {number!r}") from None
 
 
 def softmax(
@@ -99,12 +93,22 @@ def _sizes(shape: Any) -> tuple[int, ...]:
         raise TypeError(f"normalized_shape must be a tuple of integers, got {shape!r}") from None
 
 
+def those_given(residual: Any, weight: Any, bias: Any) -> tuple[tuple[str, ...], tuple[Any, ...]]:
+    """Their names, and the arrays."""
+    names: tuple[str, ...]
+    arrays: tuple[Any, ...]
+    if weight is None:
+        names, arrays = ((), ()) if bias is None else (("bias",), (bias,))
+    else:
+        names, arrays = (("weight",), (weight,)) if bias is None else (PARAMETERS, (weight, bias))
+    return (names, arrays) if residual is None else (("residual", *names), (residual, *arrays))
+
+
 def normalize(
     check: Any, options: Options, x: Any, weight: Any, bias: Any, residual: Any = None
 ) -> Any:
-    operation = with_parameters(check, weight is not None, bias is not None, residual is not None)
-    others = [each for each in (residual, weight, bias) if each is not None]
-    return call(operation, options, x, None, *others)
+    names, others = those_given(residual, weight, bias)
+    return call(normalization(check, "input", *names), options, x, None, *others)
 
 
 def layer_norm(
@@ -169,5 +173,5 @@ def group_norm(
     input: Any, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5
 ) -> Any:
     """`layer_norm` of each group of channels in each sample, with a weight and bias a channel."""
-    options = _integer("num_groups", num_groups), float(eps)
+    options = integer("num_groups", num_groups), float(eps)
     return normalize(_check_groups, options, input, weight, bias)

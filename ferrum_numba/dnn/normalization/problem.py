@@ -16,6 +16,8 @@ from ferrum_numba.core.promotion import computed_as, is_half
 
 PARAMETERS = ("weight", "bias")
 RESULTS = ("result", "sum")
+FULL_SIZED = ("input", "residual", *RESULTS)
+RUNNING = ("running_mean", "running_var")
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,8 @@ class Normalization:
 
     The space is the input's shape, with axis 1 split into `groups` if there are any. A set spans
     its `axes`. A parameter's axes start at the input's `first_parameter_axis`. With a residual,
-    the sum is a second result, and is what is normalized.
+    the sum is a second result, and is what is normalized. The `running` statistics are results too,
+    which move towards those of the sets by a last input, the scalar "momentum".
     """
 
     shape: tuple[int, ...]
@@ -37,15 +40,18 @@ class Normalization:
     groups: int = 0
     eps: float = 0.0
     batch_axes: tuple[int, ...] = ()
+    running: tuple[Layout, ...] = ()
 
     @property
     def other_results(self) -> tuple[Layout, ...]:
-        return (Layout.contiguous(self.shape, self.dtype),) * ("residual" in self.names)
+        total = Layout.contiguous(self.shape, self.dtype)
+        return (total,) if "residual" in self.names else self.running
 
     @property
     def operands(self) -> tuple[str, ...]:
         """The names of the runner's pointers."""
-        return *self.names, *RESULTS[: 1 + len(self.other_results)]
+        others = ("sum",) if "residual" in self.names else RUNNING[: len(self.running)]
+        return *self.names, "result", *others
 
     @property
     def working(self) -> DType:
@@ -90,6 +96,14 @@ class Sets(NamedTuple):
         return Sets(operands, merged(True), merged(False))
 
     @property
+    def is_turned(self) -> bool:
+        """Whether the input is dense along the sets and the result across them, or the reverse."""
+        along, across, at = self.within[0], self.between[0], [*self.operands].index("result")
+        dense = self.operands["input"].dtype.itemsize, self.operands["result"].dtype.itemsize
+        turns = (along.strides[0], across.strides[at]), (across.strides[0], along.strides[at])
+        return min(along.size, across.size) > 1 and dense in turns
+
+    @property
     def length(self) -> int:
         return math.prod(dimension.size for dimension in self.within)
 
@@ -98,6 +112,7 @@ class Sets(NamedTuple):
         return math.prod(dimension.size for dimension in self.between)
 
 
+@functools.cache
 def normalization(check: Callable[..., Normalization], *names: str) -> Operation:
     """`check` takes the inputs in a dict, and then the options."""
 
@@ -105,14 +120,6 @@ def normalization(check: Callable[..., Normalization], *names: str) -> Operation
         return check(dict(zip(names, arguments, strict=False)), *arguments[len(names) :])
 
     return Operation("normalize", check_named, names)
-
-
-@functools.cache
-def with_parameters(
-    check: Callable[..., Normalization], weight: bool, bias: bool, residual: bool = False
-) -> Operation:
-    names = ["residual"] * residual + ["weight"] * weight + ["bias"] * bias
-    return normalization(check, "input", *names)
 
 
 registry.implement(

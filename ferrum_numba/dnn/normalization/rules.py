@@ -133,6 +133,14 @@ RULES: dict[str, type[Rule]] = {
 }
 
 
+def moved_towards(terms: Mapping[str, Value]) -> list[Value]:
+    """The running mean and variance after a batch, of which an element is such a `share`."""
+    held = {name: x.astype(terms["mean"].dtype) for name, x in terms.items()}
+    fresh = {"running_mean": held["mean"], "running_var": held["variance"] / (1 - held["share"])}
+    momentum = held["momentum"]
+    return [momentum * x + (1 - momentum) * held[name] for name, x in fresh.items()]
+
+
 def finished(prepared: Value, terms: Mapping[str, Value]) -> Value:
     """A result, from those of the factors, the weight and the bias that there are."""
     for multiplier, addend in (("scale", "shift"), ("weight", "bias")):

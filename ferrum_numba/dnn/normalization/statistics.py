@@ -17,7 +17,6 @@ from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.tensor.reductions.problem import Reduction
 from ferrum_numba.tensor.reductions.reducer import Chunk, Reducer
 from ferrum_numba.tensor.reductions.sums import Mean, Variance
-from ferrum_numba.tensor.strided import Shape, Strided
 
 
 class _Exponentials(Reducer):
@@ -84,32 +83,20 @@ class _Recipe(NamedTuple):
         return self.kind(self.source, self.dtype)
 
 
-def shape_of_statistics(shape: Shape, rule: str, axes: tuple[int, ...]) -> Shape:
-    """Along its last axis are the rule's centre, if it has one, and then its summary."""
-    count = RULES[rule].summaries + (RULES[rule].centring is not None)
-    return *(1 if axis in axes else n for axis, n in enumerate(shape)), count
-
-
 def _check(x: Layout, rule: str, axes: tuple[int, ...], dtype: DType) -> Reduction:
+    """Along the result's last axis are the rule's centre, if it has one, and then its summary."""
     recipe: Any = _Recipe(_REDUCERS[rule], x.dtype, dtype, computed_as(dtype))
     length = int(np.prod([x.shape[axis] for axis in axes]))
-    shape = shape_of_statistics(x.shape, rule, axes)
+    count = RULES[rule].summaries + (RULES[rule].centring is not None)
+    shape = *(1 if axis in axes else n for axis, n in enumerate(x.shape)), count
     return Reduction(shape, recipe.result, recipe, axes, True, length, ())
 
 
 _STATISTICS = Operation("reduce", _check)
 
 
-def statistics(
-    x: Strided, rule: str, axes: tuple[int, ...], dtype: DType, out: Strided
-) -> list[Strided]:
-    """Fill `out` for `x` rounded to `dtype`, and give a view of each statistic."""
-    call(_STATISTICS, (rule, axes, dtype), x, out)
+def temporary_statistics(x: Any, rule: str, axes: tuple[int, ...], dtype: DType) -> list[Any]:
+    """Each statistic of `x` rounded to `dtype`, as a step of a composite, in its scratch."""
+    out = call(_STATISTICS, (rule, axes, dtype), x)
     offsets = range(0, out.shape[-1] * out.itemsize, out.itemsize)
     return [out._view(out.shape[:-1], out.strides[:-1], offset) for offset in offsets]
-
-
-def temporary_statistics(x: Any, rule: str, axes: tuple[int, ...], dtype: DType) -> list[Any]:
-    """The same as a step of a composite, in its scratch."""
-    out = x.temporary(shape_of_statistics(x.shape, rule, axes), computed_as(dtype))
-    return statistics(x, rule, axes, dtype, out)

@@ -24,6 +24,7 @@ from ferrum_numba.tensor.elementwise.numbers import cast
 from ferrum_numba.tensor.shapes import replaced
 
 _WORTH_FOLDING = 8  # elements for each scale that has its weight in it
+_WORTH_A_LAUNCH = 1 << 21  # elements, up to which a GPU finds the factors again for each
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,12 @@ class _Result(Formula):
     rule: str
     dtype: DType
     rounds: bool  # whether the input has another dtype
+    factoring: _Factors | None = None  # if each element finds its own
 
     def of(self, terms: Mapping[str, Value]) -> Sequence[Value]:
+        if self.factoring:
+            factors = zip(RULES[self.rule].factors, self.factoring.of(terms), strict=True)
+            terms = dict(factors, input=terms["input"])
         x = cast(terms["input"], self.dtype) if self.rounds else terms["input"]
         centre = terms.get("centre", constant(0, x.dtype)).astype(x.dtype)
         return [finished(RULES[self.rule](is_half(self.dtype)).prepared(x, centre), terms)]
@@ -62,16 +67,20 @@ def rescale(problem: Normalization, arrays: Mapping[str, Any], found: Sequence[A
     x, rule, working = arrays["input"], RULES[problem.rule], computed_as(problem.dtype)
     parameters = {name: arrays[name] for name in PARAMETERS if name in arrays}
     names = ["centre"] * bool(rule.centring) + [f"summary {i}" for i in range(rule.summaries)]
+    known = dict(zip(names, found, strict=True)) | {"eps": problem.eps}
+    factoring = _Factors(problem.rule, working)
+    result = _Result(problem.rule, problem.dtype, x.dtype != problem.dtype)
+    if x.device.type == "cuda" and x.size <= _WORTH_A_LAUNCH:
+        terms = {"input": x, **known, **parameters}
+        return apply(replace(result, factoring=factoring), terms, arrays["result"])
     shapes = [each.shape for each in (found[0], *parameters.values())]
     if problem.groups:  # factors for each channel let the channels be walked as one axis
         shapes.append((*x.shape[:3], *[1] * (x.ndim - 3)))
     shape = np.broadcast_shapes(*shapes)
     folds = math.prod(shape) * _WORTH_FOLDING <= x.size
     factors = {name: x.temporary(shape if folds else shapes[0], working) for name in rule.factors}
-    known = dict(zip(names, found, strict=True)) | (parameters if folds else {})
-    apply(_Factors(problem.rule, working), {**known, "eps": problem.eps}, *factors.values())
-    terms = {"input": x, **factors, **({} if folds else parameters)}
-    apply(_Result(problem.rule, problem.dtype, x.dtype != problem.dtype), terms, arrays["result"])
+    apply(factoring, known | (parameters if folds else {}), *factors.values())
+    apply(result, {"input": x, **factors, **({} if folds else parameters)}, arrays["result"])
 
 
 def in_space(problem: Normalization, operands: Sequence[Any]) -> dict[str, Any]:
@@ -105,7 +114,4 @@ def _steps(problem: Normalization, *operands: Any) -> None:
 
 
 def plan(task: Task[Normalization], steps: Callable[..., None] = _steps) -> Plan:
-    problem = task.problem
-    whole: Any = composite.Composite(problem.shape, problem.dtype, partial(steps, problem))
-    restated: Any = replace(task, problem=whole)
-    return composite.plan(restated)
+    return composite.plan_steps(task, partial(steps, task.problem))

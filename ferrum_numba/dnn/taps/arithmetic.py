@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
-from operator import mul
+from functools import partial, reduce
+from operator import add, mul
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,8 +32,11 @@ Read = Callable[[Any, Tap, Condition], Sequence[Value]]
 class Taps:
     """Along one axis, for the result at `position`, or for a vector of consecutive results.
 
-    `load(address, dtype, lanes)` reads tables.
+    `load(address, dtype, lanes)` reads tables. Of taps that are counted at run time, a thread may
+    take only a `share`: the number of its first, and the step to the next.
     """
+
+    share: tuple[Any, int] = 0, 1
 
     def __init__(
         self,
@@ -72,7 +75,9 @@ class Taps:
         return Tap(number, self.first + number, sure or self._count > number, weight)
 
     def __iter__(self) -> Iterator[Tap]:
-        return iter(self._unrolled) if self.axis.taps else map(self._tap, loop(0, self._taps))
+        if self.axis.taps:
+            return iter(self._unrolled)
+        return map(self._tap, loop(self.share[0], self._taps, self.share[1]))
 
     def counted(self) -> Value:
         """Those that a mean divides by."""
@@ -136,9 +141,14 @@ class Window:
             state.set(tuple(self._joined(held, new, tap) for held, new in pairs))
         return state.get()
 
-    def results(self, divisor: Value) -> list[tuple[Value, ...]]:
-        """The value of each channel, and then for "argmax" the index of each."""
+    def results(self, divisor: Value, total: Any = None) -> list[tuple[Value, ...]]:
+        """The value of each channel, and then for "argmax" the index of each.
+
+        `total(state, combine)` joins the shares of several threads.
+        """
         method, state = self.form.method, self._reduced(0, 0, 0, True)
+        if total:
+            state = total(state, partial(each, self.maximum if method == "max" else add))
         if method == "argmax":
             values, places = zip(*state, strict=True)
             return [values, tuple(place.astype(np.int64) for place in places)]

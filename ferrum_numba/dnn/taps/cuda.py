@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ferrum_numba.backends.cuda.device import Device
 from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
+from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.core.layout import alignment_of
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.dnn.taps.composites import as_reduction
@@ -16,6 +17,7 @@ from ferrum_numba.dnn.taps.problem import AxisConstants, Form, Geometry, Resampl
 
 THREADS = 128
 _CHANNELS = 8  # for a thread, which then has enough loads in flight and shares their arithmetic
+_FAR_APART = 8  # elements from one window to the next
 _LEAST_LANES = 5  # fewer channels than this are left to one thread
 
 
@@ -36,7 +38,8 @@ class Constants(NamedTuple):
 class TapsKernel:
     """A thread has `pieces` runs of `run` neighbouring channels.
 
-    Neighbouring threads have neighbouring runs if `across_channels`, and otherwise columns.
+    Neighbouring threads have neighbouring runs if `across_channels`, and otherwise columns. So many
+    `sharers` take turns along the last axis of each window.
     """
 
     form: Form
@@ -46,12 +49,21 @@ class TapsKernel:
     across_channels: bool
     has_neighbouring_taps: bool
     has_ampere: bool
+    sharers: int
     resources = Resources(THREADS)
 
     def build(self) -> Any:
         from ferrum_numba.dnn.taps.cuda_kernel import build
 
         return build(self)
+
+
+def _sharers(geometry: Geometry) -> int:
+    """Long windows that lie far apart are few, and a thread for each would read them in crumbs."""
+    form, row = geometry.form, geometry.axes[-1]
+    if form.axes[-1].taps or form.method == "argmax" or row.size < _FAR_APART * row.outputs:
+        return 1
+    return WARP if row.taps >= 4 * WARP else 8
 
 
 def _kernel(task: Task[Resampling], geometry: Geometry, architecture: int) -> TapsKernel:
@@ -69,7 +81,10 @@ def _kernel(task: Task[Resampling], geometry: Geometry, architecture: int) -> Ta
     across = geometry.has_channels_innermost and channels.size >= _LEAST_LANES
     row = geometry.axes[-1]
     together = row.step * row.dilation == size and geometry.form.axes[-1].taps > 1
-    return TapsKernel(geometry.form, run, pieces, alignment, across, together, architecture >= 80)
+    return TapsKernel(
+        geometry.form, run, pieces, alignment, across, together, architecture >= 80,
+        1 if across else _sharers(geometry),
+    )  # fmt: skip
 
 
 def plan(task: Task[Resampling]) -> Plan:
@@ -88,6 +103,8 @@ def plan(task: Task[Resampling]) -> Plan:
         groups * kernel.run, channels.strides, items.strides, task.problem.divisor,
     )  # fmt: skip
     buffers = tuple(map(Buffer, range(1 + len(task.results))))
-    launch = Launch(kernel, -(-threads // THREADS), buffers, constants, as_tuple=True)
+    launch = Launch(
+        kernel, -(-threads * kernel.sharers // THREADS), buffers, constants, as_tuple=True
+    )
     along = "channels" if kernel.across_channels else "rows"
     return gpu_plan(task.device, f"taps, along {along}", [launch])

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ferrum_numba.backends.cuda import ptx
+from ferrum_numba.backends.cuda.collectives import reduce_to_first_lane
 from ferrum_numba.backends.cuda.division import coordinates_of
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import WIDEST_ACCESS
@@ -17,7 +18,7 @@ from ferrum_numba.dnn.numbers import load_numbers, store_numbers
 from ferrum_numba.dnn.taps.arithmetic import Tap, Taps, Window, larger
 from ferrum_numba.dnn.taps.cuda import THREADS, Constants, TapsKernel
 from ferrum_numba.dnn.taps.problem import INDEX
-from ferrum_numba.jit.control import Condition, when, where
+from ferrum_numba.jit.control import Condition, both, minimum, when, where
 from ferrum_numba.jit.gpu import cuda_jit, unrolled
 from ferrum_numba.jit.values import Value
 
@@ -26,7 +27,9 @@ def _table_entry(address: Value, dtype: DType, lanes: int) -> Value:
     return ptx.load_table(address, 0, dtype)[0]
 
 
-def _resample(spec: TapsKernel, buffers: Sequence[Value], given: Constants, number: Value) -> None:
+def _resample(
+    spec: TapsKernel, buffers: Sequence[Value], given: Constants, number: Value, writes: Condition
+) -> None:
     form, run = spec.form, spec.run
     *digits, item = (x.view(form.counter) for x in coordinates_of(number, given.grid))
     first = digits.pop(0 if spec.across_channels else -1) * run
@@ -40,6 +43,8 @@ def _resample(spec: TapsKernel, buffers: Sequence[Value], given: Constants, numb
 
     axes = zip(form.axes, given.axes, place, strict=True)
     taps = [Taps(form, *axis, _table_entry) for axis in axes]
+    if spec.sharers > 1:
+        taps[-1].share = (ptx.thread_index() & spec.sharers - 1).astype(form.counter), spec.sharers
 
     def read(row: Any, tap: Tap, present: Condition) -> list[Value]:
         column, offset = tap.place, 0
@@ -52,7 +57,7 @@ def _resample(spec: TapsKernel, buffers: Sequence[Value], given: Constants, numb
     in_one_instruction = spec.has_ampere and computed_as(form.dtype) == np.float32
     maximum = ptx.larger_or_nan if in_one_instruction else larger
     window = Window(form, taps, read, (run * spec.pieces, 1), maximum)
-    results = window.results(given.divisor)
+    results = window.results(given.divisor, partial(reduce_to_first_lane, width=spec.sharers))
 
     corner = item * given.item_steps[1]
     corner += sum(at * axis.out_step for at, axis in zip(place, given.axes, strict=True))
@@ -62,7 +67,7 @@ def _resample(spec: TapsKernel, buffers: Sequence[Value], given: Constants, numb
             store_numbers(
                 target + offset * (dtype.itemsize // form.dtype.itemsize), 0, dtype,
                 values[piece * run : (piece + 1) * run], min(WIDEST_ACCESS, run * dtype.itemsize),
-                spec.has_ampere, wanted[piece],
+                spec.has_ampere, both(writes, wanted[piece]),
             )  # fmt: skip
 
 
@@ -71,9 +76,13 @@ def build(spec: TapsKernel) -> Any:
 
     @unrolled
     def resample(buffers: tuple[Value, ...], given: Constants) -> None:
-        number = ptx.block_index().astype(counter) * THREADS + ptx.thread_index().astype(counter)
-        wanted = number < given.threads.astype(counter)
-        when(wanted, partial(_resample, spec, buffers, given, number))
+        thread, count = ptx.thread_index().astype(counter), given.threads.astype(counter)
+        number = ptx.block_index().astype(counter) * (THREADS // spec.sharers)
+        number += thread // spec.sharers
+        if spec.sharers == 1:
+            return when(number < count, partial(_resample, spec, buffers, given, number, True))
+        writes = (number < count) & (thread % spec.sharers == 0)  # but every lane shuffles
+        _resample(spec, buffers, given, minimum(number, count - 1), writes)
 
     @cuda_jit
     def window_of_taps(buffers: tuple[int, ...], constants: Constants) -> None:

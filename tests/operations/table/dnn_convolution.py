@@ -68,17 +68,17 @@ _PLAIN_MISTAKES = [
     _bad("groups is 2", _IMAGES, _FILTERS, groups=2),
     _bad("stride is 0", _IMAGES, _FILTERS, stride=0),
     _bad("padding is -1", _IMAGES, _FILTERS, padding=-1),
-    _bad("a list of 2", _IMAGES, _FILTERS, dilation=(1, 1, 1)),
+    _bad("one number, or 2", _IMAGES, _FILTERS, dilation=(1, 1, 1)),
     _bad("'same', 'valid' or integers", _IMAGES, _FILTERS, padding="full"),
     _bad("needs a stride of 1", _IMAGES, _FILTERS, padding="same", stride=2),
     _bad("bias has shape", _IMAGES, _FILTERS, (4,)),
     _bad("weight has dtype float64", _IMAGES, Array(_FILTERS, "float64")),
-    _bad("stride is 1.5", _IMAGES, _FILTERS, stride=1.5, exception=TypeError),
+    _bad("stride must be an integer", _IMAGES, _FILTERS, stride=1.5, exception=TypeError),
     _bad("input has dtype int32", _IMAGES, _FILTERS, dtype="int32", exception=TypeError),
 ]
 _TRANSPOSED_MISTAKES = [
     _bad("output_padding is 1", _IMAGES, (4, 9, 3, 3), output_padding=1),
-    _bad("padding is 'same'", _IMAGES, (4, 9, 3, 3), padding="same", exception=TypeError),
+    _bad("padding must be an integer", _IMAGES, (4, 9, 3, 3), padding="same", exception=TypeError),
 ]
 _FUSED_MISTAKES = [
     _bad("running_var has shape", _IMAGES, _FILTERS, (9,), (4,)),

@@ -94,7 +94,7 @@ def _rows(
     return np.vstack([table, [0, 0, 0, ABSENT, *table[0, 4:]]]).astype(np.int32)
 
 
-def _results(problem: Correlation) -> Product:
+def results_of(problem: Correlation) -> Product:
     """Only its ending is used."""
     x, *others = (axis.results for axis in problem.axes)
     flat = problem.with_results(lambda each: patches.along_filters(each, problem))
@@ -118,7 +118,7 @@ def _windows(patch: Patch, problem: Correlation) -> Windows:
 
 
 def route_by(patch: Patch, problem: Correlation) -> Route:
-    (x, y, z, _), weight, results = problem.axes, problem.weight, _results(problem)
+    (x, y, z, _), weight, results = problem.axes, problem.weight, results_of(problem)
     filters, depth = problem.groups * problem.filters, problem.channels * problem.taps
     kernel = DirectKernel(
         patch, patches.row_of(patch, problem), Access.of(weight),

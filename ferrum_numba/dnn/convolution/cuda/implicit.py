@@ -28,7 +28,7 @@ from ferrum_numba.blas.cuda.tiled import TiledKernel
 from ferrum_numba.blas.product import Matrix, Product
 from ferrum_numba.core.layout import WIDEST_ACCESS, Dimension, merge_dimensions
 from ferrum_numba.dnn.convolution.correlation import Correlation, with_steps
-from ferrum_numba.dnn.convolution.cuda import colours
+from ferrum_numba.dnn.convolution.cuda import strips
 from ferrum_numba.dnn.convolution.cuda.packing import pack_image, pack_weights
 from ferrum_numba.dnn.convolution.cuda.windows import (
     Order,
@@ -160,7 +160,7 @@ def _on_tiles(product: Product, packed: Correlation, way: Way, limits: Limits) -
     constants = TiledConstants(grid, targets, windows_of(packed, way.order))
     kernel = TiledConvolution(**vars(launch.kernel))
     if way.pads_colours:
-        pixel = replace(kernel.a.access, run=colours.COLOURS, alignment=colours.PIXEL_BYTES)
+        pixel = replace(kernel.a.access, run=strips.COLOURS, alignment=2 * strips.COLOURS)
         loads = (
             replace(x, access=pixel, copies=limits.architecture >= 80) for x in (kernel.a, kernel.b)
         )
@@ -219,7 +219,7 @@ def route_by(chosen: Sequence[tuple[Way, Correlation]], scratch: Scratch, limits
     for way, problem in chosen:
         method = way.method
         if way.pads_colours:
-            padding, packed = colours.padded(problem, scratch)
+            padding, packed = strips.padded(problem, scratch)
             launches.append(padding)
         else:
             packed = _packed(problem, method, scratch, made)

@@ -13,7 +13,7 @@ from ferrum_numba.blas.cuda.routes import ceil_div, rounded_up
 from ferrum_numba.blas.product import Matrix
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.dnn.convolution.correlation import Axis, Correlation
-from ferrum_numba.dnn.convolution.cuda.colours import COLOURS
+from ferrum_numba.dnn.convolution.cuda.strips import COLOURS
 
 _FEW_FILTERS, _FEW_CHANNELS = 8, 16  # in a group
 _SHALLOW = {2: 48, 4: 256, 8: 256}  # products, below which gathering colours costs more than FMAs
@@ -115,7 +115,7 @@ def result_access(patch: Patch, problem: Correlation) -> Access:
     out = along_filters(problem.out, problem)
     if writes_pixels(problem):
         return _run_dividing(out.transposed, patch.width, problem.axes[0].results)
-    return _run_dividing(out, patch.filters)
+    return _run_dividing(out, patch.filters, problem.groups * problem.filters)
 
 
 def _cost(patch: Patch, problem: Correlation, limits: Limits) -> float:
@@ -139,10 +139,12 @@ def _cost(patch: Patch, problem: Correlation, limits: Limits) -> float:
 
 def _filters_and_lanes(problem: Correlation) -> tuple[int, int]:
     size, total = problem.accumulator.itemsize, problem.groups * problem.filters
-    filters = math.gcd(problem.filters, 2 * WIDEST_ACCESS // size)
+    filters = 2 * WIDEST_ACCESS // size
+    if problem.groups > 1 or total < _FEW_FILTERS:  # otherwise the last few need not exist
+        filters = math.gcd(problem.filters, filters)
     if problem.filters == 1 and total % 2 == 0 and not writes_pixels(problem):
         filters = Access.of(along_filters(problem.x, problem), 2).run
-    runs = (problem.filters if writes_pixels(problem) else total) // filters
+    runs = ceil_div(problem.filters if writes_pixels(problem) else total, filters)
     most = WARP if filters * size <= WIDEST_ACCESS else 4  # more would share banks
     most = min(most, 1 << (runs - 1).bit_length())
     return filters, min((max(1, most >> i) for i in range(3)), key=lambda n: rounded_up(runs, n))

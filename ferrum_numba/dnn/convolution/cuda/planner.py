@@ -12,7 +12,7 @@ from ferrum_numba.blas.cuda.routes import Route, Scratch
 from ferrum_numba.core.errors import Unsupported
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.dnn.convolution.correlation import Correlation, correlations
-from ferrum_numba.dnn.convolution.cuda import direct, implicit, patches, strips, ways
+from ferrum_numba.dnn.convolution.cuda import direct, implicit, patches, sliding, strips, ways
 from ferrum_numba.dnn.convolution.problem import Convolution
 
 _LEAST_PRODUCT_ROWS = 512  # fewer would leave too much of each image's last tile empty
@@ -46,6 +46,8 @@ def _special_route(problem: Correlation, limits: Limits) -> Route | None:
     product = problem.as_product(_LEAST_PRODUCT_ROWS)
     if product is None or problem.groups > 1:
         four = problem.in_four_axes()
+        if bands := sliding.bands(four, limits):
+            return sliding.route_by(bands[0], four, limits)
         if found := patches.patches(four, limits):
             return direct.route_by(found[0], four)
     return None if product is None else products.route(product, limits)

@@ -2,6 +2,7 @@
 
 A strip is what one row of results needs of one column of the image: its channels at each of the
 other axes' taps. Strips lie side by side, padding included, so a result's window is a run of them.
+The least strip is one pixel, padded to four colours so that one copy moves it.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.core.promotion import is_half
 from ferrum_numba.dnn.convolution.correlation import Axis, Correlation, with_steps
 
-THREADS, RUN = 256, 8
+THREADS, RUN, COLOURS = 256, 8, 4
 _MOST_CHANNELS, _LEAST_FILTERS = 16, 32
 _DEPTHS = range(RUN // 2, 129)  # of a strip, which is then mostly filled, and fits in registers
 _LEAST_PRODUCTS = 5e8  # that repay two more launches
@@ -48,6 +49,7 @@ class StripKernel:
 
     channels: int
     taps: tuple[int, ...]
+    depth: int
     alignment: int
 
     @property
@@ -73,39 +75,64 @@ def pays_for(problem: Correlation, limits: Limits) -> bool:
     return slides and widens and is_large and fits and depth // row.taps in _DEPTHS
 
 
-def _target(
-    x: Matrix, axes: Sequence[Axis], steps: Sequence[int], depth: int, scratch: Scratch
-) -> tuple[Job, Matrix, list[int]]:
-    """With the strides there."""
-    axes = Axis(axes[0].size, axes[0].extent, start=axes[0].start), *axes[1:]
-    counts = [axis.results for axis in axes]
-    *strides, nbytes = itertools.accumulate(counts, operator.mul, initial=depth * x.dtype.itemsize)
-    narrow = tuple(Axis._make(map(np.int32, axis)) for axis in axes)
-    job = Job(math.prod(counts), tuple(map(Divisor.of, counts)), narrow, tuple(steps), x.across)
-    offset = scratch.take(nbytes)
-    target = Matrix(scratch.slot, x.dtype, 0, x.dtype.itemsize, (0,), WIDEST_ACCESS, offset)
-    return job, target, strides
+def has_colours(problem: Correlation) -> bool:
+    """Whether it can be `padded`."""
+    is_small = math.prod(axis.size for axis in problem.axes) < _MOST_STRIPS
+    return (
+        is_small and problem.groups == 1 < problem.channels <= COLOURS and is_half(problem.x.dtype)
+    )
+
+
+def _copied(
+    problem: Correlation, spanned: Sequence[Axis], depth: int, scratch: Scratch
+) -> tuple[Launch, Matrix, Matrix]:
+    """The image and the weights in strips, which span the taps of the axes after the first.
+
+    `spanned` are those axes, or none.
+    """
+    x, weight, first = problem.x, problem.weight, problem.axes[0]
+    if spanned:
+        pixels = [Axis(first.size, first.extent, start=first.start), *spanned]
+    else:
+        pixels = [Axis(axis.size, axis.size) for axis in problem.axes]
+    taps = [
+        Axis(axis.taps, 1, axis.taps) if i and spanned else Axis(axis.taps, axis.taps)
+        for i, axis in enumerate(problem.axes[:-1])
+    ]
+    filters = Axis(problem.filters, problem.filters)
+    jobs, targets = [], []
+    for source, axes, steps in (
+        (x, pixels, x.row_steps), (weight, [*taps, filters], (*weight.folded[:-1], weight.down)),
+    ):  # fmt: skip
+        counts, size = [axis.results for axis in axes], source.dtype.itemsize
+        *strides, nbytes = itertools.accumulate(counts, operator.mul, initial=depth * size)
+        narrow = tuple(Axis._make(map(np.int32, axis)) for axis in axes)
+        sizes = tuple(map(Divisor.of, counts))
+        jobs.append(Job(math.prod(counts), sizes, narrow, tuple(steps), source.across))
+        offset = scratch.take(nbytes)
+        target = Matrix(scratch.slot, source.dtype, 0, size, (0,), WIDEST_ACCESS, offset)
+        targets.append(with_steps(target, strides))
+    alignment = min(x.element_alignment, weight.element_alignment)
+    kernel = StripKernel(problem.channels, tuple(axis.taps for axis in pixels), depth, alignment)
+    image, (*along, down) = targets[0], targets[1].row_steps
+    buffers = tuple(each for y in (x, image, weight, targets[1]) for each in buffers_of(y))
+    blocks = ceil_div(max(job.strips for job in jobs), THREADS)
+    launch = Launch(kernel, blocks, buffers, tuple(jobs), as_tuple=True)
+    return launch, image, replace(targets[1], down=down, folded=(*along, 0))
+
+
+def padded(problem: Correlation, scratch: Scratch) -> tuple[Launch, Correlation]:
+    launch, x, weight = _copied(problem, (), COLOURS, scratch)
+    return launch, replace(problem, channels=COLOURS, x=x, weight=weight)
 
 
 def in_strips(problem: Correlation, scratch: Scratch) -> tuple[Launch, Correlation]:
-    x, weight, (row, *others) = problem.x, problem.weight, problem.axes
-    taps = tuple(axis.taps for axis in others)
-    depth = rounded_up(problem.channels * math.prod(taps), RUN)
-    first, image, steps = _target(x, problem.axes, x.row_steps, depth, scratch)
-    windows = [Axis(axis.taps, 1, axis.taps) for axis in problem.axes[:-1]]
-    windows.append(Axis(problem.filters, problem.filters))
-    strides = *weight.folded[:-1], weight.down
-    second, filters, (*_, down) = _target(weight, windows, strides, depth, scratch)
-    alignment = min(x.element_alignment, weight.element_alignment)
-    buffers = tuple(buffer for y in (x, image, weight, filters) for buffer in buffers_of(y))
-    launch = Launch(
-        StripKernel(problem.channels, taps, alignment),
-        ceil_div(max(first.strips, second.strips), THREADS), buffers, (first, second),
-        as_tuple=True,
-    )  # fmt: skip
+    row, *others = problem.axes
+    depth = rounded_up(problem.channels * problem.taps // row.taps, RUN)
+    launch, x, weight = _copied(problem, others, depth, scratch)
     lowered = replace(
         problem, axes=tuple(Axis(axis.results, axis.results) for axis in problem.axes),
-        channels=depth * row.taps, x=with_steps(image, [steps[0] * row.stride, *steps[1:]]),
-        weight=replace(filters, down=down, folded=(0,) * len(problem.axes)),
+        channels=depth * row.taps, x=replace(x, down=x.down * row.stride),
+        weight=replace(weight, folded=(0,) * len(problem.axes)),
     )  # fmt: skip
     return launch, lowered.simplified()

@@ -14,7 +14,7 @@ from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.backends.cuda.division import coordinates_of
 from ferrum_numba.backends.cuda.elements import load_parts, store_elements
 from ferrum_numba.core.layout import WIDEST_ACCESS
-from ferrum_numba.dnn.convolution.cuda.strips import RUN, THREADS, Job, StripKernel
+from ferrum_numba.dnn.convolution.cuda.strips import THREADS, Job, StripKernel
 from ferrum_numba.jit.control import when
 from ferrum_numba.jit.gpu import cuda_jit, unrolled
 from ferrum_numba.jit.values import Value, constant
@@ -26,7 +26,7 @@ def build(spec: StripKernel) -> Any:
     def copy(source: Value, target: Value, job: Job, strip: Value) -> None:
         places = coordinates_of(strip.view(np.uint32), job.sizes)
         axes = []
-        for i, axis, step, taps in zip(places, job.axes, job.steps, (1, *spec.taps), strict=True):
+        for i, axis, step, taps in zip(places, job.axes, job.steps, spec.taps, strict=True):
             first = i.view(np.int32) * axis.stride + axis.start
             reached = (first + axis.dilation * tap for tap in range(taps))
             size = axis.size.view(np.uint32)
@@ -37,8 +37,8 @@ def build(spec: StripKernel) -> Any:
             pixel, valid = sum(offsets, source), reduce(operator.and_, inside)
             for at in (pixel + job.across * channel for channel in range(spec.channels)):
                 elements += load_parts(at, 0, _BITS, 1, spec.alignment, valid)
-        elements += [constant(0, _BITS)] * (-len(elements) % RUN)
-        target += strip.astype(np.int64) * (len(elements) * _BITS.itemsize)
+        elements += [constant(0, _BITS)] * (spec.depth - len(elements))
+        target += strip.astype(np.int64) * (spec.depth * _BITS.itemsize)
         store_elements(target, 0, _BITS, elements, WIDEST_ACCESS)
 
     @unrolled

@@ -18,7 +18,7 @@ from ferrum_numba.blas.cuda.packing import STEP_BYTES, Form
 from ferrum_numba.blas.cuda.routes import rounded_up
 from ferrum_numba.blas.product import Product
 from ferrum_numba.dnn.convolution.correlation import Correlation
-from ferrum_numba.dnn.convolution.cuda import colours
+from ferrum_numba.dnn.convolution.cuda import strips
 from ferrum_numba.dnn.convolution.cuda.implicit import (
     Way,
     in_runs,
@@ -91,7 +91,7 @@ def _gathered(problem: Correlation, limits: Limits) -> Iterator[tuple[float, Way
 
 def _by_pixels(problem: Correlation, limits: Limits) -> Iterator[tuple[float, Way]]:
     """The tiled kernel, on padded colours."""
-    order = Order(True, colours.COLOURS)
+    order = Order(True, strips.COLOURS)
     product = product_of(problem, order, in_runs(problem.x), in_runs(problem.weight))
     estimate = _estimate(problem, product, limits)
     for method in methods(product, limits):
@@ -123,7 +123,7 @@ def _stepped(problem: Correlation, depth: int, limits: Limits) -> Iterator[tuple
 
 def ranked(problem: Correlation, limits: Limits) -> list[Way]:
     timed = list(_gathered(problem, limits))
-    timed += _by_pixels(problem, limits) if colours.suits(problem) else ()
+    timed += _by_pixels(problem, limits) if strips.has_colours(problem) else ()
     for size in {problem.x.dtype.itemsize, 2 if problem.x.dtype == np.float32 else 0} - {0}:
         timed += _stepped(problem, STEP_BYTES // size, limits)
     return [way for _, way in sorted(timed, key=lambda pair: pair[0])]

@@ -1,11 +1,21 @@
-"""The checks that pooling and interpolation share."""
+"""Arguments that count something, once or for each axis of an image."""
 
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 from ferrum_numba.core.layout import Layout
+
+Sizes = int | Sequence[int]
+
+
+def integer(name: str, number: Any) -> int:
+    try:
+        return operator.index(number)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, got {number!r}") from None
 
 
 def whole(name: str, sizes: Any, blanks: bool = False) -> Any:
