@@ -22,13 +22,13 @@ exhaustive = pytest.mark.exhaustive
 def blocked(monkeypatch):
     """Small matrices go the way of large ones, with several panels and several blocks.
 
-    The end of a Hermitian one is reduced in shared memory.
+    The end of each is reduced in shared memory.
     """
     for name, value in {"_PANELS_ON_GPU": [4], "_ROWS_FOR_ONE_BLOCK": 14}.items():
         monkeypatch.setattr(reduction, name, value)
     for name, value in {"_ROWS_ALONE": 0, "_ROWS_FOR_A_BLOCK": 4, "_THREADS": 64}.items():
         monkeypatch.setattr(resident, name, value)
-    monkeypatch.setattr(reduction, "can_reside", lambda size, *_: size < 12)
+    monkeypatch.setattr(reduction, "can_reside", lambda _, columns, *others: columns < 12)
     monkeypatch.setattr(small, "_LARGEST", 0)
     fn.plan_cache.clear()
     yield

@@ -105,12 +105,12 @@ def _update(matrix: Any, ours: Any, theirs: Any, start: int, triangle: str = "")
     add_product(left, part(theirs, ALL, ALL, columns), rest, -1, 1, rest, **settings)
 
 
-def _in_panels(like: Any, n: int, steps: int, hermitian: bool) -> int:
-    """The columns that must go before the rest of a Hermitian matrix fits in a GPU's SMs."""
-    if not hermitian or not isinstance(like.device, Gpu):
+def _in_panels(like: Any, m: int, n: int, steps: int, hermitian: bool) -> int:
+    """The columns that must go before the rest of a matrix fits in a GPU's SMs."""
+    if not isinstance(like.device, Gpu):
         return n
-    limits = like.device.limits
-    return next((k for k in range(0, n, steps) if can_reside(n - k, like.itemsize, limits)), n)
+    facts = like.itemsize, hermitian, like.device.limits
+    return next((k for k in range(0, n, steps) if can_reside(m - k, n - k, *facts)), n)
 
 
 def reduce(
@@ -131,7 +131,8 @@ def reduce(
         like, diagonal=((items, n + 1), real), beside=((items, n + 2), real)
     ).values()
     shares = 1 if on_gpu else _crew(taus, items, m, n)
-    has_adjoint, stop = on_gpu and not hermitian, _in_panels(taus, n, steps, hermitian)
+    stop = _in_panels(taus, m, n, steps, hermitian)
+    has_adjoint = on_gpu and not hermitian and stop > 0
     with like.scope():
         work = _zeroed(
             like,
@@ -142,7 +143,7 @@ def reduce(
             products=((items, 2, shares, height), dtype),
             panels=((items, 2, 2 * min(steps, stop), height), dtype),
             sums=((items, 2 * steps + 1), dtype),
-            mail=((items, 2, dtype.itemsize // 4, n - stop, 2), np.uint64),
+            mail=((items, 2, dtype.itemsize // 4, (m - stop) * (stop < n), 2), np.uint64),
             counters=((-(-stop // steps), items, 2, _BOUNDARY // 8), np.int64),
         )
         counters, matrix = work.pop("counters"), part(work["matrix"], ALL, slice(m), slice(n))
@@ -167,11 +168,12 @@ def reduce(
             if first + steps < n and has_adjoint:
                 _update(adjoint, right, left, first + steps)
         if stop < n:
-            rest = slice(stop, None)
+            rest, turn = slice(stop, None), stop & 1 if hermitian else RIGHT
             reduce_resident(
-                part(matrix, ALL, rest, rest), mail=mail,
-                column=part(work["columns_found"], ALL, stop & 1, rest),
-                reflectors=part(reflectors[0], ALL, rest, rest), taus=part(taus, ALL, LEFT, rest),
+                part(matrix, ALL, rest, rest), hermitian, mail=mail,
+                column=part(work["columns_found"], ALL, turn, rest),
+                from_left=part(reflectors[0], ALL, rest, rest),
+                from_right=part(reflectors[-1], ALL, rest, rest), taus=part(taus, ALL, ALL, rest),
                 diagonal=part(diagonal, ALL, rest), beside=part(beside, ALL, rest),
             )  # fmt: skip
     sides = [
