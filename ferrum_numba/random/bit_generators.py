@@ -12,12 +12,13 @@ import numpy as np
 
 from ferrum_numba.backends.cuda.device import Device as Gpu
 from ferrum_numba.core.device import Device
+from ferrum_numba.core.dispatch import call, interceptor
 from ferrum_numba.core.errors import CaptureError
 from ferrum_numba.core.explain import is_explaining
 from ferrum_numba.core.room import check_list
 from ferrum_numba.core.scalars import WORD_MASK
 from ferrum_numba.random.distributions import Distribution, Raw
-from ferrum_numba.random.drawing import Filler
+from ferrum_numba.random.drawing import DRAW, fill_new
 from ferrum_numba.random.philox import philox
 from ferrum_numba.random.recurrences import STATE_WORDS, Mrg, Recurrence, Xorwow, skipping
 from ferrum_numba.random.words import LOW_HALF, WORDS_PER_BLOCK
@@ -56,6 +57,7 @@ class BitGenerator:
     """What `Philox`, `MRG32k3a` and `XORWOW` share. A draw takes whole blocks of four words."""
 
     _recurrence: ClassVar[Recurrence | None] = None
+    _steps_per_block = 1
 
     def __init__(self, seed: Seed = None) -> None:
         if not isinstance(seed, np.random.SeedSequence):
@@ -113,12 +115,12 @@ class BitGenerator:
     def random_raw(self, size: Size = None, *, device: Device | str | None = None) -> Any:
         """The next words as a uint32 Tensor, or one int. They are the same on every device."""
         shape = () if size is None else as_shape(size, "size")
-        words = self._draw(Filler(empty(0, device=device)), Raw(_WORD), shape)
+        words = self._draw(empty(0, device=device), Raw(_WORD), shape)
         return words.item() if size is None else words
 
     def _skip(self, blocks: int) -> None:
         if not is_explaining():
-            self._state = self._advanced(blocks * (WORDS_PER_BLOCK if self._recurrence else 1))
+            self._state = self._advanced(blocks * self._steps_per_block)
 
     def _key(self, target: Strided) -> tuple[np.uint64, np.uint64]:
         """The next block, as two times 64 bits."""
@@ -130,18 +132,24 @@ class BitGenerator:
 
     def _draw(
         self,
-        fill: Filler,
+        like: Strided,
         distribution: Distribution,
         shape: Shape,
         parameters: tuple[int, ...] = (0, 0),
         out: Strided | None = None,
     ) -> Any:
-        """A new array of the kind that `fill` makes; or `out`, which is contiguous."""
-        refuse_capture(fill.like)
+        """A new Tensor beside the empty one `like`; or `out`, which is contiguous."""
+        refuse_capture(like)
         options = self._recurrence, distribution, shape
+        blocks = -(-math.prod(shape) // distribution.per_block)
         with self._lock:
-            result = fill(options, out, *self._packed(self._state), *parameters)
-            self._skip(distribution.blocks_for(math.prod(shape)))
+            operands = *self._packed(self._state), *parameters
+            if out is None and interceptor.get() is None:
+                result = fill_new(like, options, *operands)
+                self._state = self._advanced(blocks * self._steps_per_block)
+            else:
+                result = call(DRAW, options, like, out, *map(np.uint64, operands))
+                self._skip(blocks)
         return result
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -177,7 +185,7 @@ class Philox(BitGenerator):
         return _bounded("key", spelled["key"], 64), _bounded("counter", spelled["counter"], 128)
 
     def _advanced(self, delta: int) -> State:
-        return self._state[0], (self._state[1] + delta) % (1 << 128)
+        return self._state[0], self._state[1] + delta & (1 << 128) - 1
 
     def _packed(self, state: State) -> Sequence[int]:
         return state[0], state[1] & WORD_MASK, state[1] >> 64
@@ -188,6 +196,7 @@ class Philox(BitGenerator):
 
 class _Recurrent(BitGenerator):
     _recurrence: ClassVar[Recurrence]
+    _steps_per_block = WORDS_PER_BLOCK
 
     def _check(self, words: State) -> None:
         raise NotImplementedError

@@ -31,7 +31,7 @@ class Distribution:
     dtype: DType
     cost: ClassVar[int] = 16
 
-    @property
+    @functools.cached_property
     def per_block(self) -> int:
         return WORDS_PER_BLOCK * 4 // self.dtype.itemsize
 
@@ -39,9 +39,6 @@ class Distribution:
     def block_bytes(self) -> int:
         """Of the numbers that a block makes."""
         return self.per_block * self.dtype.itemsize
-
-    def blocks_for(self, size: int) -> int:
-        return -(-size // self.per_block)
 
     def numbers(self, words: Numbers, first: Value, second: Value) -> Numbers:
         """The words are uint64s below 2**32, and the two parameters are 64 bits each."""
@@ -70,7 +67,7 @@ class Integers(Distribution):
     wide: bool = False
     cost = 30
 
-    @property
+    @functools.cached_property
     def per_block(self) -> int:
         return 1 if self.wide else 2
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from ferrum_numba.core import dispatch, registry
 from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.plan_cache import plan_cache
 from ferrum_numba.core.plans import Operation, Table
 from ferrum_numba.jit.bundles import Carried
 from ferrum_numba.jit.control import loop, where
@@ -52,7 +53,7 @@ class Draw:
 
     @property
     def blocks(self) -> int:
-        return self.method.distribution.blocks_for(self.size)
+        return -(-self.size // self.method.distribution.per_block)
 
 
 def _check(*arguments: Any) -> Draw:
@@ -66,18 +67,15 @@ SLOTS = range(1, len(OPERANDS) + 2)
 registry.implement(DRAW, cpu="ferrum_numba.random.cpu:plan", cuda="ferrum_numba.random.cuda:plan")
 
 
-class Filler:
-    """Runs `DRAW` beside one empty array. Its operands are all of 64 bits, so described once."""
-
-    def __init__(self, like: Any) -> None:
-        self.like, word = like, dispatch.Operand.of(np.uint64(0), scalars=True)
-        self._described = dispatch.Operand.of(like), *[word] * len(OPERANDS)
-
-    def __call__(self, options: dispatch.Options, out: Any, *operands: int) -> Any:
-        if out is not None or dispatch.interceptor.get() is not None:
-            return dispatch.call(DRAW, options, self.like, out, *map(np.uint64, operands))
-        prepared = dispatch.prepare(DRAW, options, self._described, ())
-        return prepared.into_new(self.like, self.like, 0, *operands)
+def fill_new(like: Any, options: dispatch.Options, *operands: int) -> Any:
+    """`DRAW` into a new Tensor. Its operands are all alike, so they need not be described."""
+    prepared = plan_cache.get(key := (DRAW, options, like.device))
+    if prepared is None:
+        word = dispatch.Operand.of(np.uint64(0), scalars=True)
+        described = dispatch.Operand.of(like), *[word] * len(OPERANDS)
+        plan_cache.add(key, prepared := dispatch.prepare(DRAW, options, described, ()))
+    prepared.recently_used = True
+    return prepared.into_new(like, like, 0, *operands)
 
 
 class Sizes(NamedTuple):

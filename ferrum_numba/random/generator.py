@@ -26,7 +26,6 @@ from ferrum_numba.random.distributions import (
     Normal,
     Uniform,
 )
-from ferrum_numba.random.drawing import Filler
 from ferrum_numba.tensor.creation import empty
 from ferrum_numba.tensor.shapes import as_shape
 from ferrum_numba.tensor.strided import Strided
@@ -35,10 +34,7 @@ from ferrum_numba.tensor.windows import finish_writing, new_like, strided
 _FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 _INT64 = np.dtype(np.int64)
 Dtype = DTypeLike | None
-
-
-def _bits_of(dtype: DType, *numbers: float) -> tuple[int, ...]:
-    return struct.unpack("2I" if dtype.itemsize == 4 else "2Q", array.array(dtype.char, numbers))
+Settled = tuple[Distribution, tuple[int, ...]]  # with parameters that are numbers, as 64 bits each
 
 
 @functools.lru_cache(maxsize=64)
@@ -47,6 +43,21 @@ def _distribution(kind: Any, dtype: Any) -> Continuous:
     if distribution.dtype not in _FLOATS:
         raise TypeError(f"dtype must be float32 or float64, got {distribution.dtype}")
     return distribution
+
+
+@functools.lru_cache(maxsize=64)
+def _between(kind: Any, dtype: Any, first: float, second: float) -> Settled:
+    distribution = _distribution(kind, dtype)
+    if kind is Uniform:
+        parameters.check_range(first, second, distribution.dtype)
+    numbers = array.array(distribution.dtype.char, (first, second))
+    return distribution, struct.unpack("2I" if numbers.itemsize == 4 else "2Q", numbers)
+
+
+@functools.lru_cache(maxsize=64)
+def _integers(dtype: DType, low: int, last: int) -> Settled:
+    parameters.check_bounds(low, last, dtype, True)
+    return Integers(dtype, last - low >> 32 > 0), (low & WORD_MASK, last - low)
 
 
 class Generator:
@@ -69,7 +80,7 @@ class Generator:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.bit_generator, self.device = state["bit_generator"], as_device(state["device"])
-        self._fill = Filler(empty(0, device=self.device))
+        self._like = empty(0, device=self.device)
 
     def __repr__(self) -> str:
         return f"Generator({type(self.bit_generator).__name__}, device='{self.device}')"
@@ -93,21 +104,20 @@ class Generator:
             return out
         return target.item() if size is None and not target.shape else target
 
-    def _drawn(
-        self, distribution: Distribution, given: tuple[int, ...], size: Size, out: Any
-    ) -> Any:
-        """With parameters that are numbers, as 64 bits each."""
-        draw = self.bit_generator._draw
+    def _drawn(self, settled: Settled, size: Size, out: Any) -> Any:
+        (distribution, given), draw = settled, self.bit_generator._draw
         if out is None:
-            shape = () if size is None else as_shape(size, "size")
-            result = draw(self._fill, distribution, shape, given)
-            return result.item() if size is None else result
+            if size is None:
+                return draw(self._like, distribution, (), given).item()
+            shape = (size,) if type(size) is int and size >= 0 else as_shape(size, "size")
+            return draw(self._like, distribution, shape, given)
         target = parameters.checked_out(out, size, distribution.dtype, self.device)
-        fill = Filler(strided(new_like(target, (0,), target.dtype)))
+        like = new_like(target, (0,), target.dtype)
         if target._layout.is_contiguous:
-            draw(fill, distribution, target.shape, given, target)
+            draw(like, distribution, target.shape, given, target)
         else:
-            call(COPY, (), draw(fill, distribution, target.shape, given), target)
+            dense = new_like(target, target.shape, target.dtype)
+            call(COPY, (), draw(like, distribution, target.shape, given, dense), target)
         return self._returned(target, size, out)
 
     def _continuous(
@@ -115,22 +125,15 @@ class Generator:
     ) -> Any:
         if dtype is None and out is not None:
             dtype = strided(out).dtype
-        distribution = _distribution(kind, dtype)
         if type(first) is float and type(second) is float:
-            if kind is Uniform and (first, second) != (0, 1):
-                parameters.check_range(first, second, distribution.dtype)
-            return self._drawn(distribution, _bits_of(distribution.dtype, first, second), size, out)
+            return self._drawn(_between(kind, dtype, first, second), size, out)
+        distribution = _distribution(kind, dtype)
         first, second = parameters.moved(self.device, first, second)
         if kind is Uniform:
             parameters.check_range(first, second, distribution.dtype)
         target = self._target(size, distribution.dtype, out, first, second)
-        standard = Normal(target.dtype) if kind is LogNormal else distribution
-        x = self._drawn(
-            standard,
-            _bits_of(target.dtype, 0.0, 1.0),
-            target.shape,
-            target if out is None else None,
-        )
+        standard = _between(Normal if kind is LogNormal else kind, target.dtype, 0.0, 1.0)
+        x = self._drawn(standard, target.shape, target if out is None else None)
         call(formulas.SHAPE, (formulas.Shaped(distribution),), x, target, first, second)
         return self._returned(target, size, out)
 
@@ -220,11 +223,9 @@ class Generator:
         if type(high) is int and not endpoint:  # 2**64 is no operand
             high, endpoint = high - 1, True
         if type(low) is int and type(high) is int:
-            if size is None or 0 not in as_shape(size, "size"):
-                parameters.check_bounds(low, high, dtype, endpoint)
-            largest = high - low & WORD_MASK
-            words = low & WORD_MASK, largest
-            number = self._drawn(Integers(dtype, largest >> 32 > 0), words, size, out)
+            is_empty = size is not None and 0 in as_shape(size, "size")  # when any bounds will do
+            bounds = (0, 0) if is_empty else (low, high)
+            number = self._drawn(_integers(dtype, *bounds), size, out)
         else:
             low, high = parameters.moved(self.device, low, high)
             target = self._target(size, dtype, out, low, high)

@@ -23,6 +23,7 @@ from ferrum_numba.tensor.tensor import Tensor
 from ferrum_numba.tensor.windows import writable
 
 _NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+_LARGEST_MEAN = 2.0**63 - 10 * 2.0**31.5  # ten deviations below the largest int64
 
 
 def _where_it_lies(name: str, parameter: Any, device: Device) -> Tensor:
@@ -42,18 +43,18 @@ def _holds(condition: Any) -> bool:
 
 def real(name: str, parameter: Any, device: Device) -> Any:
     if isinstance(parameter, _NUMBERS):
-        return float(parameter)
+        return float(parameter) + 0.0  # never -0, which a cache would take for 0
     return _where_it_lies(name, parameter, device)
 
 
 def check_spread(name: str, spread: Any) -> None:
     """NaN passes, as in NumPy."""
-    if not _holds((spread < 0) ^ True):
+    if spread < 0 if type(spread) is float else not _holds((spread < 0) ^ True):
         raise ValueError(f"{name} must not be negative")
 
 
 def check_mean_count(lam: Any) -> None:
-    largest = np.float64(2.0**63 - 10 * 2.0**31.5)  # ten deviations below the largest int64
+    largest = _LARGEST_MEAN if type(lam) is float else np.float64(_LARGEST_MEAN)
     if not _holds((lam >= 0) & (lam <= largest)):
         raise ValueError(f"lam must be from 0 to {largest:.4g}, and not NaN")
 
