@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.jit.boundaries import MODES
 from ferrum_numba.ndimage.stencils.problem import Method, Window
-from ferrum_numba.tensor.creation import asarray
-from ferrum_numba.tensor.designs import Design, is_on_host
+from ferrum_numba.tensor.designs import Design, fetched, is_on_host
 from ferrum_numba.tensor.strided import Shape
 
 _PLAIN = frozenset((int, float, str, type(None), bool, complex))
@@ -33,9 +33,7 @@ def _frozen(argument: Any) -> Any:
 
 def on_host(array: Any) -> Design | None:
     """An array that decides the plan. Reading one from a GPU waits for it."""
-    if array is None or isinstance(array, np.ndarray | list | tuple) or np.isscalar(array):
-        return None if array is None else Design(array)
-    return Design(asarray(array, device="cpu").numpy())
+    return None if array is None else fetched(array)
 
 
 def left_in_place(array: Any) -> Any:
@@ -51,15 +49,9 @@ def for_each(argument: Any, count: int, name: str) -> tuple[Any, ...]:
     return argument
 
 
-def one_axis(axis: Any, ndim: int) -> int:
-    if not -ndim <= operator.index(axis) < ndim:
-        raise np.exceptions.AxisError(axis, ndim)
-    return axis % ndim
-
-
 def some_axes(axes: Any, ndim: int) -> Shape:
     given = range(ndim) if axes is None else axes if type(axes) is tuple else (axes,)
-    chosen = tuple(one_axis(axis, ndim) for axis in given)
+    chosen = tuple(normalize_axis_index(axis, ndim) for axis in given)
     if len(set(chosen)) != len(chosen):
         raise ValueError(f"axes must be unique, got {axes}")
     return chosen
@@ -113,7 +105,7 @@ def spread(numbers: Sequence[int], axes: Sequence[int], ndim: int, missing: int)
 def line_over(
     x: Layout, method: Method, axis: Any, taps: Any, origin: Any, mode: Any, cval: Any
 ) -> Window:
-    axes = [one_axis(axis, x.ndim)]
+    axes = [normalize_axis_index(axis, x.ndim)]
     if operator.index(taps) < 1:
         raise RuntimeError(f"incorrect filter size {taps}; it must be at least 1")
     shape, origins = spread([taps], axes, x.ndim, 1), spread([origin], axes, x.ndim, 0)

@@ -7,12 +7,13 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from ferrum_numba.core.dispatch import interceptor
 from ferrum_numba.core.dtypes import DType, as_dtype
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.ndimage import arguments
-from ferrum_numba.ndimage.arguments import for_each, frozen, left_in_place, one_axis, some_axes
+from ferrum_numba.ndimage.arguments import for_each, frozen, left_in_place, some_axes
 from ferrum_numba.ndimage.passes import Filter, filtered, is_array
 from ferrum_numba.ndimage.rules import is_whole
 from ferrum_numba.ndimage.stencils.problem import NEGLIGIBLE, Window
@@ -246,7 +247,7 @@ def uniform_filter1d(
 
 
 def _edges(x: Layout, _: DType, middle: int, axis: Any, mode: Any, cval: Any) -> Filter:
-    axis, modes = one_axis(axis, x.ndim), for_each(mode, x.ndim, "mode")
+    axis, modes = normalize_axis_index(axis, x.ndim), for_each(mode, x.ndim, "mode")
     smooth = [_line(x, [1, middle, 1], a, modes[a], cval) for a in range(x.ndim) if a != axis]
     return Filter([_line(x, [-1, 0, 1], axis, modes[axis], cval), *smooth])
 

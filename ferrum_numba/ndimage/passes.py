@@ -54,20 +54,23 @@ def _temporary(like: Placeholder, dtype: DType) -> Placeholder:
     return like.temporary(like.shape, dtype)._view(like.shape, strides)
 
 
-def _launches(windows: Sequence[Window], x: Layout, out: Layout) -> Iterator[tuple[Pass, ...]]:
+def _launches(
+    windows: Sequence[Window], x: Placeholder, out: Placeholder
+) -> Iterator[tuple[Pass, ...]]:
     """The passes of each."""
     if len(windows) > 1 and may_reorder(windows, x.dtype, out.dtype):
         windows = sorted(windows, key=lambda w: [-abs(out.strides[axis]) for axis in w.axes])
     while windows:
         passes = passes_of(windows[:2], x.dtype, out.dtype)
-        if passes[0].rule.dtype != passes[-1].rule.dtype or not can_fuse(x, out, passes):
+        fuses = can_fuse(x._layout, out._layout, passes, out.device.type != "cpu")
+        if not fuses or passes[0].rule.dtype != passes[-1].rule.dtype:
             passes = passes_of(windows[:1], x.dtype, out.dtype)
         yield passes
         windows, x = windows[len(passes) :], out
 
 
 def _in_turn(windows: Sequence[Window], x: Placeholder, out: Placeholder, *weights: Any) -> None:
-    launches = list(_launches(windows, x._layout, out._layout))
+    launches = list(_launches(windows, x, out))
     spare = _temporary(out, out.dtype) if len(launches) > 1 else out
     for position, passes in enumerate(launches):
         target = out if (len(launches) - position) % 2 else spare

@@ -12,7 +12,16 @@ from tests.ndimage.drawing import Draws, check
 from tests.ndimage.test_filters import DISC, FAMILIES
 
 exhaustive = pytest.mark.exhaustive
-SHAPES = [(70, 300), (9001,), (41, 75, 3), (2, 35, 64), (3, 4000), (3000, 2)]
+SHAPES = [
+    (70, 300),
+    (9001,),
+    (41, 75, 3),
+    (2, 35, 64),
+    (3, 4000),
+    (3000, 2),
+    (700, 7),
+    (2, 150, 9, 3),
+]
 
 
 @pytest.fixture(autouse=True)
@@ -45,6 +54,27 @@ def every_size(monkeypatch):
 def test_patches(gpu, name, shape, dtype, options):
     x, arguments = noise(shape, dtype), {k: v for k, v in options.items() if k != "moved"}
     assert fn.explain(getattr(fn.ndimage, name), on(gpu, x), **arguments).algorithm == "patches"
+    check(gpu, name, x, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "dtype", "options"),
+    [
+        ("uniform_filter", (700, 6), "f4", {"size": (4, 15), "mode": "constant", "cval": 2}),
+        pytest.param(
+            "gaussian_filter", (2, 150, 9, 3), "u1", {"sigma": (0, 1, 1, 0)}, marks=exhaustive
+        ),
+        pytest.param("grey_dilation", (400, 5), "i1", {"structure": 7.0 * DISC}, marks=exhaustive),
+        pytest.param("correlate1d", (700, 6), "c16", {"weights": [1, 2, 4]}, marks=exhaustive),
+        pytest.param(
+            "convolve", (400, 7), "f4", {"weights": noise((3, 4), "f4"), "moved": ["weights"]},
+            marks=exhaustive,
+        ),
+    ],
+)  # fmt: skip
+def test_short_rows(gpu, name, shape, dtype, options):
+    x, arguments = noise(shape, dtype), {k: v for k, v in options.items() if k != "moved"}
+    assert fn.explain(getattr(fn.ndimage, name), on(gpu, x), **arguments).algorithm == "whole rows"
     check(gpu, name, x, **options)
 
 
@@ -86,7 +116,9 @@ def test_a_nan_spoils_only_the_boxes_that_hold_it(gpu):
 @exhaustive
 @pytest.mark.parametrize("dtype", ["f4", "f8", "c8", "i4"])
 @pytest.mark.parametrize("mode", ["full", "same", "valid"])
-@pytest.mark.parametrize(("shape", "taps"), [((25_000,), (12,)), ((70, 90), (3, 5))])
+@pytest.mark.parametrize(
+    ("shape", "taps"), [((25_000,), (12,)), ((70, 90), (3, 5)), ((600, 7), (3, 4))]
+)
 def test_direct_convolutions_of_reversed_views(any_gpu, shape, taps, mode, dtype):
     x = noise(shape, dtype) if dtype != "i4" else noise(shape, "i1").astype(dtype)
     weights = noise(taps, "i1").astype(x.real.dtype)

@@ -14,8 +14,8 @@ from ferrum_numba.jit.boundaries import folded, is_inside, is_stored
 from ferrum_numba.jit.bundles import each, leaves
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import Condition, both, loop, where
-from ferrum_numba.jit.functions import absolute, convert, rounded_product
-from ferrum_numba.jit.memory import decode, encode, from_bits
+from ferrum_numba.jit.functions import absolute, convert, multiply_add, rounded_product
+from ferrum_numba.jit.memory import decode, encode, from_bits, to_bits
 from ferrum_numba.jit.native import branch
 from ferrum_numba.jit.trace import on_gpu
 from ferrum_numba.jit.values import Value, constant, select
@@ -24,6 +24,16 @@ from ferrum_numba.ndimage.stencils.problem import NEGLIGIBLE, Rule
 from ferrum_numba.ndimage.stencils.taps import RUN_BYTES, Piece, Run, piece_bytes
 
 Word = Callable[[Value, int], Value]  # reads an int64 of a table, at an address plus an offset
+
+
+def _quotient(total: Value, divisor: Value) -> Value:
+    """A GPU's division is a long call for a zero, and one correction is exact for so few bits."""
+    if not on_gpu():
+        return total / divisor
+    inverse = 1 / divisor * (1 - float(np.finfo(total.dtype).eps))  # so that nothing overflows
+    rough = rounded_product(total, inverse)
+    rest = multiply_add(-rough, divisor, total)
+    return select(rest == rest, multiply_add(rest, inverse, rough), rough)
 
 
 class Form(NamedTuple):
@@ -71,10 +81,13 @@ class Form(NamedTuple):
             return total
         return convert(total, np.dtype(np.uint8) if self.result.kind == "b" else self.result)
 
+    def bits_of(self, fill: complex) -> tuple[int, int]:
+        return to_bits(fill.real, self.dtype), to_bits(fill.imag, self.dtype)
+
     def finished(self, total: Any, divisor: Value, position: int = -1) -> Any:
         """A pass's result, ready to be stored."""
         if self.rules[position].divides:
-            total = each(lambda part: part / from_bits([divisor], self.dtype), total)
+            total = each(lambda part: _quotient(part, from_bits([divisor], self.dtype)), total)
         return each(self._cast, total)
 
     def handed_on(self, total: Any, divisor: Value) -> Any:

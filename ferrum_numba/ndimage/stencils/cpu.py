@@ -15,7 +15,7 @@ from ferrum_numba.ndimage.stencils.arithmetic import Form
 from ferrum_numba.ndimage.stencils.cpu_kernel import Tile, TileKernel
 from ferrum_numba.ndimage.stencils.frames import Frame
 from ferrum_numba.ndimage.stencils.problem import Stencil, Window
-from ferrum_numba.ndimage.stencils.taps import Boxes, bits_of, taps_of
+from ferrum_numba.ndimage.stencils.taps import Boxes, taps_of
 
 _BOX_BYTES, _ROW_BYTES, _NARROWEST_BYTES = 160 << 10, 4 << 10, 256
 _CHUNK = 256, 1024  # the most rows of a window, and elements of a row, in a piece
@@ -93,7 +93,7 @@ def plan(task: Task[Stencil]) -> Plan:
     tile = Tile(
         Linear.of(Slot(0)), Linear.of(Slot(slots - 1)), Buffer().holding(planes * plane),
         Buffer().holding(totals), Buffer().holding(8 * box_width), plane, pitch, descent, height,
-        width, depth, margins, bits_of(passes[0].window.fill, form.dtype), tuple(taps), corner,
+        width, depth, margins, form.bits_of(passes[0].window.fill), tuple(taps), corner,
         frame.axes,
     )  # fmt: skip
     words = [Linear.of(word) if isinstance(word, Table) else word for word in leaves(tile)]

@@ -11,27 +11,21 @@ import numpy as np
 
 from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
-from ferrum_numba.core.layout import WIDEST_ACCESS, Layout, alignment_of
+from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.ndimage.stencils.arithmetic import Form
 from ferrum_numba.ndimage.stencils.cuda_strips import in_strips
-from ferrum_numba.ndimage.stencils.cuda_tile import SECTOR, Access, Tiles, tiles_of
+from ferrum_numba.ndimage.stencils.cuda_tile import SECTOR_WORDS, Access, Tiles, tiles_of
 from ferrum_numba.ndimage.stencils.frames import Frame
 from ferrum_numba.ndimage.stencils.problem import Pass, Rule, Stencil
 from ferrum_numba.ndimage.stencils.taps import Boxes, Taps, taps_of
+from ferrum_numba.tensor.reductions.passes import element_alignment
 
 THREADS = 256
 BOX_BYTES = 32 << 10
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 _LONG_AXIS = 2**29  # from which folding an index may overflow 32 bits
 _COPY_COST, _TAP_COST, _WRITE_COST = 14, 1.5, 35  # instructions for an element
-
-
-def _alignment(layout: Layout) -> int:
-    strides = [
-        stride for size, stride in zip(layout.shape, layout.strides, strict=True) if size > 1
-    ]
-    return alignment_of(layout.alignment, layout.dtype.itemsize, *strides)
 
 
 class Box(NamedTuple):
@@ -87,7 +81,11 @@ def _cuts(frame: Frame, one: Pass, kernel: WindowKernel) -> Iterator[_Cut]:
             across = min(wide, room // depth + 1, 1024)
             rows = round(2 ** ((shape - 1) / 2))
             width = spacing if goes_down else (covered // depth + across - 1) // rows - across + 1
-            width -= width % SECTOR if width > 4 * SECTOR and rows > 1 and not goes_down else 0
+            width -= (
+                width % SECTOR_WORDS
+                if width > 4 * SECTOR_WORDS and rows > 1 and not goes_down
+                else 0
+            )
             width = min(width, frame.columns.outputs) if rows > 1 else width
             if width < 1:
                 continue
@@ -108,7 +106,7 @@ def _general(task: Task[Stencil], frame: Frame, form: Form, access: Access) -> L
     def cost(cut: _Cut) -> float:
         tiles = -(-frame.rows.outputs // cut.height) * -(-frame.columns.outputs // cut.width)
         pieces = -(-tall // cut.boxes.chunk[0]) * -(-wide // cut.boxes.chunk[1])
-        copying = pieces * cut.staged * _COPY_COST * (1 + SECTOR / cut.boxes.pitch)
+        copying = pieces * cut.staged * _COPY_COST * (1 + SECTOR_WORDS / cut.boxes.pitch)
         each = tall * wide * _TAP_COST + _WRITE_COST / math.prod(outer)
         return tiles * (copying + THREADS * kernel.results * each)
 
@@ -133,8 +131,9 @@ def plan(task: Task[Stencil]) -> Plan:
     form = Form(x.dtype, task.result.dtype, tuple(_in_registers(rule) for _, rule in passes))
     reach = max(max(a.size, a.outputs, abs(a.before)) * frame.depth for a in frame.axes)
     is_long = max(reach, *passes[0].window.shape) >= _LONG_AXIS
-    weights = _alignment(operands[0]) if operands else WIDEST_ACCESS
-    access = Access(_alignment(x), weights, _alignment(task.result), _INT64 if is_long else _INT32)
+    weights = element_alignment(operands[0]) if operands else WIDEST_ACCESS
+    counter = _INT64 if is_long else _INT32
+    access = Access(element_alignment(x), weights, element_alignment(task.result), counter)
     return in_strips(task, frame, form, access) or gpu_plan(
         task.device, "tiles", [_general(task, frame, form, access)]
     )

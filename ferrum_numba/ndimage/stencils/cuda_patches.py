@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ferrum_numba.backends.cuda import ptx
+from ferrum_numba.backends.cuda.division import divided
 from ferrum_numba.backends.cuda.elements import load_elements
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.jit.bundles import Carried
@@ -20,14 +21,13 @@ from ferrum_numba.jit.memory import static_shared
 from ferrum_numba.jit.native import branch
 from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.ndimage.stencils.arithmetic import Weight, combined, tapped
+from ferrum_numba.ndimage.stencils.cuda_specs import PatchKernel, Strips
 from ferrum_numba.ndimage.stencils.cuda_strip_block import (
     Read,
     StripBlock,
-    divided,
     flat_line,
     weighted_line,
 )
-from ferrum_numba.ndimage.stencils.cuda_strips import PatchKernel, Strips
 from ferrum_numba.ndimage.stencils.cuda_tile import get, put
 from ferrum_numba.ndimage.stencils.taps import runs_in
 

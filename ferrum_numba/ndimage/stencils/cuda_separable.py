@@ -11,13 +11,13 @@ from ferrum_numba.jit.control import Condition, loop, minimum, when, where
 from ferrum_numba.jit.gpu import cuda_jit, unrolled
 from ferrum_numba.jit.values import Value
 from ferrum_numba.ndimage.stencils.arithmetic import Weight
+from ferrum_numba.ndimage.stencils.cuda_specs import MOST_STEPS, SeparableKernel, Strips
 from ferrum_numba.ndimage.stencils.cuda_strip_block import (
     Read,
     StripBlock,
     flat_line,
     weighted_line,
 )
-from ferrum_numba.ndimage.stencils.cuda_strips import MOST_STEPS, SeparableKernel, Strips
 
 _SHORT_ROW = 33  # taps, up to which the rows of a strip are unrolled
 _LONG_SUM = 16  # taps. A shorter one keeps one order, so that a flat region stays exactly flat

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ferrum_numba.backends.cuda import ptx, ptx_async
+from ferrum_numba.backends.cuda.division import divided
 from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.jit.boundaries import is_stored
@@ -20,7 +21,7 @@ from ferrum_numba.jit.memory import decode_element, static_shared, stored_as
 from ferrum_numba.jit.native import Variable
 from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.ndimage.stencils.arithmetic import Weight, combined, located, tapped
-from ferrum_numba.ndimage.stencils.cuda_strips import StripKernel, Strips
+from ferrum_numba.ndimage.stencils.cuda_specs import StripKernel, Strips
 from ferrum_numba.ndimage.stencils.cuda_tile import Tile, get, put, wide
 from ferrum_numba.ndimage.stencils.problem import Rule
 from ferrum_numba.ndimage.stencils.taps import line_runs
@@ -29,11 +30,6 @@ Read = Callable[[int], Any]
 Patch = Callable[[Value, Value], Sequence[Sequence[Any]]]
 
 _INT64 = np.dtype(np.int64)
-
-
-def divided(number: Value, size: int) -> tuple[Value, Value]:
-    quotient = (number.view(np.uint32) // size).view(np.int32)
-    return quotient, number - quotient * size
 
 
 def weighted_line(

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -16,14 +15,24 @@ from ferrum_numba.core import tuning
 from ferrum_numba.core.layout import WIDEST_ACCESS, alignment_of
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.jit.boundaries import MODES
+from ferrum_numba.jit.memory import to_bits
 from ferrum_numba.ndimage.stencils.arithmetic import Form
-from ferrum_numba.ndimage.stencils.cuda_tile import SECTOR, Access, Tiles, tiles_of
+from ferrum_numba.ndimage.stencils.cuda_specs import (
+    MOST_STEPS,
+    NarrowKernel,
+    PatchKernel,
+    SeparableKernel,
+    Strip,
+    StripKernel,
+    Strips,
+    widest,
+)
+from ferrum_numba.ndimage.stencils.cuda_tile import Access, tiles_of
 from ferrum_numba.ndimage.stencils.frames import Axis, Frame, can_unroll
-from ferrum_numba.ndimage.stencils.problem import Stencil
-from ferrum_numba.ndimage.stencils.taps import bits_of, weight_strides
+from ferrum_numba.ndimage.stencils.problem import Stencil, Window
+from ferrum_numba.ndimage.stencils.taps import weight_strides
 from ferrum_numba.tensor.designs import Design
 
-MOST_STEPS = 16  # of a tile that marches
 _SPANS, _FEWEST_ROWS, _LONG_ROW = (256, 128, 64), 8, 2048
 # Of the 48 KiB of static shared memory, the rest lists rows and holds weights and traded runs.
 _STRIPS_BYTES, _BOX_BYTES = 38 << 10, 41 << 10
@@ -32,89 +41,7 @@ _STEP_BYTES, _COLUMN_BYTES = 64, 520  # that a thread loads at a time, and may h
 _TALL_WINDOW, _FEW_BLOCKS, _FULL = 9, 4, 0.9
 _WORTH_COMPILING = 1 << 20  # results, from which a small window gets a kernel of its own
 _MOST_PATCH_BYTES, _MOST_PATCH_ROWS, _WIDEST_MARGIN, _DEEPEST = 900, 17, 64, 4
-
-
-class Strip(NamedTuple):
-    """A block has a thread for each column of its box, and makes `height` rows at a time.
-
-    A row has at most `span` results, so any further threads serve only its margins.
-    """
-
-    threads: int
-    span: int
-    height: int
-
-
-class Strips(NamedTuple):
-    """The host's weights are parameters, which a multiplication reads at no cost.
-
-    For an operand, `weights` has the offset of the first, and the steps down and across.
-    """
-
-    tiles: Tiles
-    weights: tuple[Any, ...]
-    divisors: tuple[Any, Any]
-
-
-@dataclass(frozen=True)
-class StripKernel:
-    """`taps` are down and across. A row is written `run` results at a time."""
-
-    form: Form
-    access: Access
-    strip: Strip
-    taps: tuple[int, int]
-    depth: int
-    fills: bool
-    writes_runs: bool
-    resources: Resources
-
-    @property
-    def run(self) -> int:
-        return WIDEST_ACCESS // self.form.total.itemsize
-
-
-@dataclass(frozen=True)
-class SeparableKernel(StripKernel):
-    """One tap stands for no pass. With `equal`, all the taps of a pass have one weight, or none."""
-
-    equal: bool
-    fetches_first: bool  # the next rows, which takes more registers than after a column's sums
-
-    def build(self) -> Any:
-        from ferrum_numba.ndimage.stencils.cuda_separable import build
-
-        return build(self)
-
-
-@dataclass(frozen=True)
-class PatchKernel(StripKernel):
-    """`footprint` has a byte for each tap. If it `winds`, a tile is one piece of a long row."""
-
-    footprint: bytes
-    has_operand: bool
-    winds: bool
-
-    @property
-    def width(self) -> int:
-        """The columns in each row of the strip, if it `winds`."""
-        return _widest(self.strip, self.taps[1], self.depth)
-
-    @property
-    def rows(self) -> int:
-        """Of a thread's patch. Extremes share more of their work between rows than sums do."""
-        most = 4 if self.form.rules[0].weights is None and self.taps[0] > 1 else 2
-        return min(most, self.strip.height // self.run)
-
-    def build(self) -> Any:
-        from ferrum_numba.ndimage.stencils.cuda_patches import build
-
-        return build(self)
-
-
-def _widest(strip: Strip, taps: int, depth: int) -> int:
-    """The columns of results that fit, in whole sectors."""
-    return min(strip.span, strip.threads - (taps - 1) * depth) // depth // SECTOR * SECTOR
+_LONGEST_NARROW, _MOST_NARROW_TAPS, _NARROW_THREADS, _NARROW_BYTES = 32, 49, 256, 64
 
 
 class _Planner:
@@ -125,16 +52,18 @@ class _Planner:
         self.passes, self.itemsize = task.problem.passes, form.total.itemsize
         first, last = (frame.arranged(self.passes[i].window.shape) for i in (0, -1))
         self.taps = first[-2], last[-1]
+        self.fills = MODES.index("constant") in (frame.rows.mode, frame.columns.mode)
+        self.follows, self.operands = self.limits.architecture >= 90, task.inputs[1:]
 
     def _across(self, strip: Strip) -> int:
-        return -(-self.frame.columns.outputs // _widest(strip, self.taps[1], self.frame.depth))
+        return -(-self.frame.columns.outputs // widest(strip, self.taps[1], self.frame.depth))
 
     def _strips(self, height: int) -> Iterator[Strip]:
         margin = (self.taps[1] - 1) * self.frame.depth
         for span in _SPANS:
             for threads in dict.fromkeys((span, span + margin + -margin % WARP)):
                 strip = Strip(threads, span, height)
-                if _widest(strip, self.taps[1], self.frame.depth) > 0:
+                if widest(strip, self.taps[1], self.frame.depth) > 0:
                     yield strip
 
     def _writes_runs(self) -> bool:
@@ -147,28 +76,34 @@ class _Planner:
 
     def _kernel(self, strip: Strip, blocks: int) -> dict[str, Any]:
         """The fields of a StripKernel."""
-        frame, writes_runs = self.frame, self._writes_runs()
-        fills = MODES.index("constant") in (frame.rows.mode, frame.columns.mode)
-        resources = Resources(strip.threads, 0, blocks, follows=self.limits.architecture >= 90)
-        fields = self.form, self.access, strip, self.taps, frame.depth, fills, writes_runs
-        return vars(StripKernel(*fields, resources))
+        fields = self.form, self.access, strip, self.taps, self.frame.depth, self.fills
+        resources = Resources(strip.threads, 0, blocks, follows=self.follows)
+        return vars(StripKernel(*fields, self._writes_runs(), resources))
 
     def _resident(self, strip: Strip, registers: int, rows: int) -> int:
         shared = rows * strip.threads * self.itemsize
         return max(1, resident_blocks(strip.threads, min(255, registers), shared, self.limits))
 
+    def _footprint(self, window: Window) -> bytes:
+        present = True if window.footprint is None else window.footprint.values
+        return self.frame.turned(np.broadcast_to(present, window.shape)).tobytes()
+
     def _weights(self) -> Iterator[Any]:
         for window, _ in self.passes:
+            if self.operands:
+                first, strides = weight_strides(window, self.operands[0])
+                yield from (first, *self.frame.arranged(strides, 0)[-2:])
+                return
             values = window.weights.values if isinstance(window.weights, Design) else 0
             with np.errstate(over="ignore"):
                 weights = np.broadcast_to(values, window.shape).astype(self.form.dtype)
             yield from self.frame.turned(weights).ravel()
 
-    def _launch(self, kernel: Any, height: int, width: int, weights: Sequence[Any]) -> Launch:
+    def _launch(self, kernel: Any, height: int, width: int) -> Launch:
         tiles, blocks = tiles_of(self.frame, self.form, self.passes[0], height, width)
-        first, last = (bits_of(self.passes[i].window.divisor, self.form.dtype)[0] for i in (0, -1))
+        first, last = (to_bits(self.passes[i].window.divisor, self.form.dtype) for i in (0, -1))
         buffers = tuple(map(Buffer, range(len(self.task.inputs) + 1)))
-        constants = Strips(tiles, tuple(weights), (first, last))
+        constants = Strips(tiles, tuple(self._weights()), (first, last))
         return Launch(kernel, blocks, buffers, constants, as_tuple=True)
 
     def _blocks(self, strip: Strip, steps: int = 1) -> int:
@@ -183,6 +118,7 @@ class _Planner:
         """
         down, words, sms = self.taps[0], self.itemsize // 4, self.limits.sm_count
         registers = (down - 1 + strip.height) * words + 32 + 8 * words
+        registers = max(registers, 0 if self._writes_runs() else 64)  # for trading its runs
         usual = 2 if down < 5 else 4 if down * words < 32 else 8
         roomy = self._resident(strip, registers + _STEP_BYTES // 4, 2 * strip.height + 4)
         suits = down >= _TALL_WINDOW and roomy <= _FEW_BLOCKS and self._writes_runs()
@@ -215,24 +151,44 @@ class _Planner:
             common["resources"] = common["resources"]._replace(shared_bytes=unused)
         equal = all(w.weights is None or math.prod(w.weights.shape) == 1 for w, _ in self.passes)
         kernel = SeparableKernel(**common, equal=equal, fetches_first=is_one_wave)
-        width = _widest(strip, self.taps[1], depth)
-        return self._launch(kernel, steps * strip.height, width, [*self._weights()])
+        width = widest(strip, self.taps[1], depth)
+        return self._launch(kernel, steps * strip.height, width)
 
-    def suits_patches(self) -> bool:
-        ((window, rule),), (tall, wide), frame = self.passes, self.taps, self.frame
-        is_small = tall * wide * self.itemsize <= _MOST_PATCH_BYTES and tall <= _MOST_PATCH_ROWS
-        is_real = rule.weights is None or rule.weights.kind != "c"
-        is_plane = min(frame.rows.outputs, frame.columns.outputs * frame.depth // 4) >= _FEWEST_ROWS
+    def is_worth_unrolling(self) -> bool:
+        """Whether there are many results, of real taps within a plane."""
+        (window, rule), *_ = self.passes
         return (
             self.task.result.size >= _WORTH_COMPILING
-            and is_small
+            and (rule.weights is None or rule.weights.kind != "c")
+            and self.form.element == self.form.total
+            and all(origin is None for origin in self.frame.origins[:-2])
+            and (window.footprint is None or bool(window.footprint.values.any()))
+        )
+
+    def narrow(self) -> Launch | None:
+        frame, depth = self.frame, self.frame.depth
+        columns = frame.columns.size, frame.columns.outputs
+        taps = sum(math.prod(window.shape) for window, _ in self.passes)
+        if max(columns) * depth > _LONGEST_NARROW or taps > _MOST_NARROW_TAPS:
+            return None
+        shapes = ((frame.arranged(w.shape), self._footprint(w)) for w, _ in self.passes)
+        kernel = NarrowKernel(
+            self.form, self.access, tuple(((s[-2], s[-1]), present) for s, present in shapes),
+            columns, depth, max(2, _NARROW_BYTES // self.itemsize), self.fills, bool(self.operands),
+            Resources(_NARROW_THREADS, 0, 4, follows=self.follows),
+        )  # fmt: skip
+        is_tall = 4 * frame.rows.outputs >= kernel.height
+        return self._launch(kernel, kernel.height, columns[1]) if is_tall else None
+
+    def suits_patches(self) -> bool:
+        ((_, rule),), (tall, wide), frame = self.passes, self.taps, self.frame
+        is_small = tall * wide * self.itemsize <= _MOST_PATCH_BYTES and tall <= _MOST_PATCH_ROWS
+        is_plane = min(frame.rows.outputs, frame.columns.outputs * frame.depth // 4) >= _FEWEST_ROWS
+        return (
+            is_small
             and (wide - 1) * frame.depth <= _WIDEST_MARGIN
             and frame.depth <= _DEEPEST
-            and is_real
-            and self.form.element == self.form.total
             and (is_plane or self._winds())
-            and all(origin is None for origin in frame.origins[:-2])
-            and (window.footprint is None or bool(window.footprint.values.any()))
             and (tall == 1 or rule.order in ("plain", "first apart"))
         )
 
@@ -258,31 +214,27 @@ class _Planner:
         return min(fitting, key=cost)
 
     def patches(self) -> Launch:
-        ((window, _),), (_, *operands), winds = self.passes, self.task.inputs, self._winds()
+        ((window, _),), winds = self.passes, self._winds()
         (*axes, columns), (*origins, last) = self.frame.axes, self.frame.origins
         if winds:  # the rows become planes
             self.frame = Frame((*axes, Axis(), columns), (*origins, None, last), self.frame.depth)
-        strip = self._patch_strip()
-        present = True if window.footprint is None else window.footprint.values
-        footprint = self.frame.turned(np.broadcast_to(present, window.shape)).tobytes()
+        strip, footprint = self._patch_strip(), self._footprint(window)
         registers = 64 if self.itemsize == 4 else 80
         resident = self._resident(strip, registers, strip.height + self.taps[0] - 1)
-        common = self._kernel(strip, resident)
-        kernel = PatchKernel(**common, footprint=footprint, has_operand=bool(operands), winds=winds)
-        weights = [*self._weights()]
-        if operands:
-            first, strides = weight_strides(window, operands[0])
-            weights = [first, *self.frame.arranged(strides, 0)[-2:]]
+        common, has_operand = self._kernel(strip, resident), bool(self.operands)
+        kernel = PatchKernel(**common, footprint=footprint, has_operand=has_operand, winds=winds)
         height, width = (1, strip.height * kernel.width) if winds else (strip.height, kernel.width)
-        return self._launch(kernel, height, width, weights)
+        return self._launch(kernel, height, width)
 
 
 def in_strips(task: Task[Stencil], frame: Frame, form: Form, access: Access) -> Plan | None:
     passes, planner = task.problem.passes, _Planner(task, frame, form, access)
+    if planner.is_worth_unrolling() and (launch := planner.narrow()):
+        return gpu_plan(task.device, "whole rows", [launch])
     is_plane = frame.rows.outputs >= _FEWEST_ROWS and task.inputs[0].shape == task.result.shape
     fits = planner.taps[0] * planner.itemsize <= _COLUMN_BYTES
     if len(passes) > 1 or (is_plane and fits and can_unroll(frame, passes)):
         return gpu_plan(task.device, "separable tiles", [planner.separable()])
-    if planner.suits_patches():
+    if planner.is_worth_unrolling() and planner.suits_patches():
         return gpu_plan(task.device, "patches", [planner.patches()])
     return None

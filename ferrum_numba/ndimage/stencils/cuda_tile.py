@@ -11,6 +11,7 @@ import numpy as np
 from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.backends.cuda.division import Divisor, coordinates_of
 from ferrum_numba.backends.cuda.elements import load_elements, store_elements
+from ferrum_numba.backends.cuda.limits import SECTOR
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.jit.control import Condition, minimum
@@ -18,9 +19,8 @@ from ferrum_numba.jit.values import Value
 from ferrum_numba.ndimage.stencils.arithmetic import Form
 from ferrum_numba.ndimage.stencils.frames import Axis, Frame
 from ferrum_numba.ndimage.stencils.problem import Pass
-from ferrum_numba.ndimage.stencils.taps import bits_of
 
-SECTOR = 8  # elements of four bytes in the least that memory moves
+SECTOR_WORDS = SECTOR // 4
 
 
 class Tiles(NamedTuple):
@@ -47,7 +47,7 @@ def tiles_of(frame: Frame, form: Form, first: Pass, height: int, width: int) -> 
     sizes = *[1] * (len(frame.axes) - 2), height, width
     counts = [-(-axis.outputs // size) for axis, size in zip(frame.axes, sizes, strict=True)]
     grid = tuple(map(Divisor.of, counts[::-1]))
-    fill = bits_of(first.window.fill, form.dtype)
+    fill = form.bits_of(first.window.fill)
     return Tiles(grid, frame.axes, height, width, fill), math.prod(counts)
 
 

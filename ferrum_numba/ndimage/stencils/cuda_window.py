@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ferrum_numba.backends.cuda import ptx
-from ferrum_numba.backends.cuda.division import Divisor, quotient
+from ferrum_numba.backends.cuda.division import divided
 from ferrum_numba.backends.cuda.elements import load_elements
 from ferrum_numba.jit.bundles import Carried
 from ferrum_numba.jit.control import Condition, both, loop, minimum, where
@@ -33,11 +33,6 @@ def _word(address: Value, offset: int) -> Value:
     return ptx.load_table(address, offset, np.int64)[0]
 
 
-def _divided(number: Value, divisor: Divisor) -> tuple[Value, Value]:
-    whole = quotient(number.view(np.uint32), divisor).view(np.int32)
-    return whole, number - whole * divisor.size.astype(np.int32)
-
-
 class _Block:
     def __init__(self, spec: WindowKernel, buffers: Sequence[Value], given: Box) -> None:
         self.spec, self.form, self.given, self.x = spec, spec.form, given, buffers[0]
@@ -48,7 +43,7 @@ class _Block:
         self.box = ptx.shared_address(static_shared(BOX_BYTES))
         self.spacing = given.spacing.size.astype(np.int32)
         self.has_results = self.tile.thread < given.threads.astype(np.int32)
-        group, within = _divided(where(self.has_results, self.tile.thread, 0), given.spacing)
+        group, within = divided(where(self.has_results, self.tile.thread, 0), given.spacing)
         self.own = group * self.spacing * spec.results + within
 
     def _copy(self, box: Value, loads: int, locate: Locate) -> None:
@@ -57,7 +52,7 @@ class _Block:
         for start in loop(tile.thread, staged, loads * THREADS, rolled=True):
             steps = range(0, loads * THREADS, THREADS)
             places = [
-                _divided(minimum(start + step, staged - 1), self.given.pitch) for step in steps
+                divided(minimum(start + step, staged - 1), self.given.pitch) for step in steps
             ]
             found = [locate(*place) for place in places]
             loaded = [tile.read(address) for address, _ in found]
@@ -76,7 +71,7 @@ class _Block:
             return corner + wide(row) * rows.step + wide(place) * columns.step, True
 
         def anywhere(row: Value, place: Value) -> tuple[Value, Condition]:
-            column, channel = _divided(place, given.depth)
+            column, channel = divided(place, given.depth)
             row, has_row = located(rows, first[-2] + row)
             column, has_column = located(columns, first[-1] + column)
             address = plane + row * rows.step + (column * self.depth + channel) * columns.step
@@ -141,7 +136,7 @@ class _Block:
 
         first = self.box + tile.thread * dtype.itemsize
         for step in range(0, len(totals) * THREADS, THREADS):
-            row, place = _divided(tile.thread + step, self.given.pitch)
+            row, place = divided(tile.thread + step, self.given.pitch)
             wanted = tile.has(row, place)
             total = get(first, step * dtype.itemsize, dtype, 1, wanted)
             tile.write(tile.address(row, place), total, self.given.taps.divisor, wanted)

@@ -119,7 +119,7 @@ class Frame:
         return width == self.depth == 1 < height
 
 
-def can_unroll(frame: Frame, passes: Sequence[Pass]) -> bool:
+def can_unroll(frame: Frame, passes: Sequence[Pass], narrowest: int = _NARROWEST) -> bool:
     """Whether each pass is a short line of real taps that the host knows, down and then across."""
     origins = frame.origins[-2:]
     for window, rule in passes:
@@ -131,11 +131,11 @@ def can_unroll(frame: Frame, passes: Sequence[Pass]) -> bool:
             return False
     lines = tuple(window.axes[0] for window, _ in passes)
     margin = (frame.arranged(passes[-1].window.shape)[-1] - 1) * frame.depth
-    is_plane = frame.columns.outputs * frame.depth >= _NARROWEST and frame.rows.outputs > 1
+    is_plane = frame.columns.outputs * frame.depth >= narrowest and frame.rows.outputs > 1
     fits = margin <= _WIDEST_MARGIN and frame.depth <= 4
     return is_plane and fits and lines in (origins, origins[:1], origins[1:])
 
 
-def can_fuse(x: Layout, out: Layout, passes: Sequence[Pass]) -> bool:
+def can_fuse(x: Layout, out: Layout, passes: Sequence[Pass], on_gpu: bool) -> bool:
     is_short = all(math.prod(window.shape) <= _MOST_FUSED_TAPS for window, _ in passes)
-    return is_short and can_unroll(Frame.of(x, out, passes), passes)
+    return is_short and can_unroll(Frame.of(x, out, passes), passes, 1 if on_gpu else _NARROWEST)

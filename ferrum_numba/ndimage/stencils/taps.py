@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Table
+from ferrum_numba.jit.memory import to_bits
 from ferrum_numba.ndimage.stencils.frames import Frame
 from ferrum_numba.ndimage.stencils.problem import Order, Pass, Window
 from ferrum_numba.tensor.designs import Design
@@ -81,13 +81,6 @@ def runs_in(line: np.ndarray[Any, Any]) -> list[tuple[int, int]]:
     """The start and length of each run of true values."""
     edges = np.flatnonzero(np.diff(line, prepend=False, append=False))
     return [(start, stop - start) for start, stop in edges.reshape(-1, 2).tolist()]
-
-
-def bits_of(number: Any, dtype: DType) -> tuple[int, int]:
-    """A number's real and imaginary parts, each in the low bits of an int64."""
-    with np.errstate(all="ignore"):
-        parts = np.array([number.real, number.imag], dtype).view(f"i{dtype.itemsize}")
-    return int(parts[0]), int(parts[1])
 
 
 def weight_strides(window: Window, weights: Layout) -> tuple[int, Shape]:
@@ -195,5 +188,5 @@ def taps_of(frame: Frame, one: Pass, boxes: Boxes, operands: Sequence[Layout]) -
         window.weights.table(rule.weights) if isinstance(window.weights, Design) else 0,
         strides[along],
         (boxes.pitch if along == -2 else frame.depth) * boxes.itemsize,
-        bits_of(window.divisor, rule.dtype)[0],
+        to_bits(window.divisor, rule.dtype),
     )

@@ -12,7 +12,7 @@ from ferrum_numba.core.dtypes import DType
 from ferrum_numba.jit.boundaries import MODES, folded, is_inside
 from ferrum_numba.jit.bundles import Carried
 from ferrum_numba.jit.control import loop, minimum, where
-from ferrum_numba.jit.memory import from_bits
+from ferrum_numba.jit.memory import from_bits, to_bits
 from ferrum_numba.jit.native import branch
 from ferrum_numba.jit.values import Value, constant
 from ferrum_numba.signal.polyphase import problem
@@ -53,7 +53,7 @@ def line_of(extension: str, size: int) -> Line:
 
 def lines_of(job: Job) -> tuple[Line, ...]:
     line = line_of(job.problem.extension, job.size)
-    return tuple(line._replace(constant=problem.bits_of(x, job.dtype)) for x in job.constants)
+    return tuple(line._replace(constant=to_bits(x, job.dtype)) for x in job.constants)
 
 
 def _continued(line: Line, index: Value, read: Read, element: Value) -> Value:

@@ -19,6 +19,7 @@ from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.jit.bundles import Carried, each
 from ferrum_numba.jit.control import Condition, clamped, loop, minimum, when, where
 from ferrum_numba.jit.gpu import cuda, cuda_jit, unrolled
+from ferrum_numba.jit.memory import to_bits
 from ferrum_numba.jit.native import Variable, branch
 from ferrum_numba.jit.values import BOOL, Value, constant
 from ferrum_numba.signal.polyphase.arithmetic import beyond, sums_at
@@ -32,7 +33,7 @@ from ferrum_numba.signal.polyphase.cuda import (
     Tiling,
 )
 from ferrum_numba.signal.polyphase.cuda_tiles import UNROLLED, WEIGHTS, Planes
-from ferrum_numba.signal.polyphase.problem import Rate, bits_of
+from ferrum_numba.signal.polyphase.problem import Rate
 from ferrum_numba.signal.polyphase.terms import FILLER, NO_TAP
 
 _BATCH = 8  # elements that a thread moves between two looks at its loop's counter
@@ -44,7 +45,7 @@ def _table(constant_address: Value, buffer: Value) -> Value:
 
 
 def _is_filler(weight: Value) -> Value:
-    return weight.view(f"i{weight.dtype.itemsize}") == bits_of(FILLER, weight.dtype)
+    return weight.view(f"i{weight.dtype.itemsize}") == to_bits(FILLER, weight.dtype)
 
 
 class Arrays:

@@ -15,8 +15,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ferrum_numba.core import registry
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Dimension, Layout, merge_dimensions
@@ -154,12 +152,6 @@ def jobs_of(task: Task[Filtering]) -> list[Job]:
         job,
         replace(job, sources=imaginary[0], results=imaginary[1], constants=(constant.imag,)),
     ]
-
-
-def bits_of(number: float, dtype: DType) -> int:
-    """A float as an integer argument, which `jit.memory.from_bits` takes back."""
-    with np.errstate(over="ignore"):
-        return int(np.array(number, dtype).view(f"i{dtype.itemsize}"))
 
 
 registry.implement(
