@@ -261,7 +261,10 @@ class sparray:
 
     def diagonal(self, k: int = 0) -> Tensor:
         """The elements (i, i + k)."""
-        return directly(self._matrix().diagonal)(operator.index(k))
+        return directly(self._diagonal)(operator.index(k))
+
+    def _diagonal(self, k: int) -> Tensor:
+        return self._matrix().diagonal(k)
 
     def transpose(self, axes: None = None, copy: bool = False) -> Any:
         if axes is not None:

@@ -13,9 +13,9 @@ from ferrum_numba.core.dispatch import check_fits
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.sparse.compressed import Compressed
+from ferrum_numba.sparse.kernels.merging import ADD_IN_TURN, COUNT_SUMS, FILL_SUMS
 from ferrum_numba.sparse.kernels.routines import Request
 from ferrum_numba.sparse.kernels.row_sums import ROW_SUMS
-from ferrum_numba.sparse.kernels.serial import ADD_ROWS
 from ferrum_numba.sparse.operands import mismatch, result_dtype
 from ferrum_numba.sparse.patterns import Coordinates, Pattern
 from ferrum_numba.sparse.structure import (
@@ -34,6 +34,7 @@ _WIDE = np.dtype(np.int64)
 _COLUMNS_PER_TERM = 16  # their words take as much memory as sorting a term does
 _SORTED_AT_ONCE = 1 << 25
 _FEW = 1 << 12  # terms that a team of threads merges in about the time that the calls take
+_LONGEST_MERGED = 1 << 12  # entries of a sum's row, which one thread takes
 _TEAMS = 1 << 8  # with fewer than this busy, sorting is quicker than merging
 
 
@@ -53,14 +54,9 @@ def _cuts(before: Tensor, terms: int, most: int) -> list[int]:
 
 
 def _parts(a: Compressed, b: Compressed, index: DType) -> list[Tensor]:
-    return [
-        part
-        for m in (a, b)
-        for part in (
-            m.values,
-            *(x.astype(index, copy=False) for x in (m.pattern.indices, m.pattern.indptr)),
-        )
-    ]
+    dtypes = (a.dtype, index, index) * 2
+    pairs = zip((*a.parts, *b.parts), dtypes, strict=True)
+    return [x if x.dtype == dtype else x.astype(dtype) for x, dtype in pairs]
 
 
 def _by_row_sums(a: Compressed, b: Compressed, cuts: Tensor) -> Compressed:
@@ -149,22 +145,33 @@ def multiplied(a: Compressed, b: Compressed) -> Compressed:
     return _product(*_alike(a, b)).without_zeros()
 
 
-def _merged(a: Compressed, b: Compressed) -> Compressed:
+def _merged_in_turn(a: Compressed, b: Compressed) -> Compressed:
     room = a.pattern.entries + b.pattern.entries
-    *parts, indptr = Request(ADD_ROWS, (), _parts(a, b, index_dtype(a.shape, room)))()
+    *parts, indptr = Request(ADD_IN_TURN, (), _parts(a, b, index_dtype(a.shape, room)))()
     entries = last_of(indptr)
     values, columns = (x[:entries].copy() if entries < room // 2 else x[:entries] for x in parts)
     return Compressed(Pattern(a.shape, indptr, columns, canonical=True), values)
 
 
+def _merged_at_once(a: Compressed, b: Compressed) -> Compressed:
+    index = index_dtype(a.shape, a.pattern.entries + b.pattern.entries)
+    arrays = _parts(a, b, index)
+    indptr = starts_of(Request(COUNT_SUMS, (), arrays)(), index)
+    values, columns = Request(FILL_SUMS, (last_of(indptr),), (*arrays, indptr))()
+    return Compressed(Pattern(a.shape, indptr, columns, canonical=True), values)
+
+
 @directly
 def added(a: Compressed, b: Compressed) -> Compressed:
-    """By merging rows on the CPU, or as the product of [I I] and the two, one above the other."""
+    """If rows are too long for a GPU's thread, as the product of [I I] and the two, stacked."""
     if a.shape != b.shape:
         raise ValueError(f"inconsistent shapes: {a.shape} and {b.shape}")
     a, b = _alike(a, b)
-    if a.device.type == "cpu" and a.pattern.entries and b.pattern.entries:
-        return _merged(a.canonical(), b.canonical())
+    if a.pattern.entries and b.pattern.entries:
+        if a.device.type == "cpu":
+            return _merged_in_turn(a.canonical(), b.canonical())
+        if a.pattern.longest_row() + b.pattern.longest_row() <= _LONGEST_MERGED:
+            return _merged_at_once(a.canonical(), b.canonical())
     both, height = _stacked([a, b], canonical=None), a.shape[0]
     rows: Any = xp.arange(height + 1, device=a.device)
     pairs = xp.stack([rows[:-1], rows[:-1] + height], axis=1).reshape(2 * height)

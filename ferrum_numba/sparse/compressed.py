@@ -8,12 +8,14 @@ from typing import Any
 from ferrum_numba.core.device import Device
 from ferrum_numba.core.dispatch import interceptor
 from ferrum_numba.core.dtypes import DType
+from ferrum_numba.sparse.arrangements import arrangement, few_diagonals
 from ferrum_numba.sparse.kernels.dense import SPMM, span_for
+from ferrum_numba.sparse.kernels.lookup import DIAGONAL
 from ferrum_numba.sparse.kernels.routines import Request, Shortcut
 from ferrum_numba.sparse.kernels.serial import BY_ROWS
 from ferrum_numba.sparse.kernels.stream import Tiling
 from ferrum_numba.sparse.patterns import Assembly, Pattern
-from ferrum_numba.sparse.structure import analysis, gathered, places_of, scatter, zeros
+from ferrum_numba.sparse.structure import analysis, gathered, scatter, zeros
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.elementwise.fusion import fuse
 from ferrum_numba.tensor.tensor import Tensor
@@ -44,6 +46,10 @@ class Compressed:
             return Compressed(pattern, gathered(values, sources.indices))
         adding = Compressed(sources, xp.ones_like(values))  # which is balanced and deterministic
         return Compressed(pattern, adding.times(values)())
+
+    @property
+    def parts(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.values, self.pattern.indices, self.pattern.indptr
 
     def picked(self, pattern: Pattern, places: Tensor) -> Compressed:
         return Compressed(pattern, gathered(self.values, places))
@@ -77,28 +83,22 @@ class Compressed:
         return self if xp.all(kept) else self.picked(*self.pattern.selected(kept))
 
     def diagonal(self, k: int = 0) -> Tensor:
-        matrix, (height, width) = self.canonical(), self.shape
-        result = zeros(max(0, min(height + min(k, 0), width - max(k, 0))), self.values)
-        if not result.size:
-            return result
-        rows, columns = matrix.pattern.find_rows(), matrix.pattern.indices
-        places = places_of(columns - rows == k, rows.dtype)
-        return scatter(
-            result, gathered(columns if k < 0 else rows, places), gathered(matrix.values, places)
-        )
+        length = max(0, min(self.shape[0] + min(k, 0), self.shape[1] - max(k, 0)))
+        if not (length and self.pattern.entries):
+            return zeros(length, self.values)
+        return Request(DIAGONAL, (k, length), self.canonical().parts)()
 
     @analysis
     def _arranged(self) -> tuple[Any, ...]:
-        operation, places, size, tables = self.pattern.arrangement(self.dtype)
+        operation, options, places, size, tables = arrangement(self.pattern, self.dtype)
         values = scatter(zeros(size, self.values), places, _present(self.values))
-        return operation, (self.device, self.shape[0]), values, *tables
+        return operation, options, values, *tables
 
     def _times_as_it_is(self, x: Any) -> Request:
-        pattern = self.pattern
         self.unarranged_left -= interceptor.get() is None
-        is_stream = pattern.few_diagonals(self.dtype) is None
+        is_stream = few_diagonals(self.pattern, self.dtype) is None
         span = Tiling.of(1, self.dtype, self.device).span if is_stream else 2**62
-        return Request(BY_ROWS, (span,), (x, self.values, pattern.indices, pattern.indptr))
+        return Request(BY_ROWS, (span,), (x, *self.parts))
 
     def times(self, x: Any) -> Request:
         """With a contiguous vector or matrix of this dtype. There must be entries."""
@@ -111,8 +111,7 @@ class Compressed:
         span = span_for(
             self.shape[0] + pattern.entries, pattern.longest_row(), x.shape[1], self.device
         )
-        arrays = [x, self.values, pattern.indices, pattern.indptr, pattern.spans(span)]
-        return Request(SPMM, (self.device, span), arrays)
+        return Request(SPMM, (self.device, span), (x, *self.parts, pattern.spans(span)))
 
     def bound(self, x: Tensor, y: Tensor) -> Callable[[], Any]:
         """A function that sets `y` to the product with the vector `x`, as quickly as can be."""

@@ -73,6 +73,9 @@ class _Lines(_WithPointers):
         stored = shape and shape[:: self._step]
         self._take_lines(Compressed(*parts.compressed_parts(values, given[1], given[2], stored)))
 
+    def _diagonal(self, k: int) -> Tensor:
+        return self._lines.diagonal(k * self._step)
+
     def sum_duplicates(self) -> None:
         """Sort each line and add up its duplicates, in place."""
         self._take_lines(self._lines.canonical())
@@ -129,6 +132,7 @@ class coo_array(sparray):
     """Coordinates: made as a `csr_array` is, but for its parts. Duplicates stay, and add up."""
 
     format = "coo"
+    _listed: Pattern | None = None  # the compressed rows whose entries these are, if any
 
     @property
     def row(self) -> Tensor:
@@ -148,6 +152,7 @@ class coo_array(sparray):
     def _take_matrix(self, matrix: Compressed) -> None:
         rows, columns = matrix.pattern.find_rows(), matrix.pattern.indices
         self._take_coordinates(Coordinates(matrix.shape, rows, columns), matrix.values)
+        self._listed = matrix.pattern
 
     def _take_parts(self, given: Any, shape: Shape | None, dtype: Any, device: Device) -> None:
         _expect(given, "data", "(row, col)")
@@ -156,6 +161,8 @@ class coo_array(sparray):
         return self._data, (self._coordinates.rows, self._coordinates.columns)
 
     def _find_matrix(self) -> Compressed:
+        if self._listed is not None:
+            return Compressed(self._listed, self._data).canonical()
         return Compressed.assembled(self._coordinates.assembly(), self._data)
 
     def _find_transposed(self) -> coo_array:

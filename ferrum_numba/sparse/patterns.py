@@ -4,27 +4,17 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from ferrum_numba.core.dtypes import DType
-from ferrum_numba.core.plans import Operation
-from ferrum_numba.sparse.kernels.diagonals import BY_DIAGONALS, SLICE
 from ferrum_numba.sparse.kernels.routines import Request
-from ferrum_numba.sparse.kernels.serial import DESCENTS, DIAGONALS, GROUP
-from ferrum_numba.sparse.kernels.stream import BY_STREAM, TILE, Tiling
+from ferrum_numba.sparse.kernels.serial import DESCENTS, GROUP
 from ferrum_numba.sparse.structure import (
-    add_at,
     analysis,
     counting,
     gathered,
     index_dtype,
-    last_of,
     places_of,
     run_of_each,
-    scatter,
     starts_in,
     starts_of,
-    zeros,
 )
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.elementwise.fusion import fuse
@@ -33,18 +23,7 @@ from ferrum_numba.tensor.tensor import Tensor
 
 Shape = tuple[int, int]
 
-LARGEST_OFFSET = 2**15 - 1
-_MOST_DIAGONALS = 128  # a thread walks them all
 _COLUMNS_PER_ENTRY = 8  # up to which counting each column's entries is quicker than sorting
-
-
-class Arrangement(NamedTuple):
-    """How the product with a vector wants the values: at these `places` among `size` of them."""
-
-    operation: Operation
-    places: Tensor
-    size: int
-    tables: tuple[Tensor, ...]
 
 
 @fuse
@@ -52,35 +31,7 @@ def _follows(row: Any, column: Any, row_before: Any, column_before: Any) -> Any:
     return (row > row_before) | (row == row_before) & (column > column_before)
 
 
-@fuse
-def _among_diagonals(row: Any, diagonal: Any, diagonals: Any) -> Any:
-    return (row & -SLICE) * diagonals + diagonal * SLICE + (row & SLICE - 1)
-
-
-@fuse
-def _in_tile(step: Any, lane_bits: Any, group_bits: Any) -> Any:
-    """From the order of the stream to that of memory, in which the lanes' groups alternate."""
-    run_bits = TILE.bit_length() - 1 - lane_bits
-    lane, own = (step & TILE - 1) >> run_bits, step & (1 << run_bits) - 1
-    group = (own >> group_bits << lane_bits) + lane
-    return (step & -TILE) + (group << group_bits) + (own & (1 << group_bits) - 1)
-
-
-@fuse
-def _or_else(column: Any, absent: Any) -> Any:
-    return absent if column < 0 else column
-
-
-def _from_bases(tiles: Tensor, width: int) -> tuple[Tensor, Tensor, DType]:
-    """Each tile's columns from a base, with the dtype that holds them. Those of -1 become it."""
-    bases = xp.min(_or_else(tiles, tiles.dtype.type(width - 1)), axis=1, keepdims=True)
-    offsets = _or_else(tiles, bases).reshape(tiles.size)
-    if xp.max(xp.max(tiles, axis=1, keepdims=True) - bases).item() > LARGEST_OFFSET:
-        return offsets, bases, tiles.dtype
-    return (offsets.reshape(tiles.shape) - bases).reshape(tiles.size), bases, np.dtype(np.int16)
-
-
-def _spans(starts: Tensor, span: int, steps: int) -> Tensor:
+def span_table(starts: Tensor, span: int, steps: int) -> Tensor:
     """The table that `kernels.carries` describes, for rows that begin at the steps in `starts`."""
     edges = xp.minimum(xp.arange(-(-steps // span) + 1, device=starts.device) * span, steps)
     rows = xp.searchsorted(starts[1:], edges.astype(starts.dtype), side="right").astype(
@@ -119,10 +70,13 @@ class Pattern:
     def longest_row(self) -> int:
         return xp.max(self.lengths()).item() if self.entries else 0
 
-    @analysis
     def is_canonical(self) -> bool:
-        if self._canonical is not None or self.entries < 2:
-            return self._canonical is not False
+        if self._canonical is None:
+            self._canonical = self.entries < 2 or self._ascends()
+        return self._canonical
+
+    @analysis
+    def _ascends(self) -> bool:
         if self.device.type == "cpu":
             return not Request(DESCENTS, (), (self.indices, self.indptr))().item()
         rows, columns = self.find_rows(), self.indices
@@ -171,57 +125,7 @@ class Pattern:
     def spans(self, span: int) -> Tensor:
         """For steps that are each an entry or the end of a row."""
         rows = self.shape[0]
-        return _spans(self.indptr + counting(rows + 1, self.indptr), span, rows + self.entries)
-
-    @analysis
-    def arrangement(self, dtype: DType) -> Arrangement:
-        """The one that takes the fewest bytes. There must be entries."""
-        rows, offsets = self.find_rows(), self.few_diagonals(dtype)
-        if offsets is None:
-            return self._as_stream(rows, dtype)
-        return self._by_diagonals(rows, offsets)
-
-    @analysis
-    def few_diagonals(self, dtype: DType) -> Tensor | None:
-        """Each `column - row + height`, if the diagonals take fewer bytes than a stream."""
-        height = self.shape[0] + -self.shape[0] % SLICE
-        stream_bytes = self.entries * (dtype.itemsize + self.index.itemsize)
-        most = min(_MOST_DIAGONALS, stream_bytes // (height * dtype.itemsize))
-        if self.longest_row() > most or self.shape[1] > self.entries + height:
-            return None
-        if self.device.type == "cpu":
-            marks = Request(DIAGONALS, (self.shape, most), (self.indices, self.indptr))()
-        else:
-            shifted = self.indices - self.find_rows() + self.shape[0]
-            marks = add_at(zeros(sum(self.shape), shifted), shifted, 1)
-        offsets = places_of(marks, self.index)
-        return offsets if offsets.size <= most and self.is_canonical() else None
-
-    def _by_diagonals(self, rows: Tensor, offsets: Tensor) -> Arrangement:
-        height = self.shape[0] + -self.shape[0] % SLICE
-        numbered = scatter(zeros(sum(self.shape), rows), offsets, counting(offsets.size, rows))
-        numbers = gathered(numbered, self.indices - rows + self.shape[0])
-        wide = rows.astype(index_dtype((0, 0), height * offsets.size), copy=False)
-        places = _among_diagonals(wide, numbers, offsets.size)
-        return Arrangement(BY_DIAGONALS, places, height * offsets.size, (offsets - self.shape[0],))
-
-    def _as_stream(self, rows: Tensor, dtype: DType) -> Arrangement:
-        starts = starts_of(xp.maximum(self.lengths(), 1), self.index)
-        tiles = -(-last_of(starts) // TILE)
-        tiling = Tiling.of(tiles, dtype, self.device)
-        bits = [self.index.type(count.bit_length() - 1) for count in (tiling.lanes, tiling.group)]
-        places = _in_tile(
-            counting(self.entries, rows) + gathered(starts - self.indptr, rows), *bits
-        )
-        ends = _in_tile(starts[1:] - 1, *bits, out=zeros(self.shape[0], rows))
-        columns = scatter(
-            xp.full((tiles * TILE,), -1, self.index, device=self.device), places, self.indices
-        )
-        columns, bases, stored = _from_bases(columns.reshape(tiles, TILE), self.shape[1])
-        columns = add_at(columns, ends, np.iinfo(stored).min).astype(stored, copy=False)
-        spans = _spans(starts, tiling.span, tiles * TILE)
-        needed = ends if self.device.type == "cpu" else spans  # only the CPU picks its sums
-        return Arrangement(BY_STREAM, places, tiles * TILE, (columns, spans, needed, bases))
+        return span_table(self.indptr + counting(rows + 1, self.indptr), span, rows + self.entries)
 
 
 class Assembly(NamedTuple):

@@ -10,6 +10,8 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from ferrum_numba.core.dtypes import DType
+from ferrum_numba.sparse.kernels.lookup import ROWS
+from ferrum_numba.sparse.kernels.routines import Request
 from ferrum_numba.tensor import namespace as xp
 from ferrum_numba.tensor.indexing.arrays import Picked
 from ferrum_numba.tensor.indexing.functions import take_unchecked
@@ -86,8 +88,7 @@ def starts_of(lengths: Tensor, dtype: DType) -> Tensor:
 
 def run_of_each(starts: Tensor, total: int) -> Tensor:
     """For each of the `total` elements of such runs, which of them it is in."""
-    ends = add_at(zeros(total + 1, starts), starts[1:], 1)
-    return xp.cumulative_sum(ends[:total], dtype=starts.dtype)
+    return Request(ROWS, (total, starts.device), (starts,))()
 
 
 def starts_in(runs: Tensor, count: int) -> Tensor:

@@ -49,6 +49,7 @@ def test_every_kernel_assembles_without_spills_or_stray_float64(dtype, gpu, monk
         getattr(fn.sparse, name)(stencil, b, maxiter=1, M=fn.sparse.ic0(stencil))
     fn.sparse.ilu0(fn.sparse.csr_array(dominant(36, dtype, per_row=36), device=gpu)) @ block
     fn.sparse.sddmm(stencil @ stencil, block, block.T) @ block
+    (stencil + stencil).diagonal()
     for width in (99, 70_000):
         fn.sparse.csr_array(ragged(999, width, dtype), device=gpu) @ on(gpu, np.ones(width, dtype))
     assert len(launches) > 25

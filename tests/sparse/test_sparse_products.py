@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import ferrum_numba as fn
-from ferrum_numba.sparse import combining, compressed, structure
+from ferrum_numba.sparse import arrangements, combining, compressed, structure
 from tests.comparing import assert_close, noise, on, on_host
 from tests.sparse.matrices import assert_same, poisson, ragged, whole_numbers, with_lengths
 
@@ -64,6 +64,21 @@ def test_a_block_walks_several_tiles(gpu):
     model = with_lengths([3, 200_000, *[0, 1, 9] * 20_000], 5000)
     x = whole_numbers(5000)
     assert_same(fn.sparse.csr_array(model, device=gpu) @ on(gpu, x), model @ x)
+
+
+@exhaustive
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_scattered_columns_are_spread_out_first(dtype, any_gpu, monkeypatch):
+    """Some tiles have no entry, and some bands have none."""
+    monkeypatch.setattr(arrangements, "_FEWEST_SPREAD", 0)
+    model = with_lengths([3, 20_000, *[0] * 17_000, *[0, 1, 9] * 2000], 1_000_003, dtype)
+    model.indices[model.indices // 100_000 == 4] = 7
+    model.indices[-1] = model.shape[1] - 1
+    matrix, x = fn.sparse.csr_array(model, device=any_gpu), whole_numbers(model.shape[1], dtype)
+    x[[0, 2**15, model.indices[0]]] = np.nan
+    for scale in 1, 2, 3:
+        assert_same(matrix @ on(any_gpu, scale * x), model @ (scale * x))
+    assert fn.explain(matrix.dot, on(any_gpu, x)).algorithm == "spread by bands, segmented stream"
 
 
 @pytest.mark.parametrize("case", ["stencil", "ragged"])
@@ -205,8 +220,12 @@ def test_times_a_sparse_matrix(place, width):
     check_product(ragged(), ragged(42, width, seed=1), place)
 
 
-@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=exhaustive)])
-def test_a_sum_stores_what_scipys_does(place):
+@pytest.mark.parametrize(
+    ("place", "longest_merged"),
+    [("cpu", 0), *(pytest.param("cuda", longest, marks=exhaustive) for longest in (0, 99))],
+)
+def test_a_sum_stores_what_scipys_does(place, longest_merged, monkeypatch):
+    monkeypatch.setattr(combining, "_LONGEST_MERGED", longest_merged)
     a = ragged()
     a.data[:3] = np.nan, np.inf, 0
     for b in (ragged(seed=1), -a, with_lengths([0] * 59 + [1], 42)):

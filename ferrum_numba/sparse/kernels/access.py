@@ -37,6 +37,13 @@ def read_index(array: Value, position: Any, dtype: DType, wanted: Condition = Tr
     return read(array, position, dtype, wanted).astype(np.int64)
 
 
+def read_line(
+    indptr: Value, row: Value, dtype: DType, wanted: Condition = True
+) -> tuple[Value, Value]:
+    """The place of a row's first entry, and that after its last."""
+    return read_index(indptr, row, dtype, wanted), read_index(indptr, row + 1, dtype, wanted)
+
+
 def write(array: Value, position: Any, value: Value, wanted: Condition = True) -> None:
     address = array + position * value.dtype.itemsize
     if on_gpu():

@@ -52,6 +52,11 @@ class Routine:
     def blocks_per_sm(self) -> int:
         return 4
 
+    @property
+    def shared_bytes(self) -> int:
+        """At the address "shared", for more than `static_shared` can give."""
+        return 0
+
     def emit(self, item: Value, given: Any) -> None:
         """`given` has the inputs' addresses, "out", any "scratch", "items" and the numbers."""
         raise NotImplementedError
@@ -131,7 +136,9 @@ class _OnGpu:
     @property
     def resources(self) -> Resources:
         routine = self.routine
-        return Resources(routine.threads, blocks_per_sm=routine.blocks_per_sm, follows=self.follows)
+        return Resources(
+            routine.threads, routine.shared_bytes, routine.blocks_per_sm, follows=self.follows
+        )
 
     def _emit(self, given: Any) -> None:
         routine, team = self.routine, self.routine.team
@@ -147,16 +154,16 @@ class _OnGpu:
         when(item & -(WARP // team) <= last, lambda: routine.emit(minimum(item, last), given))
 
     def build(self) -> Any:
-        from ferrum_numba.jit.gpu import cuda_jit, unrolled
+        from ferrum_numba.jit.gpu import cuda, cuda_jit, unrolled
 
         @unrolled
-        def run(addresses: tuple[Value, ...], numbers: tuple[Value, ...]) -> None:
+        def run(addresses: tuple[Value, ...], numbers: tuple[Value, ...], shared: Value) -> None:
             named = zip(self.names, (*addresses, *numbers), strict=True)
-            self._emit(SimpleNamespace(**dict(named)))
+            self._emit(SimpleNamespace(**dict(named), shared=ptx.shared_address(shared)))
 
         @cuda_jit
         def sparse_routine(addresses: tuple[int, ...], numbers: tuple[int, ...]) -> None:
-            run(addresses, numbers)
+            run(addresses, numbers, cuda.shared.array(0, np.complex128))
 
         return sparse_routine
 

@@ -21,7 +21,15 @@ from ferrum_numba.jit.control import loop, minimum, while_loop
 from ferrum_numba.jit.native import Variable
 from ferrum_numba.jit.simd import count_bits
 from ferrum_numba.jit.values import Value, constant, select
-from ferrum_numba.sparse.kernels.access import member_of, read, read_index, total_of, write
+from ferrum_numba.sparse.kernels.access import (
+    member_of,
+    read,
+    read_index,
+    read_line,
+    total_of,
+    write,
+)
+from ferrum_numba.sparse.kernels.merging import PAIR
 from ferrum_numba.sparse.kernels.routines import Pass, Routine, Work, operation
 
 _INT64 = np.dtype(np.int64)
@@ -33,10 +41,6 @@ class _RowSums(Routine):
     dtype: DType
     index: DType
     fills: bool
-
-    def _line(self, indptr: Value, row: Value, wanted: Any = True) -> tuple[Value, Value]:
-        first, stop = (read_index(indptr, row + i, self.index, wanted) for i in range(2))
-        return first, stop
 
 
 @dataclass(frozen=True)
@@ -50,12 +54,12 @@ class MergeRows(_RowSums):
         return self.members
 
     def emit(self, item: Value, given: Any) -> None:
-        first, stop = self._line(given.a_indptr, item)
+        first, stop = read_line(given.a_indptr, item, self.index)
         member, ended = member_of(self.team), int(np.iinfo(self.index).max)
         has_row = first + member < stop
         factor = read(given.a_values, first + member, self.dtype, self.fills and has_row)
         source = read_index(given.a_indices, first + member, self.index, has_row)
-        start, end = self._line(given.b_indptr, source, has_row)
+        start, end = read_line(given.b_indptr, source, self.index, has_row)
 
         def head(place: Value) -> tuple[Value, ...]:
             column = select(
@@ -93,10 +97,10 @@ class ScatterRows(_RowSums):
     depth: int
 
     def _terms(self, given: Any, row: Value) -> Iterator[tuple[Value, Value]]:
-        for entry in loop(*self._line(given.a_indptr, row)):
+        for entry in loop(*read_line(given.a_indptr, row, self.index)):
             factor = read(given.a_values, entry, self.dtype)
             source = read_index(given.a_indices, entry, self.index)
-            for place in loop(*self._line(given.b_indptr, source), rolled=True):
+            for place in loop(*read_line(given.b_indptr, source, self.index), rolled=True):
                 column = read_index(given.b_indices, place, self.index)
                 yield column, factor * read(given.b_values, place, self.dtype)
 
@@ -173,8 +177,4 @@ def _plan(a_values: Layout, a_indices: Layout, a_indptr: Layout, *others: Any) -
     return Work((entries,), dtype, "sum rows", [only], scratch, columns)
 
 
-ROW_SUMS = operation(
-    "spgemm",
-    _plan,
-    *("a_values", "a_indices", "a_indptr", "b_values", "b_indices", "b_indptr", "places", "cuts"),
-)
+ROW_SUMS = operation("spgemm", _plan, *PAIR, "places", "cuts")

@@ -5,7 +5,6 @@ The only item of each is the whole. The matrices must have entries.
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,10 +13,10 @@ import numpy as np
 
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import Layout
-from ferrum_numba.jit.control import Condition, loop, minimum, where, while_loop
+from ferrum_numba.jit.control import loop, while_loop
 from ferrum_numba.jit.native import Variable
 from ferrum_numba.jit.values import Value, constant, select
-from ferrum_numba.sparse.kernels.access import read, read_index, write
+from ferrum_numba.sparse.kernels.access import read, read_index, read_line, write
 from ferrum_numba.sparse.kernels.routines import Pass, Routine, Work, operation
 
 _BYTE, _INT64 = np.dtype(np.uint8), np.dtype(np.int64)
@@ -30,9 +29,6 @@ def _counter() -> Variable:
 @dataclass(frozen=True)
 class _Serial(Routine):
     index: DType
-
-    def _line(self, indptr: Value, row: Value) -> tuple[Value, Value]:
-        return read_index(indptr, row, self.index), read_index(indptr, row + 1, self.index)
 
     def work(self, out: Layout, algorithm: str, numbers: dict[str, int], **more: Layout) -> Work:
         return Work(out.shape, out.dtype, algorithm, [Pass(self, 1, numbers)], more=more)
@@ -51,7 +47,7 @@ class CountDescents(_Serial):
         for place in loop(1, given.entries):
             count.set(count.get() + descends(place))
         for row in loop(0, given.rows):
-            first, stop = self._line(given.indptr, row)
+            first, stop = read_line(given.indptr, row, self.index)
             count.set(count.get() - descends(first, (first > 0) & (first < stop)))
         write(given.out, 0, count.get())
 
@@ -70,7 +66,7 @@ class MarkDiagonals(_Serial):
             write(given.out, place, constant(0, _BYTE))
         row, count = _counter(), _counter()
         for _ in while_loop(lambda: (row.get() < given.rows) & (count.get() <= given.most)):
-            for entry in loop(*self._line(given.indptr, row.get()), rolled=True):
+            for entry in loop(*read_line(given.indptr, row.get(), self.index), rolled=True):
                 place = read_index(given.indices, entry, self.index) - row.get() + given.rows
                 count.set(count.get() + 1 - read_index(given.out, place, _BYTE))
                 write(given.out, place, constant(1, _BYTE))
@@ -97,7 +93,7 @@ class GroupByKey(_Serial):
     def _entries(self, given: Any) -> Iterator[tuple[Value, Value]]:
         for i in loop(0, given.labelled):
             if self.by_rows:
-                for entry in loop(*self._line(given.labels, i), rolled=True):
+                for entry in loop(*read_line(given.labels, i, self.index), rolled=True):
                     yield entry, i.astype(self.index)
             else:
                 yield i, read(given.labels, i, self.index)
@@ -134,55 +130,6 @@ def _group(
     each, starts = (Layout.contiguous((n,), keys.dtype) for n in (keys.size, groups + 1))
     routine = GroupByKey(keys.dtype, by_rows, placed)
     return routine.work(each, "counting sort", numbers, grouped=each, starts=starts)
-
-
-@dataclass(frozen=True)
-class AddRows(_Serial):
-    """Merges the canonical rows of two matrices, and leaves out the sums that are zero."""
-
-    dtype: DType
-
-    def emit(self, item: Value, given: Any) -> None:
-        index, ended = self.index, int(np.iinfo(self.index).max)
-        i, j, target = _counter(), _counter(), _counter()
-        write(given.indptr, 0, constant(0, index))
-
-        def head(indices: Value, values: Value, place: Value, exists: Condition) -> Any:
-            column = where(exists, read(indices, place, index, exists), ended)
-            return column, read(values, place, self.dtype, exists)
-
-        def merge(a_stop: Value, b_stop: Value, has_both: bool) -> None:
-            goes_on = operator.and_ if has_both else operator.or_
-            for _ in while_loop(lambda: goes_on(i.get() < a_stop, j.get() < b_stop)):
-                left, a = head(
-                    given.a_indices, given.a_values, i.get(), has_both or i.get() < a_stop
-                )
-                right, b = head(
-                    given.b_indices, given.b_values, j.get(), has_both or j.get() < b_stop
-                )
-                total = select(left <= right, a, 0) + select(right <= left, b, 0)
-                write(given.out, target.get(), total)
-                write(given.columns, target.get(), minimum(left, right))
-                for counter, moves in (
-                    (i, left <= right),
-                    (j, right <= left),
-                    (target, total != 0),
-                ):
-                    counter.set(counter.get() + moves.astype(_INT64))
-
-        for row in loop(1, given.rows + 1):
-            a_stop, b_stop = (read_index(x, row, index) for x in (given.a_indptr, given.b_indptr))
-            for has_both in (True, False):  # most steps need not wait for a test of the ends
-                merge(a_stop, b_stop, has_both)
-            write(given.indptr, row, target.get().astype(index))
-
-
-def _add(a: Layout, indices: Layout, indptr: Layout, b: Layout, *others: Layout) -> Work:
-    """The results have room for the entries of both."""
-    values, columns = (Layout.contiguous((a.size + b.size,), x.dtype) for x in (a, indices))
-    starts, numbers = Layout.contiguous(indptr.shape, indptr.dtype), {"rows": indptr.size - 1}
-    routine = AddRows(indices.dtype, a.dtype)
-    return routine.work(values, "merge rows", numbers, columns=columns, indptr=starts)
 
 
 @dataclass(frozen=True)
@@ -226,7 +173,4 @@ def _times(x: Layout, values: Layout, indices: Layout, indptr: Layout, span: int
 DESCENTS = operation("sparse_descents", _descents, "indices", "indptr")
 DIAGONALS = operation("sparse_diagonals", _diagonals, "indices", "indptr")
 GROUP = operation("sparse_grouping", _group, "keys", "labels", "places")
-ADD_ROWS = operation(
-    "sparse_sum", _add, "a_values", "a_indices", "a_indptr", "b_values", "b_indices", "b_indptr"
-)
 BY_ROWS = operation("spmv_by_rows", _times, "x", "values", "indices", "indptr")

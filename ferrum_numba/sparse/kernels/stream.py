@@ -32,24 +32,25 @@ from ferrum_numba.sparse.kernels.routines import Pass, Routine, Work, operation
 
 TILE = 2048
 _INT32 = np.dtype(np.int32)
-_LANES = 128  # on a GPU. The longer a run, the more entries share the cost of the scan
+_RUN = 16  # on a GPU. The longer a run, the more entries share the cost of the scan
 _SPANS_PER_SM = 64  # many waves of blocks, yet few enough carries for one warp to add
 
 
 class Tiling(NamedTuple):
     """A lane's entries lie in groups of `group`. A `span` of entries has one carry."""
 
+    tile: int
     lanes: int
     group: int
     span: int
 
     @staticmethod
-    def of(tiles: int, dtype: DType, device: Any) -> Tiling:
+    def of(entries: int, dtype: DType, device: Any, tile: int = TILE) -> Tiling:
         if device.type == "cuda":
-            span = -(-tiles // (_SPANS_PER_SM * device.limits.sm_count)) * TILE
-            return Tiling(_LANES, WIDEST_ACCESS // dtype.itemsize, span)
+            span = -(-entries // (tile * _SPANS_PER_SM * device.limits.sm_count)) * tile
+            return Tiling(tile, tile // _RUN, WIDEST_ACCESS // dtype.itemsize, span)
         lanes = vector_bytes() // dtype.itemsize
-        return Tiling(lanes, 1, TILE // lanes)
+        return Tiling(tile, lanes, 1, tile // lanes)
 
 
 def _unmarked(column: Value) -> Value:
@@ -81,11 +82,12 @@ def _joined(earlier: Any, later: Any) -> Any:
 class SpanOfStream(_Stream):
     """A block walks its span. Sums pass through shared memory, to be written in order."""
 
+    tile: int
     resident: int
 
     @property
     def team(self) -> int:
-        return _LANES
+        return self.tile // _RUN
 
     @property
     def blocks_per_sm(self) -> int:
@@ -95,7 +97,7 @@ class SpanOfStream(_Stream):
         """A thread's part of a tile. Short columns come widened, with their signs."""
         group = WIDEST_ACCESS // self.dtype.itemsize
         own = array + (start + ptx.thread_index() * group) * dtype.itemsize
-        places = range(0, TILE, _LANES * group)
+        places = range(0, self.tile, self.team * group)
         if dtype.itemsize > 2:
             return [x for at in places for x in read_once(own, at, dtype, group)]
         pairs = [x for at in places for x in read_once(own, at // 2, _INT32, group // 2)]
@@ -112,11 +114,11 @@ class SpanOfStream(_Stream):
     def emit(self, item: Value, given: Any) -> None:
         dtype, thread = self.dtype, ptx.thread_index()
         zero, none = constant(0, dtype), constant(0, _INT32)
-        finished = SharedBundles(zero, TILE)
+        finished = SharedBundles(zero, self.tile)
         state = Carried((zero, first_row(given, item, self.index)))
         stop = minimum((item + 1) * given.span, given.entries)
-        for start in loop(item * given.span, stop, TILE, rolled=True):
-            near = self._x_of(start >> TILE.bit_length() - 1, given)
+        for start in loop(item * given.span, stop, self.tile, rolled=True):
+            near = self._x_of(start >> self.tile.bit_length() - 1, given)
             columns = self._run(given.columns, start, self.column)
             entries = self._run(given.values, start, dtype)
             x = [self._gathered(near, column) for column in columns]
@@ -125,7 +127,7 @@ class SpanOfStream(_Stream):
                 sums.append(running + product)
                 running, count = select(column < 0, 0, sums[-1]), count + _ends(column)
             carry, row = state.get()
-            scanned = block_scan((running, count), _joined, _LANES, initial=(carry, none))
+            scanned = block_scan((running, count), _joined, self.team, initial=(carry, none))
             before, first = scanned.exclusive
             slot = first
             for column, total in zip(columns, sums, strict=True):
@@ -134,7 +136,7 @@ class SpanOfStream(_Stream):
             finished.put(first, before + finished.get(first, count > 0), count > 0)
             ptx.barrier()  # and the scan's barriers hold back the next tile's sums
             carry, count = scanned.total
-            for slot in loop(thread, count, _LANES, rolled=True):
+            for slot in loop(thread, count, self.team, rolled=True):
                 write(given.out, row + slot, finished.get(slot))
             state.set((carry, row + count))
         write(given.scratch, item, state.get()[0], thread == 0)
@@ -184,12 +186,16 @@ def _plan(
     bases: Layout,
     device: Device,
     rows: int,
+    tile: int = TILE,
 ) -> Work:
     dtype, index, count = x.dtype, spans.dtype, spans.shape[0] - 1
-    tiling = Tiling.of(values.size // TILE, dtype, device)
+    tiling = Tiling.of(values.size, dtype, device, tile)
     if device.type == "cuda":
         residents = (4, 3) if index.itemsize == 8 else (8, 10) if dtype.itemsize == 4 else (6, 4)
-        routines = [SpanOfStream(dtype, index, columns.dtype, n) for n in residents]
+        routines = [
+            SpanOfStream(dtype, index, columns.dtype, tile, max(1, n * TILE // tile))
+            for n in residents
+        ]
         routine = choose("spmv", f"stream {dtype} {columns.dtype}", routines, device.name)
         first = Pass(routine, count, {"span": tiling.span, "entries": values.size})
     else:
