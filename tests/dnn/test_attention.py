@@ -89,6 +89,7 @@ def exhaustive(*cases):
 CAUSAL = Case("bfloat16", 330, 300, (64, 64), causal=True)
 MASKED = Case("float32", 40, 50, (16, 8), mask="bool")
 CASES = [
+    Case("float64", 1, 700, (64, 64)),
     CAUSAL,
     MASKED,
     *exhaustive(
@@ -110,7 +111,6 @@ CASES = [
         Case("float32", 20, 9, (300, 260), scale=0.0, mask="float32"),
         Case("float64", 33, 70, (5, 40), causal=True, mask="bool"),
         Case("float64", 70, 130, (128, 64), mask="float64"),
-        Case("float64", 1, 700, (64, 64)),
         Case("float64", 9, 20, (130, 16)),
     ),
 ]

@@ -7,7 +7,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from ferrum_numba.backends.cuda import ptx, ptx_sync
+from ferrum_numba.backends.cuda import ptx
+from ferrum_numba.backends.cuda.collectives import shuffle
 from ferrum_numba.core.promotion import is_half
 from ferrum_numba.dnn.attention.cuda.share import Share, Sums, half_of, in_half
 from ferrum_numba.dnn.attention.cuda.specs import SUMMARIES
@@ -22,7 +23,7 @@ _LARGEST_FOLDED = 2.0**22  # beyond which a peak's rounding would show in the we
 def _over_row(x: Value, combine: Combine) -> Value:
     """Four lanes share a row."""
     for distance in 1, 2:
-        x = combine(x, ptx_sync.shuffle("bfly", x, distance))
+        x = combine(x, shuffle("bfly", x, distance))
     return x
 
 
