@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import scipy.fft
+
 from benchmarks.width.samples import grown, written_out
 from benchmarks.width.sizes import LARGE, TINY, Size
 from ferrum_numba.fft.reuse import TRANSFORMS
@@ -58,7 +60,9 @@ class Case:
         if self.kind == "njit":
             return self.label in _IN_NJIT
         if self.kind == "scipy":
-            return self.label.removeprefix("fft.") in TRANSFORMS
+            return self.label.removeprefix("fft.") in TRANSFORMS.keys() & set(dir(scipy.fft))
+        if self.label.endswith("_c2c_pow2"):
+            return self.kind == "numpy"
         return bool(self.sample.arrays) or self.kind == KINDS[self.device][0]
 
     @property

@@ -66,7 +66,7 @@ def _arrays(s: Size) -> dict[str, Sample]:
         **dict.fromkeys(("concat", "concatenate", "stack"), Sample([x, x], axis=-1)),
         **dict.fromkeys(("vstack", "hstack", "dstack"), Sample([x, x])),
         "full": Sample([*s.matrix], 2.5),
-        "arange": Sample(s.count),
+        **dict.fromkeys(("arange", "fft.fftfreq", "fft.rfftfreq"), Sample(s.count)),
         "linspace": Sample(0.1, 7.3, s.count),
         "column_stack": Sample([Array(flat)] * 3),
         "append": Sample(x, x, axis=-1),

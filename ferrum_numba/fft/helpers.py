@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from numbers import Integral
+from numbers import Integral, Real
 from operator import index
 from typing import Any
 
@@ -18,11 +18,13 @@ from ferrum_numba.core.kinds import kind_of
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import kind_of_dtype
-from ferrum_numba.core.room import check_table
+from ferrum_numba.core.room import check_countable, check_table
 from ferrum_numba.fft.arguments import Integers
 from ferrum_numba.fft.factors import smooth_lengths
 from ferrum_numba.tensor.copy import Roll
 from ferrum_numba.tensor.creation import asarray
+from ferrum_numba.tensor.elementwise.fills import creator_by_index
+from ferrum_numba.tensor.filled import nothing_on
 
 _FAST_PRIMES = (2, 3, 5, 7)
 _LONGEST = 2**62
@@ -71,19 +73,32 @@ def ifftshift(x: Any, axes: Integers = None, *, out: Any = None) -> Any:
     return _shift(x, axes, True, out)
 
 
+def _frequency(positive: Any, n: Any, step: Any, i: Any) -> Any:
+    return (i if i < positive else i - n) * step
+
+
+_wrapped_ramp = creator_by_index(_frequency, "positive", "n", "step", weights=(1,))
+
+
 def _frequencies(name: str, n: int, d: float, xp: Any, dtype: Any, device: Any) -> Any:
     if not isinstance(n, Integral):
         raise ValueError(f"n should be an integer, got {n!r}")
+    if kind_of_dtype(wanted := as_dtype(np.float64 if dtype is None else dtype)) != "f":
+        raise ValueError(f"dtype must be a real floating dtype, got {wanted}")
+    is_tensor = device is not None if xp is None else xp.__name__ == "ferrum_numba"
+    if is_tensor and n > 0 and isinstance(d, Real):
+        n = int(n)
+        count, positive = (n // 2 + 1,) * 2 if name == "rfftfreq" else (n, (n + 1) // 2)
+        check_countable((n,), 1)
+        steps = np.int64(positive), np.int64(n), float(1.0 / (n * d))
+        return _wrapped_ramp(nothing_on(device), (count,), wanted, *steps)
     check_table(name, n)
     frequencies = getattr(np.fft, name)(n, d)  # index arithmetic only
-    if dtype is not None:
-        if kind_of_dtype(wanted := as_dtype(dtype)) != "f":
-            raise ValueError(f"dtype must be a real floating dtype, got {wanted}")
-        frequencies = frequencies.astype(wanted)
-    if xp is None and device is None:
-        return frequencies
-    if xp is None or xp.__name__ == "ferrum_numba":
+    frequencies = frequencies if dtype is None else frequencies.astype(wanted)
+    if is_tensor:
         return asarray(frequencies, device=device)
+    if xp is None:
+        return frequencies
     if isinstance(device, Device):
         device = str(device)
     return xp.asarray(frequencies, **({} if device is None else {"device": device}))

@@ -68,6 +68,8 @@ def _strided_maker(view: Strided, offset: int) -> Maker:
 
 def _torch_maker(source: Strided, view: Strided, offset: int) -> Maker | None:
     shape, size = view.shape, view.itemsize
+    if source.dtype.kind == "c" != view.dtype.kind and view.strides == source.strides:
+        return operator.attrgetter("imag" if offset else "real")
     if view.dtype != source.dtype or any(n < 0 or n % size for n in (offset, *view.strides)):
         return None
     steps, start = tuple(stride // size for stride in view.strides), offset // size

@@ -64,7 +64,7 @@ def _generator(function: Callable[..., Any], *inputs: str, weights: tuple[int, .
     return mapping(check, *inputs)
 
 
-def _creator(function: Callable[..., Any], *inputs: str, weights: tuple[int, ...]) -> Any:
+def creator_by_index(function: Callable[..., Any], *inputs: str, weights: tuple[int, ...]) -> Any:
     """The same for numbers alone, as a `filled.creator`."""
     operation = _generator(function, *inputs, weights=weights)
 
@@ -105,7 +105,7 @@ def full(
     return result
 
 
-_ramp = _creator(lambda start, step, i: start + i * step, "start", "step", weights=(1,))
+_ramp = creator_by_index(lambda start, step, i: start + i * step, "start", "step", weights=(1,))
 
 
 @functools.lru_cache(maxsize=256)
@@ -152,8 +152,10 @@ def _spaced(start: Any, step: Any, stop: Any, last: Any, i: Any) -> Any:
 
 
 _LINSPACE_INPUTS = "start", "step", "stop", "last"
-_linspace = _creator(_spaced, *_LINSPACE_INPUTS, weights=(1,))
-_whole_linspace = _creator(lambda *x: np.floor(_spaced(*x)), *_LINSPACE_INPUTS, weights=(1,))
+_linspace = creator_by_index(_spaced, *_LINSPACE_INPUTS, weights=(1,))
+_whole_linspace = creator_by_index(
+    lambda *x: np.floor(_spaced(*x)), *_LINSPACE_INPUTS, weights=(1,)
+)
 
 
 def linspace(
@@ -186,8 +188,8 @@ def linspace(
 _MAIN, _FAR = np.int64(0), 2**62
 _WORTH_CLEARING = 1 << 17  # elements, from which a CPU is quicker to write the ones apart
 _DIAGONAL = -1, 1  # the column minus the row
-_eye = _creator(lambda k, diagonal: diagonal == k, "k", weights=_DIAGONAL)
-_tri = _creator(lambda k, diagonal: diagonal <= k, "k", weights=_DIAGONAL)
+_eye = creator_by_index(lambda k, diagonal: diagonal == k, "k", weights=_DIAGONAL)
+_tri = creator_by_index(lambda k, diagonal: diagonal <= k, "k", weights=_DIAGONAL)
 _TRIL = _generator(lambda x, k, d: np.where(d <= k, x, False), "x", "k", weights=_DIAGONAL)
 _TRIU = _generator(lambda x, k, d: np.where(d >= k, x, False), "x", "k", weights=_DIAGONAL)
 
