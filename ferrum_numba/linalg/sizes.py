@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from ferrum_numba.backends.cuda.device import Device as Gpu
 from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.core import tuning
+from ferrum_numba.core.integers import power_of_two
 from ferrum_numba.linalg.onchip import Held, fits
 from ferrum_numba.linalg.onchip.room import Extent, Room, lanes_for, room_for_tiles
 from ferrum_numba.linalg.panels import PanelShape, SquareShape
-from ferrum_numba.tensor.reductions.cuda import power_of_two_from
 
 _REGISTER_BYTES = 256  # of a row, which leaves room for the pivot's row as well
 REGISTER_STEP = 4  # sizes that round up to one multiple of this share a kernel
@@ -87,7 +87,7 @@ def team_for(like: Any, a: Any, lane_bytes: int = 320) -> tuple[int, int]:
     size = register_size(a)
     if not size:
         return 0, members_for(like, max(a.shape[-2:]))
-    widest = min(WARP, power_of_two_from(size))
+    widest = min(WARP, power_of_two(size))
     if widest <= _FEW_LANES or -(-size // _FEW_LANES) * size * a.itemsize > lane_bytes:
         return size, widest
     return size, tuned("lanes", like, [_FEW_LANES, widest][:: 1 if _fills_the_card(like) else -1])

@@ -13,9 +13,9 @@ from ferrum_numba.blas.cuda import hopper, tiled
 from ferrum_numba.blas.cuda.hopper import HopperTile
 from ferrum_numba.blas.cuda.methods import Method
 from ferrum_numba.blas.cuda.operands import Access, is_deep
-from ferrum_numba.blas.cuda.routes import ceil_div
 from ferrum_numba.blas.cuda.tiled import Tile
 from ferrum_numba.blas.product import Matrix, Product
+from ferrum_numba.core.integers import ceil_div
 from ferrum_numba.core.layout import WIDEST_ACCESS
 
 # Microseconds for each count, fitted to an H100. Counts are totals within a group. The groups

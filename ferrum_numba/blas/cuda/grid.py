@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrum_numba.backends.cuda.division import Divisor, coordinates_of
-from ferrum_numba.blas.cuda.routes import ceil_div, rounded_up
 from ferrum_numba.blas.product import Product
+from ferrum_numba.core.integers import ceil_div, round_up
 from ferrum_numba.jit.bundles import choose
 from ferrum_numba.jit.control import minimum
 
@@ -43,7 +43,7 @@ class Grid(NamedTuple):
             Divisor.of(height),
             Divisor.of(above + 1),
             np.uint32(last_band),
-            rounded_up(ceil_div(product.k, parts), depth),
+            round_up(ceil_div(product.k, parts), depth),
             product.k,
         )
 

@@ -19,8 +19,8 @@ from ferrum_numba.blas.cuda.operands import (
     is_deep,
 )
 from ferrum_numba.blas.cuda.packing import LINES, STEP_BYTES, Form, Packed
-from ferrum_numba.blas.cuda.routes import rounded_up
 from ferrum_numba.blas.product import Matrix, Product
+from ferrum_numba.core.integers import round_up
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.core.promotion import is_half
 
@@ -183,7 +183,7 @@ def stores_boxes(product: Product, tile: HopperTile, form: Form) -> bool:
 def box_map(x: Matrix, shape: tuple[int, int], batch: tuple[int, ...], box_rows: int) -> TensorMap:
     size = x.dtype.itemsize
     sizes = [count if step else 1 for count, step in zip(batch, x.batch, strict=True)]
-    unused = rounded_up(shape[1] * size, WIDEST_ACCESS)
+    unused = round_up(shape[1] * size, WIDEST_ACCESS)
     strides = tuple(step or unused for step in (x.down, *x.batch))
     box = STEP_BYTES // size, box_rows, *[1] * len(batch)
     return TensorMap(Buffer(x.slot, x.offset), size, (*shape[::-1], *sizes), strides, box)

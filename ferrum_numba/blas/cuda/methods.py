@@ -7,15 +7,15 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ferrum_numba.backends.cuda.limits import Limits
+from ferrum_numba.backends.cuda.limits import SECTOR, Limits
 from ferrum_numba.blas.cuda import hopper, tiled
 from ferrum_numba.blas.cuda.hopper import HopperTile
 from ferrum_numba.blas.cuda.operands import is_deep
 from ferrum_numba.blas.cuda.packing import Form
-from ferrum_numba.blas.cuda.routes import ceil_div
 from ferrum_numba.blas.cuda.tiled import Tile
 from ferrum_numba.blas.cuda.tiles import HOPPER_TILES, TAILS, tiles_for
 from ferrum_numba.blas.product import Matrix, Product
+from ferrum_numba.core.integers import ceil_div
 from ferrum_numba.core.layout import WIDEST_ACCESS
 
 _KINDS = {
@@ -31,7 +31,6 @@ LEAST_FOR_PLANES = {3: (750_000, 64), 2: (2**21, 256)}
 _MOST_DEPTH_FOR_A_RESULT = 2**-8  # in one part, so 4096 for a million results
 _LEAST_WIDE_DEPTH = 32  # below which plain sums round too few times to differ
 _NARROW = 32  # columns, of the narrowest tile
-_SECTOR = 32  # bytes; a bulk copy is twice as slow on a row that starts in the middle of one
 _WAVES = 0.5, 1, 2, 3, 4  # of blocks, that a split of k aims for
 
 
@@ -167,8 +166,9 @@ def _on_hopper(product: Product, kinds: tuple[str, str], limits: Limits) -> Iter
     operands = (product.a, product.m), (product.b.transposed, product.n)
     is_real = product.accumulator.kind != "c"
     for forms in choices:
+        # A bulk copy is twice as slow on a row that starts in the middle of a sector.
         a, b = (
-            _packings(x, is_real and hopper.can_read(x, lines, product.k, form), _SECTOR)
+            _packings(x, is_real and hopper.can_read(x, lines, product.k, form), SECTOR)
             for (x, lines), form in zip(operands, forms, strict=True)
         )
         for tile, packs in itertools.product(HOPPER_TILES, itertools.product(a, b)):

@@ -17,9 +17,10 @@ from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources
 from ferrum_numba.backends.cuda.limits import Limits
 from ferrum_numba.blas.cuda.operands import Access, Steps, buffers_of, is_deep
-from ferrum_numba.blas.cuda.routes import Scratch, ceil_div
+from ferrum_numba.blas.cuda.routes import Scratch
 from ferrum_numba.blas.product import Matrix, Product
 from ferrum_numba.core.dtypes import DType, dtype_named
+from ferrum_numba.core.integers import ceil_div
 from ferrum_numba.core.layout import WIDEST_ACCESS
 
 THREADS, LINES, STEP_BYTES = 256, 128, 128  # a block takes one step of so many lines

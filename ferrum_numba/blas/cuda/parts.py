@@ -16,9 +16,10 @@ from ferrum_numba.blas.cuda.operands import (
     buffers_of,
     ending_buffers,
 )
-from ferrum_numba.blas.cuda.routes import Scratch, ceil_div
+from ferrum_numba.blas.cuda.routes import Scratch
 from ferrum_numba.blas.finishing import Finish
 from ferrum_numba.blas.product import Product
+from ferrum_numba.core.integers import ceil_div
 
 THREADS = 256
 LOADS = 4  # in flight for each thread

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ferrum_numba.backends.cuda.launch import Launch
 from ferrum_numba.blas.product import Matrix
 from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.integers import round_up
 from ferrum_numba.core.layout import WIDEST_ACCESS
 
 _BOUNDARY = 256  # bytes; copies are quickest from whole cache lines
@@ -21,14 +22,6 @@ class Route(NamedTuple):
     scratch_bytes: int = 0
 
 
-def ceil_div(size: int, step: int) -> int:
-    return -(-size // step)
-
-
-def rounded_up(size: int, step: int) -> int:
-    return ceil_div(size, step) * step
-
-
 class Scratch:
     """Hands out the runner's scratch, from its start."""
 
@@ -37,13 +30,13 @@ class Scratch:
 
     def take(self, nbytes: int) -> int:
         """The offset of so many bytes."""
-        start = rounded_up(self.nbytes, _BOUNDARY)
+        start = round_up(self.nbytes, _BOUNDARY)
         self.nbytes = start + nbytes
         return start
 
     def matrix(self, dtype: DType, rows: int, columns: int, batch: Sequence[int]) -> Matrix:
         """Row-major, with aligned rows. It is broadcast along batch axes of size one."""
-        pitch = rounded_up(columns * dtype.itemsize, WIDEST_ACCESS)
+        pitch = round_up(columns * dtype.itemsize, WIDEST_ACCESS)
         *steps, nbytes = itertools.accumulate(batch, operator.mul, initial=rows * pitch)
         strides = tuple(step if size > 1 else 0 for step, size in zip(steps, batch, strict=True))
         offset = self.take(nbytes)

@@ -22,9 +22,9 @@ from ferrum_numba.blas.cuda.operands import (
     ending_buffers,
     is_deep,
 )
-from ferrum_numba.blas.cuda.routes import ceil_div, rounded_up
 from ferrum_numba.blas.product import Matrix, Product
 from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.integers import ceil_div, round_up
 from ferrum_numba.core.promotion import real_dtype
 
 # How a warp multiplies: "fma" is plain arithmetic, "split" is float32 as three bfloat16 planes,
@@ -173,7 +173,7 @@ def load_of(
 
 
 def is_brief(tile: Tile, depth: int) -> bool:
-    work = tile.m * tile.n * rounded_up(depth, tile.k)
+    work = tile.m * tile.n * round_up(depth, tile.k)
     return work <= _BRIEF_WORK * (2 if tile.math in PACKED_MATHS else 1)
 
 

@@ -21,9 +21,10 @@ from ferrum_numba.blas.cuda.operands import (
     buffers_of,
     ending_buffers,
 )
-from ferrum_numba.blas.cuda.routes import Route, ceil_div, rounded_up
+from ferrum_numba.blas.cuda.routes import Route
 from ferrum_numba.blas.cuda.tiny_boxes import COLUMN, ITEM, ROW, Box, Crew, Side, least_conflicting
 from ferrum_numba.blas.product import Matrix, Product
+from ferrum_numba.core.integers import ceil_div, round_up
 from ferrum_numba.core.layout import WIDEST_ACCESS, alignment_of
 
 _LARGEST_BESIDE_TALL = 32
@@ -255,7 +256,7 @@ def launches(product: Product, limits: Limits) -> Route | None:
         crew, a._replace(box=boxes[0]), b._replace(box=boxes[1]), boxes[2], ending,
         row is not None, copies_async, limits.architecture >= 90,
     )  # fmt: skip
-    too_many = len(inner) > 1 and rounded_up(items, run) >= 2**31
+    too_many = len(inner) > 1 and round_up(items, run) >= 2**31
     threads, shared_bytes = kernel.resources[:2]
     if too_many or threads > MAX_THREADS or shared_bytes > limits.shared_per_block:
         return None

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrum_numba.backends.cuda.limits import WARP
-from ferrum_numba.blas.cuda.routes import ceil_div, rounded_up
+from ferrum_numba.core.integers import ceil_div, round_up
 from ferrum_numba.core.layout import WIDEST_ACCESS
 
 ITEM, ROW, COLUMN = range(3)
@@ -43,7 +43,7 @@ class Box:
     @property
     def nbytes(self) -> int:
         last = sum((size - 1) * pitch for size, pitch in zip(self.shape, self.pitches, strict=True))
-        return rounded_up(last + self.itemsize, _ALL_BANKS_BYTES)
+        return round_up(last + self.itemsize, _ALL_BANKS_BYTES)
 
     def padded(self, *gaps: int) -> Box:
         """With so many bytes after each run of the innermost axis, and of the next."""
@@ -125,7 +125,7 @@ class Crew(NamedTuple):
 
     @property
     def threads(self) -> int:
-        return rounded_up(self.workers, WARP)
+        return round_up(self.workers, WARP)
 
     def share(self, worker: Any) -> tuple[Any, Any, Any]:
         """A thread's item, and its number along each side."""

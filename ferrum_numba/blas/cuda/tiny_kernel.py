@@ -19,11 +19,11 @@ from ferrum_numba.backends.cuda.elements import (
 )
 from ferrum_numba.blas.cuda.factors import load_factors
 from ferrum_numba.blas.cuda.operands import Access, Steps
-from ferrum_numba.blas.cuda.routes import ceil_div
 from ferrum_numba.blas.cuda.tiny import Constants, Operand, TinyKernel
 from ferrum_numba.blas.cuda.tiny_boxes import COLUMN, ITEM, Box, Side
 from ferrum_numba.blas.cuda.writing import Writer, address_of
 from ferrum_numba.blas.sums import multiply_add, zero
+from ferrum_numba.core.integers import ceil_div
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.jit.bundles import Carried
 from ferrum_numba.jit.control import Condition, both, loop, minimum, when, where

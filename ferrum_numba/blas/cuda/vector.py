@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.launch import Launch, Resources
-from ferrum_numba.backends.cuda.limits import WARP, Limits
+from ferrum_numba.backends.cuda.limits import SECTOR, WARP, Limits
 from ferrum_numba.blas.cuda.operands import (
     Access,
     Ending,
@@ -17,11 +17,11 @@ from ferrum_numba.blas.cuda.operands import (
     ending_buffers,
 )
 from ferrum_numba.blas.cuda.parts import in_parts
-from ferrum_numba.blas.cuda.routes import Route, Scratch, ceil_div, rounded_up
+from ferrum_numba.blas.cuda.routes import Route, Scratch
 from ferrum_numba.blas.product import Matrix, Product
+from ferrum_numba.core.integers import ceil_div, power_of_two, round_up
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.core.promotion import is_half
-from ferrum_numba.tensor.reductions.cuda import power_of_two_from
 
 THREADS = 256
 _BLOCKS_PER_SM = 2  # with their loads, twice what it takes to keep the memory busy
@@ -29,7 +29,7 @@ _MOST_VECTORS = 4  # past this, tiles are quicker
 _LEAST_FOR_SEVERAL = 1 << 16  # elements; fewer are not worth a kernel for each number of vectors
 _MOST_SUM_BYTES = 128  # a thread's, all of which the block's reduction puts in shared memory
 _DEEP_BYTES, _ACROSS_BYTES = 128, 512  # that neighbouring threads read side by side, given the work
-_SECTOR_BYTES, _SHORT = 32, 4096  # so many, if that lets one block take a whole k this short
+_SHORT = 4096  # they read only a sector, if that lets one block take a whole k this short
 _LOADS = 8  # in flight for each thread, or more if they are narrow
 _LINES = 4  # that share the loads of the vectors
 _WAVES = 8  # of blocks; with fewer but more than one, the last leaves the memory idle
@@ -121,14 +121,14 @@ def _shares(slots: int, k: int, patch: _Patch, deep: bool, limits: Limits) -> tu
     itemsize = patch.matrix.dtype.itemsize
     if deep:
         per_line = _DEEP_BYTES // (patch.depth * itemsize)
-        one_turn = power_of_two_from(ceil_div(positions, patch.steps))
-        group = min(per_line, WARP, max(per_line // 4, one_turn), power_of_two_from(positions))
+        one_turn = power_of_two(ceil_div(positions, patch.steps))
+        group = min(per_line, WARP, max(per_line // 4, one_turn), power_of_two(positions))
         most, wanted = THREADS, wave * _WAVES
     else:
         nbytes = patch.lines * itemsize
         is_small = slots * k * nbytes <= limits.l2_bytes // 4  # so that a launch counts for more
-        least = _SECTOR_BYTES if is_small and k <= _SHORT else _ACROSS_BYTES
-        side_by_side = min(WARP, ceil_div(least, nbytes), power_of_two_from(slots))
+        least = SECTOR if is_small and k <= _SHORT else _ACROSS_BYTES
+        side_by_side = min(WARP, ceil_div(least, nbytes), power_of_two(slots))
         group, most, wanted = 1, THREADS // side_by_side, wave
     while group < most and 2 * slots * group <= wanted and group * patch.steps < positions:
         group *= 2
@@ -149,11 +149,11 @@ def launches(product: Product, limits: Limits) -> Route | None:
     worth_it = product.m == 1 or product.n * k * product.count >= _LEAST_FOR_SEVERAL
     if product.m > most or product.triangle or not k or not worth_it:
         return None
-    width, deep = power_of_two_from(product.m), _is_deep(matrix, k)
+    width, deep = power_of_two(product.m), _is_deep(matrix, k)
     patch = _patch(product, width, deep)
     each = ceil_div(product.n, patch.lines)
     group, parts = _shares(each * product.count, k, patch, deep, limits)
-    span = rounded_up(ceil_div(k, parts), group * patch.depth)
+    span = round_up(ceil_div(k, parts), group * patch.depth)
     parts = ceil_div(k, span)
     if (slots := each * product.count * parts) + THREADS >= 2**31:
         return None

@@ -15,7 +15,6 @@ from ferrum_numba.backends.cuda.filling import fill
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
 from ferrum_numba.backends.cuda.limits import WARP, Limits
 from ferrum_numba.blas.cuda.operands import Access, Steps
-from ferrum_numba.blas.cuda.routes import ceil_div
 from ferrum_numba.blas.product import Matrix
 from ferrum_numba.blas.triangular.problem import (
     OnTriangle,
@@ -26,8 +25,8 @@ from ferrum_numba.blas.triangular.problem import (
     sweep_tile,
 )
 from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.integers import ceil_div, power_of_two
 from ferrum_numba.core.plans import Plan, Task
-from ferrum_numba.tensor.reductions.cuda import power_of_two_from
 from ferrum_numba.tensor.scan.cuda import TICKET_BYTES
 
 _THREADS = 256
@@ -174,7 +173,7 @@ def plan_block(task: Task[OnTriangle]) -> Plan:
         matrices = [_backwards(x, n, 1 if x.slot else n) for x in matrices]
     if n > rows_in_registers(task.result.dtype):
         return _plan_chain(task, batch, matrices)
-    size = max(power_of_two_from(n), _LEAST_LANES)
+    size = max(power_of_two(n), _LEAST_LANES)
     kernel = BlockKernel(
         *_common(task, matrices), task.problem.solves, min(size, WARP), ceil_div(size, WARP),
         columns=1, wide=items * columns >= 2**31 - _THREADS,

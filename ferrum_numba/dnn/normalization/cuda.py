@@ -10,20 +10,26 @@ from typing import Any, NamedTuple
 from ferrum_numba.backends.cuda.device import Device
 from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
-from ferrum_numba.backends.cuda.limits import MAX_THREADS, REGISTERS_PER_SM, WARP, Limits
+from ferrum_numba.backends.cuda.limits import (
+    CACHE_LINE,
+    MAX_THREADS,
+    REGISTERS_PER_SM,
+    SECTOR,
+    WARP,
+    Limits,
+)
 from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.integers import power_of_two
 from ferrum_numba.core.layout import WIDEST_ACCESS, Dimension, Layout, merge_dimensions
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.dnn.normalization import stepwise
 from ferrum_numba.dnn.normalization.problem import FULL_SIZED, RESULTS, Normalization, Sets
-from ferrum_numba.tensor.reductions.cuda import power_of_two_from
 
 MOST_WORDS = 32  # of a set, in a thread that has 64 registers
 _USUAL_WORDS = 16
 _USUAL_THREADS = 256
 _LEAST_THREADS = 128
 _MOST_COLUMNS = 4  # sets in a vector, each with registers for its sums and factors
-_LINE_BYTES, _SECTOR_BYTES = 128, 32
 _SMALL = 1 << 16  # elements, below which one launch beats any number of well-ordered ones
 
 
@@ -199,10 +205,10 @@ def _crew(
     """
     side, most = near * apart, max(1, MOST_WORDS // words)
     usual = most if nbytes < 4 else max(1, _USUAL_WORDS // words)
-    far = power_of_two_from(-(-length // usual))
-    far = max(far, min(power_of_two_from(length // 2 + 1) // 2, _LINE_BYTES // (side * nbytes)), 1)
+    far = power_of_two(-(-length // usual))
+    far = max(far, min(power_of_two(length // 2 + 1) // 2, CACHE_LINE // (side * nbytes)), 1)
     if side * far > _USUAL_THREADS:
-        far = max(power_of_two_from(-(-length // most)), _USUAL_THREADS // side)
+        far = max(power_of_two(-(-length // most)), _USUAL_THREADS // side)
     elif side * far == 2 * WARP and 4 * length * side <= 3 * most * WARP:
         far //= 2  # a warp needs no barrier
     if side * far > cluster * (MAX_THREADS if can_double else MAX_THREADS // 2):
@@ -218,15 +224,15 @@ def _sides(sets: Sets, vectors: Vectors, nbytes: int) -> Iterator[tuple[int, int
     """Choices of `near` and `apart`, for sets that lie among each other in memory."""
     along, across = vectors.within[0], vectors.between[0]
     if sets.is_turned:  # a sector across the sets, which leaves most of a warp for the other way
-        sector = _SECTOR_BYTES * vectors.run // nbytes
-        yield 1, min(sector, power_of_two_from(across.size))
+        sector = SECTOR * vectors.run // nbytes
+        yield 1, min(sector, power_of_two(across.size))
         return
     near = along.size if along.strides[0] == nbytes and len(vectors.within) > 1 else 1
     is_mingled = across.strides[0] == near * nbytes and across.size > 1 and along.size > 1
-    if not is_mingled or near & near - 1 or near * max(nbytes, 4) >= _LINE_BYTES:
+    if not is_mingled or near & near - 1 or near * max(nbytes, 4) >= CACHE_LINE:
         yield 1, 1
         return
-    apart = min(power_of_two_from(across.size), _LINE_BYTES // (near * nbytes), WARP // near)
+    apart = min(power_of_two(across.size), CACHE_LINE // (near * nbytes), WARP // near)
     while apart:
         yield near, apart
         apart //= 2
@@ -243,7 +249,7 @@ def _is_scattered(sets: Sets, crew: Crew, vectors: Vectors) -> bool:
         return nbytes
 
     return any(
-        piece(position, vectors.run * vectors.columns * layout.dtype.itemsize) < _SECTOR_BYTES
+        piece(position, vectors.run * vectors.columns * layout.dtype.itemsize) < SECTOR
         for position, (name, layout) in enumerate(sets.operands.items())
         if name in FULL_SIZED
     )

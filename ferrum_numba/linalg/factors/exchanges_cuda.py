@@ -21,9 +21,9 @@ from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_pla
 from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.backends.cuda.ptx_async import follow_earlier_launches
 from ferrum_numba.blas.cuda.operands import Access, Steps
-from ferrum_numba.blas.cuda.routes import ceil_div
 from ferrum_numba.blas.cuda.writing import address_of
 from ferrum_numba.blas.triangular.problem import batch_and_matrices
+from ferrum_numba.core.integers import ceil_div
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.jit.bundles import Carried
 from ferrum_numba.jit.control import loop, when, where

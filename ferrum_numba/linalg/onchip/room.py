@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cuda.limits import WARP, Limits
 from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.integers import power_of_two
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.jit.control import where
-from ferrum_numba.tensor.reductions.cuda import power_of_two_from
 
 _THREADS_OF_SEVERAL_TEAMS = 128
 _MOST_MEMBERS = 512  # which leaves each 128 registers
@@ -46,7 +46,7 @@ class Room(NamedTuple):
 
     @staticmethod
     def of(extents: Sequence[Extent], members: int, limits: Limits) -> Room:
-        members = min(power_of_two_from(members), _MOST_MEMBERS)
+        members = min(power_of_two(members), _MOST_MEMBERS)
         apart = tuple(
             (-(-rows * (columns | 1) // members) | 1) * members * dtype.itemsize
             for rows, columns, dtype in extents

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from ferrum_numba.backends.cuda.limits import WARP
-from ferrum_numba.blas.cuda.routes import rounded_up
 from ferrum_numba.blas.routines import add_product
 from ferrum_numba.blas.sums import zero
+from ferrum_numba.core.integers import round_up
 from ferrum_numba.core.layout import contiguous_strides
 from ferrum_numba.core.plans import Table
 from ferrum_numba.jit.control import when
@@ -95,7 +95,7 @@ def _shaped(buffer: Any, *shape: int) -> Any:
     """The buffer's start, as these matrices with aligned rows."""
     room = (
         *shape[:-1],
-        rounded_up(shape[-1], _ROW_MULTIPLE) if shape[-1] > _ROW_MULTIPLE else shape[-1],
+        round_up(shape[-1], _ROW_MULTIPLE) if shape[-1] > _ROW_MULTIPLE else shape[-1],
     )
     return buffer._view(shape, contiguous_strides(room, buffer.itemsize))
 
@@ -152,7 +152,7 @@ def _multiply(pairs: Any, mixtures: Any, merged: Any | None, most: int) -> None:
             add_product(left, right, None, 1, 0, part(merged, *key))
             continue
         columns = right.shape[-1]
-        step = rounded_up(-(-columns // _STRIPS), _ROW_MULTIPLE)
+        step = round_up(-(-columns // _STRIPS), _ROW_MULTIPLE)
         with pairs.scope():
             spare = pairs.temporary((*right.shape[:-1], step), right.dtype)
             for at in range(0, columns, step):
@@ -182,8 +182,8 @@ def _conquer(reduced: Reduced, singular: bool, numbers: Any, keeps: bool) -> Any
     rooms = _rooms(size)
     levels = [(1 << depth, rooms[depth], rooms[depth + 1]) for depth in range(len(rooms) - 1)]
     needs = [
-        rounded_up(
-            keeps * items * sides * blocks * 2 * half * rounded_up(room, _ROW_MULTIPLE), _ALIGNED
+        round_up(
+            keeps * items * sides * blocks * 2 * half * round_up(room, _ROW_MULTIPLE), _ALIGNED
         )
         for blocks, room, half in levels
     ]

@@ -12,11 +12,11 @@ import numpy as np
 
 from ferrum_numba.backends.cpu.pool import thread_count
 from ferrum_numba.backends.cuda.device import Device as Gpu
-from ferrum_numba.blas.cuda.routes import rounded_up
 from ferrum_numba.blas.measures import MEASURE
 from ferrum_numba.blas.routines import add_product
 from ferrum_numba.core.dispatch import call
 from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.integers import round_up
 from ferrum_numba.core.layout import contiguous_strides
 from ferrum_numba.core.promotion import real_dtype
 from ferrum_numba.jit.values import Value
@@ -66,7 +66,7 @@ class _Rescale(Body):
 def _zeroed(like: Any, **arrays: tuple[Shape, Any]) -> dict[str, Any]:
     """Temporaries that one step clears."""
     wanted = [(shape, np.dtype(dtype)) for shape, dtype in arrays.values()]
-    sizes = (rounded_up(math.prod(shape) * dtype.itemsize, _BOUNDARY) for shape, dtype in wanted)
+    sizes = (round_up(math.prod(shape) * dtype.itemsize, _BOUNDARY) for shape, dtype in wanted)
     *starts, end = accumulate(sizes, initial=0)
     words = like.temporary((end // 4,), np.dtype(np.int32))
     xp.copyto(words, 0)
@@ -136,7 +136,7 @@ def reduce(
     with like.scope():
         work = _zeroed(
             like,
-            matrix=((items, rounded_up(m, lanes), width), dtype),
+            matrix=((items, round_up(m, lanes), width), dtype),
             adjoint=((items, width if has_adjoint else 1, height), dtype),
             columns_found=((items, 2, height), dtype),
             tails=((items, 2, height), dtype),

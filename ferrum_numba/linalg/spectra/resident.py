@@ -7,7 +7,7 @@ from typing import Any
 
 from ferrum_numba.backends.cuda.launch import Resources
 from ferrum_numba.backends.cuda.limits import WARP, Limits
-from ferrum_numba.blas.cuda.routes import rounded_up
+from ferrum_numba.core.integers import round_up
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.jit.control import loop
 from ferrum_numba.jit.values import Value
@@ -66,7 +66,7 @@ def reduce_resident(matrix: Any, hermitian: bool, **arrays: Any) -> None:
     crew = max(-(-size // _most_rows(size, itemsize, sides, limits)), spread)
     crews = min(items, limits.sm_count // crew) if crew > 1 else items
     rows = -(-size // crew)
-    nbytes = rounded_up((sides * rows + lines_of_vectors(sides)) * pitch * itemsize, _SHARED_STEP)
+    nbytes = round_up((sides * rows + lines_of_vectors(sides)) * pitch * itemsize, _SHARED_STEP)
     # Every warp repeats the work on the vectors, so more pay only for many rows on an idle SM.
     neighbours = min(
         -(-crews * crew // limits.sm_count), limits.shared_per_sm // (nbytes + _STATIC_BYTES)

@@ -13,6 +13,7 @@ from typing import Any
 from ferrum_numba.backends.cuda.device import Device as Gpu
 from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.blas.sums import add
+from ferrum_numba.core.integers import power_of_two
 from ferrum_numba.jit.bundles import Carried, choose, leaves, pairwise
 from ferrum_numba.jit.complex import Complex
 from ferrum_numba.jit.control import when
@@ -33,7 +34,6 @@ from ferrum_numba.linalg.spectra import jacobi
 from ferrum_numba.linalg.spectra.arithmetic import unit_of
 from ferrum_numba.linalg.spectra.iterations import Bidiagonal, Tridiagonal
 from ferrum_numba.linalg.spectra.tiles import Rows, accumulate, make_reflector, reflect_rows
-from ferrum_numba.tensor.reductions.cuda import power_of_two_from
 from ferrum_numba.tensor.views import matrix_transpose
 
 _LARGEST = 64  # beyond which divide and conquer does far less work
@@ -188,7 +188,7 @@ def _members(family: str, a: Any, tiles: Sequence[Held]) -> int:
     """A thread with several rows finds each rotation once, which pays if an SM stays full."""
     if not isinstance(a.device, Gpu):
         return 1
-    limits, rows = a.device.limits, power_of_two_from(a.shape[-2])
+    limits, rows = a.device.limits, power_of_two(a.shape[-2])
     nbytes = sum(m * n * dtype.itemsize for m, n, dtype in (tile.extent for tile in tiles))
     on_an_sm = min(math.prod(a.shape[:-2]) // limits.sm_count, limits.shared_per_sm // nbytes)
     shares = sorted({min(max(rows // each, 1), WARP) for each in (1, 2, 4)})

@@ -10,6 +10,7 @@ from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Buffer, Call, Counter, Linear, Slot, Stage
+from ferrum_numba.core.integers import ceil_div
 from ferrum_numba.core.layout import Dimension
 from ferrum_numba.core.plans import Plan, Table, Task
 from ferrum_numba.signal.polyphase.arithmetic import Form, Line, lines_of
@@ -25,7 +26,7 @@ from ferrum_numba.signal.polyphase.cpu_kernels import (
     called,
 )
 from ferrum_numba.signal.polyphase.problem import Filtering, Job, jobs_of
-from ferrum_numba.signal.polyphase.terms import Cycle, ceil_div
+from ferrum_numba.signal.polyphase.terms import Cycle
 
 _TILE_BYTES = 16 << 10  # within the first-level cache, and on the executor's stack
 _WIDE_TILE_BYTES = 128 << 10  # with many columns, long runs of memory matter more

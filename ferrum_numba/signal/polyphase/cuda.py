@@ -14,6 +14,7 @@ from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
 from ferrum_numba.backends.cuda.limits import REGISTERS_PER_SM, WARP, Limits
 from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.integers import ceil_div
 from ferrum_numba.core.layout import Dimension
 from ferrum_numba.core.plans import Plan, Table, Task
 from ferrum_numba.signal.polyphase.arithmetic import Form, Line, lines_of
@@ -26,7 +27,7 @@ from ferrum_numba.signal.polyphase.cuda_tiles import (
     is_across,
 )
 from ferrum_numba.signal.polyphase.problem import Filtering, Job, jobs_of
-from ferrum_numba.signal.polyphase.terms import Cycle, ceil_div
+from ferrum_numba.signal.polyphase.terms import Cycle
 from ferrum_numba.tensor.reductions.passes import element_alignment
 
 THREADS = 128  # of the kernels that have no choice of tile

@@ -13,10 +13,11 @@ import numpy as np
 
 from ferrum_numba.backends.cuda.limits import REGISTERS_PER_SM, SECTOR, WARP, Limits
 from ferrum_numba.core import tuning
+from ferrum_numba.core.integers import ceil_div
 from ferrum_numba.core.layout import Dimension
 from ferrum_numba.signal.polyphase.arithmetic import Form
 from ferrum_numba.signal.polyphase.problem import Job
-from ferrum_numba.signal.polyphase.terms import Cycle, ceil_div
+from ferrum_numba.signal.polyphase.terms import Cycle
 from ferrum_numba.tensor.reductions.passes import nearest_first
 
 WEIGHTS = 8  # of a term: its phases times its results

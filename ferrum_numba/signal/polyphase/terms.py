@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.integers import ceil_div
 from ferrum_numba.signal.polyphase.problem import Rate
 from ferrum_numba.tensor.designs import Design
 
@@ -22,10 +23,6 @@ Array = np.ndarray[Any, Any]
 
 FILLER = -0.0  # the weight of a term outside a phase's window; a tap that is zero is +0.0
 NO_TAP, ZERO_TAP = -2, -1
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 @dataclass(frozen=True)

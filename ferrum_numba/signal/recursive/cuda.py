@@ -14,12 +14,13 @@ from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_pla
 from ferrum_numba.backends.cuda.limits import REGISTERS_PER_SM, WARP, Limits
 from ferrum_numba.core import tuning
 from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.integers import power_of_two
 from ferrum_numba.core.layout import WIDEST_ACCESS, Layout
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.signal.recursive.cascade import Form
 from ferrum_numba.signal.recursive.leaps import Leaps, leaps_for
 from ferrum_numba.signal.recursive.problem import Recursion, Start, Strides, Walk
-from ferrum_numba.tensor.reductions.cuda import log2, power_of_two_from
+from ferrum_numba.tensor.reductions.cuda import log2
 from ferrum_numba.tensor.reductions.passes import element_alignment
 from ferrum_numba.tensor.scan.cuda import TICKET_BYTES
 
@@ -149,7 +150,7 @@ def _abreast(layout: Layout, walk: Walk, side: int) -> int:
     inner = walk.lines[0]
     if abs(inner.strides[side]) >= abs(walk.along[side]):
         return 1
-    return min(power_of_two_from(inner.size), _ROW_BYTES // max(4, layout.dtype.itemsize))
+    return min(power_of_two(inner.size), _ROW_BYTES // max(4, layout.dtype.itemsize))
 
 
 def plan(task: Task[Recursion]) -> Plan:
@@ -162,7 +163,7 @@ def plan(task: Task[Recursion]) -> Plan:
     worth_it = runs > 2 and lines < _BUSY_THREADS * limits.sm_count
     leaps = leaps_for(problem.cascade, RUN, walk.length) if worth_it else None
     kernel = _kernel(task, walk, leaps is not None, limits)
-    per_line = min(kernel.threads // max(abreast), power_of_two_from(runs)) if leaps else 1
+    per_line = min(kernel.threads // max(abreast), power_of_two(runs)) if leaps else 1
     per_tile = kernel.threads // per_line
     groups, tiles = -(-lines // per_tile), -(-runs // per_line) if leaps else 1
     constants = Constants(

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
+from ferrum_numba.backends.cuda.limits import SECTOR
 from ferrum_numba.core.device import Device
 from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.tensor.elementwise.walk import Formula, Mapped, Walk
 
-_SECTOR_BYTES = 32  # the least that the GPU reads from memory
 _LEAST_TILED_SIZE = 16  # along a shorter axis, a warp spans the next one too
 _SHARED_BYTES = 48 << 10  # what every card gives a block
 _COSTLY = 100  # instructions an element, past which unrolling only lengthens the compile
@@ -196,7 +196,7 @@ def launch_of(walk: Walk, kernel: MapKernel) -> Launch:
 
 
 def plan_walk(walk: Walk, device: Device, name: str) -> Plan:
-    axis, crossing = walk.crossing(_SECTOR_BYTES, _LEAST_TILED_SIZE)
+    axis, crossing = walk.crossing(SECTOR, _LEAST_TILED_SIZE)
     if not crossing:
         return gpu_plan(device, name, [launch_of(walk, _direct(walk))])
     walk = _with_second(walk, axis)

@@ -9,6 +9,7 @@ from ferrum_numba.backends.cuda.device import Device
 from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
 from ferrum_numba.backends.cuda.limits import WARP
+from ferrum_numba.core.integers import power_of_two
 from ferrum_numba.core.layout import WIDEST_ACCESS, alignment_of
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.tensor.reductions.passes import (
@@ -91,10 +92,6 @@ class Tiling(NamedTuple):
         return -(-step.outputs // (self.columns * THREADS // self.group))
 
 
-def power_of_two_from(number: int) -> int:
-    return 1 << max(number - 1, 0).bit_length()
-
-
 def log2(power: int) -> int:
     return power.bit_length() - 1
 
@@ -135,9 +132,9 @@ def _down_columns(step: Pass, itemsize: int, alignment: int, words: int) -> Tili
         columns = 1
     narrow = columns * itemsize < 8 and n > 8 and not step.reads and columns * words <= 8
     loads = 16 if narrow else _single_loads(step, words)
-    width = min(power_of_two_from(step.outputs // columns), 8 if step.reads else WARP)
+    width = min(power_of_two(step.outputs // columns), 8 if step.reads else WARP)
     chain = 1 if step.reads else _LEAST_CHAIN
-    group = min(THREADS // width, power_of_two_from(-(-n // (loads * chain))))
+    group = min(THREADS // width, power_of_two(-(-n // (loads * chain))))
     return Tiling(loads, 1, columns, group, across=True)
 
 
@@ -150,10 +147,10 @@ def _along_rows(step: Pass, itemsize: int, alignment: int, words: int) -> Tiling
     else:
         run, loads = 1, _single_loads(step, words)
     chunks = -(-n // (loads * run))
-    group = min(power_of_two_from(chunks), WARP)
+    group = min(power_of_two(chunks), WARP)
     if chunks > WARP:
         chain = 1 if step.outputs < THREADS else _LEAST_CHAIN
-        group = min(max(group, power_of_two_from(chunks // chain)), THREADS)
+        group = min(max(group, power_of_two(chunks // chain)), THREADS)
     return Tiling(loads, run, 1, group, across=False)
 
 

@@ -12,9 +12,10 @@ from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.filling import fill
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
 from ferrum_numba.backends.cuda.limits import WARP, Limits
+from ferrum_numba.core.integers import power_of_two
 from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Plan, Task
-from ferrum_numba.tensor.reductions.cuda import THREADS, log2, padded, power_of_two_from
+from ferrum_numba.tensor.reductions.cuda import THREADS, log2, padded
 from ferrum_numba.tensor.reductions.passes import Axis, element_alignment
 from ferrum_numba.tensor.reductions.reducers import Recipe
 from ferrum_numba.tensor.scan.problem import Scan, axes_of
@@ -102,8 +103,8 @@ def _tile_columns(along: Axis, columns: Axis, lines: int, items: int) -> int:
         count = 2 * WARP if along.target % LINE_BYTES else WARP
     while count > _SECTOR_COLUMNS and -columns.size % count > columns.size // 3:
         count //= 2
-    threads_down = power_of_two_from(-(-along.size * lines // items))
-    return min(max(count, THREADS // threads_down), power_of_two_from(columns.size))
+    threads_down = power_of_two(-(-along.size * lines // items))
+    return min(max(count, THREADS // threads_down), power_of_two(columns.size))
 
 
 def choose_tiling(along: Axis, columns: Axis, lines: int, words: int, limits: Limits) -> Tiling:

@@ -12,9 +12,9 @@ from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.launch import Buffer, Launch
 from ferrum_numba.backends.cuda.limits import Limits
 from ferrum_numba.blas.cuda.operands import Steps
-from ferrum_numba.blas.cuda.routes import ceil_div, rounded_up
 from ferrum_numba.blas.product import Matrix
 from ferrum_numba.core.errors import Unsupported
+from ferrum_numba.core.integers import ceil_div, round_up
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.core.promotion import computed_as, is_half
 from ferrum_numba.dnn.attention.cuda import specs
@@ -50,7 +50,7 @@ class Call:
     def setting(self) -> Setting:
         problem, mask = self.problem, self.arrays.get("mask")
         adds = mask is not None and mask.dtype.kind != "b"
-        a, b = (rounded_up(max(width, 1), 16) for width in problem.widths)
+        a, b = (round_up(max(width, 1), 16) for width in problem.widths)
         return Setting(
             tuple(self._form(*each) for each in self.arrays.items()), (a, b), self.wants,
             problem.causal, is_half(problem.dtype) and 2**-60 < problem.scale < 2**60 and not adds,

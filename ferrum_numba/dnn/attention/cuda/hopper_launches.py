@@ -17,7 +17,7 @@ from ferrum_numba.blas.cuda.hopper import (
     box_map,
     can_map,
 )
-from ferrum_numba.blas.cuda.routes import ceil_div, rounded_up
+from ferrum_numba.core.integers import ceil_div, round_up
 from ferrum_numba.core.promotion import is_half
 from ferrum_numba.dnn.attention.cuda import specs
 from ferrum_numba.dnn.attention.cuda.calls import Call
@@ -51,7 +51,7 @@ def _maps(call: Call, kernel: HopperKernel) -> Iterator[TensorMap]:
             yield box_map(call.arrays[name], shape, (heads, *call.batch), box_rows)
     for name in SUMMARIES if setting.by_key else ():
         folded = replace(call.arrays[name], down=4 * WARP, across=4)
-        shape = rounded_up(problem.queries, LONGEST_STEP) // WARP, WARP
+        shape = round_up(problem.queries, LONGEST_STEP) // WARP, WARP
         yield box_map(folded, shape, (problem.heads, *call.batch), kernel.step // WARP)
     if kernel.mask_pitch:
         shape = problem.queries, problem.keys
@@ -77,7 +77,7 @@ def _hopper_kernel(call: Call) -> HopperKernel:
     widest = 64 if setting.by_key else 128  # that leaves registers for the longest step
     roomy = max(setting.widths) <= widest and (mask is None or 0 < size <= 2)
     step = LONGEST_STEP if roomy else LONGEST_STEP // 2
-    pitch = rounded_up(step * size, specs.ROW_BYTES)
+    pitch = round_up(step * size, specs.ROW_BYTES)
     return HopperKernel(setting, _groups(call), step, call.limits.shared_per_block, pitch)
 
 

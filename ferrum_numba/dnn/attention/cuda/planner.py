@@ -11,7 +11,8 @@ from ferrum_numba.backends.cuda.device import Device
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, gpu_plan
 from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.blas.cuda.hopper import WARP_ROWS, can_map
-from ferrum_numba.blas.cuda.routes import Scratch, ceil_div, rounded_up
+from ferrum_numba.blas.cuda.routes import Scratch
+from ferrum_numba.core.integers import ceil_div, round_up
 from ferrum_numba.core.layout import WIDEST_ACCESS, Layout, contiguous_strides
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.core.promotion import computed_as, is_half
@@ -104,20 +105,20 @@ def _forward(call: Call, scratch: Scratch) -> list[Launch]:
         call, problem=replace(problem, keys=parts), arrays=kept | {"value": out, "peaks": lse}
     )
     setting = replace(joining.setting, folds=False, causal=False)
-    kernel = specs.JoiningKernel(setting, rounded_up(parts, WARP))
+    kernel = specs.JoiningKernel(setting, round_up(parts, WARP))
     tiles = problem.queries * ceil_div(setting.width("out"), WARP)
     return [_main_launch(in_parts), joining.launch(kernel, tiles, problem.heads, PLAIN_WARPS)]
 
 
 def _backward(call: Call, scratch: Scratch) -> list[Launch]:
     problem, real = call.problem, computed_as(call.problem.dtype)
-    padded, items = rounded_up(problem.queries, LONGEST_STEP), (problem.heads, *call.batch)
+    padded, items = round_up(problem.queries, LONGEST_STEP), (problem.heads, *call.batch)
     summaries = {name: scratch.matrix(real, 1, padded, items) for name in SUMMARIES}
     summaries = {name: replace(x, down=real.itemsize, across=0) for name, x in summaries.items()}
     call = replace(call, arrays=call.arrays | summaries)
     per_block = PLAIN_WARPS * WARP // specs.SUMMARY_LANES
     launches = [call.launch(specs.SummaryKernel(call.setting), padded, problem.heads, per_block)]
-    together = sum(rounded_up(x, 64) for x in problem.widths) <= widest(problem)
+    together = sum(round_up(x, 64) for x in problem.widths) <= widest(problem)
     of_keys = [("grad_key", "grad_value")] if together else [("grad_key",), ("grad_value",)]
     return launches + [_main_launch(replace(call, wants=x)) for x in (("grad_query",), *of_keys)]
 
@@ -129,7 +130,7 @@ def _packed(task: Task[Attention], slot: int, scratch: Scratch) -> tuple[Layout,
     """A copy of an input with aligned rows, in scratch: its layout, its offset and its launches."""
     x = task.inputs[slot]
     sizes = [size if stride else 1 for size, stride in zip(x.shape[:-1], x.strides, strict=False)]
-    pitch = rounded_up(x.shape[-1] * x.dtype.itemsize, WIDEST_ACCESS)
+    pitch = round_up(x.shape[-1] * x.dtype.itemsize, WIDEST_ACCESS)
     strides = contiguous_strides(sizes, pitch)
     source = replace(x, shape=(*sizes, x.shape[-1]))
     target = Layout(source.shape, (*strides, x.dtype.itemsize), x.dtype)

@@ -16,9 +16,9 @@ from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.backends.cuda.tensor_maps import MOST_STAGES
 from ferrum_numba.blas.cuda.hopper import GROUP_ROWS, GROUP_THREADS, SWIZZLE_BYTES, WARP_ROWS
 from ferrum_numba.blas.cuda.operands import Steps
-from ferrum_numba.blas.cuda.routes import rounded_up
 from ferrum_numba.blas.product import Matrix
 from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.integers import round_up
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.dnn.attention.problem import OF_VALUES
 
@@ -208,7 +208,7 @@ class HopperKernel(Kernel):
         return self.groups * GROUP_ROWS
 
     def pitch(self, name: str) -> int:
-        return rounded_up(2 * self.setting.width(name), ROW_BYTES)
+        return round_up(2 * self.setting.width(name), ROW_BYTES)
 
     @property
     def resident_bytes(self) -> int:

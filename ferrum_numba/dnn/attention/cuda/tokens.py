@@ -13,9 +13,9 @@ from ferrum_numba.backends.cuda.device import Device
 from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources, gpu_plan
 from ferrum_numba.blas.cuda.operands import Steps
-from ferrum_numba.blas.cuda.routes import ceil_div
 from ferrum_numba.blas.product import Matrix
 from ferrum_numba.core.errors import Unsupported
+from ferrum_numba.core.integers import ceil_div
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.dnn.attention.cache import Update, matrices_of_update

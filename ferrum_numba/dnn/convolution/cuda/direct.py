@@ -16,8 +16,9 @@ import numpy as np
 from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.launch import Launch, Resources
 from ferrum_numba.blas.cuda.operands import Access, Ending, Targets, buffers_of, ending_buffers
-from ferrum_numba.blas.cuda.routes import Route, ceil_div, rounded_up
+from ferrum_numba.blas.cuda.routes import Route
 from ferrum_numba.blas.product import Product
+from ferrum_numba.core.integers import ceil_div, round_up
 from ferrum_numba.core.plans import Table
 from ferrum_numba.dnn.convolution.correlation import Axis, Correlation
 from ferrum_numba.dnn.convolution.cuda import patches
@@ -73,7 +74,7 @@ class DirectKernel:
 
 def row_words(height: int) -> int:
     """An entry has an offset, three places, and each patch row's first weight there, or -1."""
-    return rounded_up(5 + height, 4)
+    return round_up(5 + height, 4)
 
 
 def _rows(
@@ -124,7 +125,7 @@ def route_by(patch: Patch, problem: Correlation) -> Route:
         patch, patches.row_of(patch, problem), Access.of(weight),
         Ending.of(results, patches.result_access(patch, problem)), patches.writes_pixels(problem),
     )  # fmt: skip
-    kernel = replace(kernel, shared_bytes=rounded_up(depth * kernel.pitch, _SHARED_STEP))
+    kernel = replace(kernel, shared_bytes=round_up(depth * kernel.pitch, _SHARED_STEP))
     windows, across = _windows(patch, problem), ceil_div(filters, patch.lanes * patch.filters)
     rows = patches.rows_read(patch.height, problem)
     constants = Constants(

@@ -14,7 +14,7 @@ import numpy as np
 
 from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.launch import Buffer, Launch, Resources
-from ferrum_numba.backends.cuda.limits import Limits
+from ferrum_numba.backends.cuda.limits import SECTOR, Limits
 from ferrum_numba.backends.cuda.tensor_maps import Pixels, TensorMap
 from ferrum_numba.blas.cuda import hopper, packing, tiled
 from ferrum_numba.blas.cuda.grid import Grid
@@ -38,8 +38,6 @@ from ferrum_numba.dnn.convolution.cuda.windows import (
     weights_as_matrix,
     windows_of,
 )
-
-_SECTOR = 32
 
 
 @dataclass(frozen=True)
@@ -94,13 +92,13 @@ class HopperConvolution(HopperKernel):
 
 def in_runs(x: Matrix) -> Matrix:
     """A stand-in that is read 16 bytes at a time, along k."""
-    pitch, groups = 2 * _SECTOR, tuple(_SECTOR * bool(step) for step in x.batch)
+    pitch, groups = 2 * SECTOR, tuple(SECTOR * bool(step) for step in x.batch)
     return Matrix(x.slot, x.dtype, pitch, x.dtype.itemsize, groups, WIDEST_ACCESS, x.offset)
 
 
 def _by_elements(x: Matrix) -> Matrix:
     """A stand-in that is read an element at a time, with neighbouring lines together."""
-    apart = 2 * _SECTOR + x.dtype.itemsize
+    apart = 2 * SECTOR + x.dtype.itemsize
     return Matrix(x.slot, x.dtype, apart, 2 * apart, x.batch, x.element_alignment, x.offset)
 
 

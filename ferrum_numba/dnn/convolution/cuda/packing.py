@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ferrum_numba.blas.cuda.packing import Copy, Form, source_of
-from ferrum_numba.blas.cuda.routes import Scratch, rounded_up
+from ferrum_numba.blas.cuda.routes import Scratch
 from ferrum_numba.blas.product import Matrix
+from ferrum_numba.core.integers import round_up
 from ferrum_numba.core.layout import WIDEST_ACCESS, Dimension, merge_dimensions
 from ferrum_numba.dnn.convolution.correlation import Correlation, with_steps
 
@@ -22,7 +23,7 @@ def _packed(
 ) -> tuple[Copy, Matrix, list[int]]:
     """`axes` are sizes and strides. It gives a matrix at the target, and the strides there."""
     size, sizes = form.dtype.itemsize, [count for count, _ in axes]
-    line = rounded_up(channels, form.depth) * form.planes * size
+    line = round_up(channels, form.depth) * form.planes * size
     steps = list(itertools.accumulate(sizes[:-1], operator.mul, initial=line))
     offset = scratch.take(line * math.prod(sizes))
     target = Matrix(scratch.slot, form.dtype, 0, size, (0,), WIDEST_ACCESS, offset)

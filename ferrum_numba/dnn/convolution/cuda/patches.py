@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from ferrum_numba.backends.cuda.limits import WARP, Limits
 from ferrum_numba.blas.cuda.operands import Access
-from ferrum_numba.blas.cuda.routes import ceil_div, rounded_up
 from ferrum_numba.blas.product import Matrix
+from ferrum_numba.core.integers import ceil_div, round_up
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.dnn.convolution.correlation import Axis, Correlation
 from ferrum_numba.dnn.convolution.cuda.strips import COLOURS
@@ -147,7 +147,7 @@ def _filters_and_lanes(problem: Correlation) -> tuple[int, int]:
     runs = ceil_div(problem.filters if writes_pixels(problem) else total, filters)
     most = WARP if filters * size <= WIDEST_ACCESS else 4  # more would share banks
     most = min(most, 1 << (runs - 1).bit_length())
-    return filters, min((max(1, most >> i) for i in range(3)), key=lambda n: rounded_up(runs, n))
+    return filters, min((max(1, most >> i) for i in range(3)), key=lambda n: round_up(runs, n))
 
 
 def patches(problem: Correlation, limits: Limits) -> list[Patch]:

@@ -18,7 +18,8 @@ from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.launch import Launch, Resources
 from ferrum_numba.backends.cuda.limits import REGISTERS_PER_SM, WARP, Limits
 from ferrum_numba.blas.cuda.operands import Access, Ending, Targets, buffers_of, ending_buffers
-from ferrum_numba.blas.cuda.routes import Route, ceil_div, rounded_up
+from ferrum_numba.blas.cuda.routes import Route
+from ferrum_numba.core.integers import ceil_div, round_up
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.dnn.convolution.correlation import Correlation
 from ferrum_numba.dnn.convolution.cuda.direct import results_of
@@ -78,7 +79,7 @@ class SlidingKernel:
 
     @property
     def row_bytes(self) -> int:
-        return rounded_up(self.columns * self.pixel_bytes, COPY_BYTES)
+        return round_up(self.columns * self.pixel_bytes, COPY_BYTES)
 
     @property
     def ring_bytes(self) -> int:
@@ -86,7 +87,7 @@ class SlidingKernel:
 
     @property
     def warp_bytes(self) -> int:
-        return self.ring_bytes + rounded_up(math.prod(self.taps) * self.pixel_bytes, COPY_BYTES)
+        return self.ring_bytes + round_up(math.prod(self.taps) * self.pixel_bytes, COPY_BYTES)
 
     @property
     def registers(self) -> int:

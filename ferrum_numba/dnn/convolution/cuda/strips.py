@@ -20,8 +20,9 @@ from ferrum_numba.backends.cuda.division import Divisor
 from ferrum_numba.backends.cuda.launch import Launch, Resources
 from ferrum_numba.backends.cuda.limits import Limits
 from ferrum_numba.blas.cuda.operands import buffers_of
-from ferrum_numba.blas.cuda.routes import Scratch, ceil_div, rounded_up
+from ferrum_numba.blas.cuda.routes import Scratch
 from ferrum_numba.blas.product import Matrix
+from ferrum_numba.core.integers import ceil_div, round_up
 from ferrum_numba.core.layout import WIDEST_ACCESS
 from ferrum_numba.core.promotion import is_half
 from ferrum_numba.dnn.convolution.correlation import Axis, Correlation, with_steps
@@ -128,7 +129,7 @@ def padded(problem: Correlation, scratch: Scratch) -> tuple[Launch, Correlation]
 
 def in_strips(problem: Correlation, scratch: Scratch) -> tuple[Launch, Correlation]:
     row, *others = problem.axes
-    depth = rounded_up(problem.channels * problem.taps // row.taps, RUN)
+    depth = round_up(problem.channels * problem.taps // row.taps, RUN)
     launch, x, weight = _copied(problem, others, depth, scratch)
     lowered = replace(
         problem, axes=tuple(Axis(axis.results, axis.results) for axis in problem.axes),

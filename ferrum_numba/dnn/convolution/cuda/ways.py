@@ -15,8 +15,8 @@ from ferrum_numba.blas.cuda.cost import Estimate
 from ferrum_numba.blas.cuda.hopper import HopperTile
 from ferrum_numba.blas.cuda.methods import methods
 from ferrum_numba.blas.cuda.packing import STEP_BYTES, Form
-from ferrum_numba.blas.cuda.routes import rounded_up
 from ferrum_numba.blas.product import Product
+from ferrum_numba.core.integers import round_up
 from ferrum_numba.dnn.convolution.correlation import Correlation
 from ferrum_numba.dnn.convolution.cuda import strips
 from ferrum_numba.dnn.convolution.cuda.implicit import (
@@ -105,7 +105,7 @@ def _by_pixels(problem: Correlation, limits: Limits) -> Iterator[tuple[float, Wa
 
 def _stepped(problem: Correlation, depth: int, limits: Limits) -> Iterator[tuple[float, Way]]:
     """Tensor cores whose steps are so deep, with whole ones for each tap."""
-    order = Order(True, rounded_up(problem.channels, depth))
+    order = Order(True, round_up(problem.channels, depth))
     product = product_of(problem, order, in_runs(problem.x), in_runs(problem.weight))
     estimate, can_walk = _estimate(problem, product, limits), pixels_of(problem) is not None
     for method in methods(product, limits):

@@ -15,7 +15,7 @@ from ferrum_numba.backends.cuda.launch import Buffer, Launch, gpu_plan
 from ferrum_numba.backends.cuda.limits import Limits
 from ferrum_numba.backends.cuda.tensor_maps import TensorMap
 from ferrum_numba.blas.cuda.hopper import PANEL
-from ferrum_numba.blas.cuda.routes import ceil_div
+from ferrum_numba.core.integers import ceil_div
 from ferrum_numba.core.layout import WIDEST_ACCESS, alignment_of
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.core.promotion import is_half

@@ -15,6 +15,7 @@ from ferrum_numba.backends.cuda.filling import fill
 from ferrum_numba.backends.cuda.launch import Buffer, GpuKernel, Launch, gpu_plan
 from ferrum_numba.backends.cuda.limits import WARP
 from ferrum_numba.core.dtypes import DType
+from ferrum_numba.core.integers import ceil_div
 from ferrum_numba.core.layout import Layout, alignment_of
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.tensor import copy
@@ -28,10 +29,6 @@ from ferrum_numba.tensor.sorting.problems import INDEX, Sorting, within_scratch_
 
 _BOUNDARY = 256  # of the buffers in scratch
 _COUNTING_BLOCKS_PER_SM = 16  # few enough that adding their counts up costs little
-
-
-def _ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 class _Rows(NamedTuple):
@@ -85,7 +82,7 @@ class _Schedule:
 
     def sort_in_batches(self, x: _Rows, wanted: _Wanted, batches: int) -> None:
         rows, free, ends = self.rows, self.scratch, []
-        each, (kept, values, indices) = _ceil_div(rows, batches), wanted
+        each, (kept, values, indices) = ceil_div(rows, batches), wanted
         for first in range(0, rows, each):
             self.rows, self.scratch = min(each, rows - first), free
             skipped = first * x.length * x.keys.size
@@ -124,29 +121,27 @@ class _Schedule:
         if kernel is None:
             return False
         self.methods["network"] = None
-        levels = (_ceil_div(candidates, kernel.per_thread) - 1).bit_length()
+        levels = (ceil_div(candidates, kernel.per_thread) - 1).bit_length()
         constants = specs.NetworkConstants(
             x.order, self.rows, x.length, candidates, wanted.kept, levels, group_bits,
             int(wanted.values is not None),
         )  # fmt: skip
-        blocks = _ceil_div(self.rows, kernel.threads >> levels)
+        blocks = ceil_div(self.rows, kernel.threads >> levels)
         self.add(kernel, blocks, constants, x.data, wanted.values, wanted.indices, chosen)
         return True
 
     def _select(self, x: _Rows, wanted: _Wanted, bits: int) -> None:
         self.methods["best of groups"] = None
-        size, kept, groups = x.keys.size, wanted.kept, _ceil_div(x.length, 1 << bits)
+        size, kept, groups = x.keys.size, wanted.kept, ceil_div(x.length, 1 << bits)
         best = _Rows(self.for_rows(groups, size), groups, x.dtype, x.order)
         row_bytes = x.length * size if self.rows > 1 else 0
         alignment = alignment_of(x.alignment, row_bytes, specs.BestOfGroups.piece * size)
         kernel = specs.BestOfGroups(x.keys, alignment)
-        warps = _ceil_div(x.length, kernel.per_warp)
+        warps = ceil_div(x.length, kernel.per_warp)
         constants = specs.BestConstants(
             x.order, self.rows, x.length, Divisor.of(warps), groups, bits
         )
-        self.add(
-            kernel, _ceil_div(self.rows * warps, THREADS // WARP), constants, x.data, best.data
-        )
+        self.add(kernel, ceil_div(self.rows * warps, THREADS // WARP), constants, x.data, best.data)
         chosen = self.for_rows(kept, INDEX.itemsize)
         self.sort(best, _Wanted(kept, indices=chosen), selects=True)
         if not self._network(x, wanted, _position_bytes(x.length), kept << bits, chosen, bits):
@@ -158,7 +153,7 @@ class _Schedule:
         ascending = self.for_rows(kept, INDEX.itemsize)
         self.sort(_Rows(chosen, kept, INDEX, Order.of(INDEX)), _Wanted(kept, ascending), False)
         candidates = _Rows(self.for_rows(count, x.keys.size), count, x.dtype, x.order)
-        positions, blocks = self.for_rows(count, nbytes), _ceil_div(count, THREADS)
+        positions, blocks = self.for_rows(count, nbytes), ceil_div(count, THREADS)
         constants = specs.GatherConstants(x.order, x.length, kept, bits, Divisor.of(blocks))
         buffers = x.data, ascending, candidates.data, positions
         self.add(specs.GatherGroups(x.keys, nbytes), self.rows * blocks, constants, *buffers)
@@ -167,9 +162,9 @@ class _Schedule:
     def _count_digits(self, x: _Rows, count_bytes: int, totals: Buffer) -> None:
         kernel = specs.CountDigits(x.keys, count_bytes)
         stretch = THREADS * kernel.per_thread
-        parts = _ceil_div(self.limits.sm_count * _COUNTING_BLOCKS_PER_SM, self.rows)
-        part_length = min(_ceil_div(x.length, parts * stretch) * stretch, 1 << 31)
-        parts = _ceil_div(x.length, part_length)
+        parts = ceil_div(self.limits.sm_count * _COUNTING_BLOCKS_PER_SM, self.rows)
+        part_length = min(ceil_div(x.length, parts * stretch) * stretch, 1 << 31)
+        parts = ceil_div(x.length, part_length)
         constants = specs.CountConstants(x.order, x.length, Divisor.of(parts), part_length)
         self.add(kernel, self.rows * parts, constants, x.data, totals)
 
@@ -179,7 +174,7 @@ class _Schedule:
         self.methods["radix"] = None
         passes = size = x.keys.size
         kernel = tuning.radix_pass(x.keys, position_bytes, self.rows, x.length, self.limits)
-        tiles, table_bytes = _ceil_div(x.length, kernel.tile), DIGITS * kernel.count_bytes
+        tiles, table_bytes = ceil_div(x.length, kernel.tile), DIGITS * kernel.count_bytes
         tickets = self.reserve(4 * passes)
         # The first tile's window reaches back into the totals, and uses nothing that it finds.
         totals = self.reserve(max(self.rows * passes, kernel.window) * table_bytes)
