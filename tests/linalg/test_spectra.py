@@ -368,7 +368,7 @@ def test_a_large_matrix_that_is_not_finite_has_no_inverse(quick_device):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("shape", [(1024, 1024), (600, 1500)], ids=str)
+@pytest.mark.parametrize("shape", [(1024, 1024), (1200, 3000)], ids=str)
 def test_scratch_of_an_inverse_with_full_rank(shape, dtype, device):
     a = fn.empty(shape, dtype=dtype, device=device)
     assert fn.explain(fn.linalg.pinv, a).scratch_bytes <= 4 * a.nbytes
