@@ -68,8 +68,6 @@ def _strided_maker(view: Strided, offset: int) -> Maker:
 
 def _torch_maker(source: Strided, view: Strided, offset: int) -> Maker | None:
     shape, size = view.shape, view.itemsize
-    if source.dtype.kind == "c" != view.dtype.kind and view.strides == source.strides:
-        return operator.attrgetter("imag" if offset else "real")
     if view.dtype != source.dtype or any(n < 0 or n % size for n in (offset, *view.strides)):
         return None
     steps, start = tuple(stride // size for stride in view.strides), offset // size
@@ -102,6 +100,8 @@ def _maker(x: Any, source: Strided, view: Strided) -> Maker | None:
     keeps_start = not offset and dtype == source.dtype
     if keeps_start and (shape, strides) == (source.shape, source.strides):
         return lambda x: x
+    if source.dtype.kind == "c" != dtype.kind and strides == source.strides:
+        return operator.attrgetter("imag" if offset else "real")
     if _KEYS[type(x)] is _torch_key:
         return _torch_maker(source, view, offset)
     method = _by_method(source, view) if keeps_start else None

@@ -82,6 +82,7 @@ VIEWS = [
     lambda xp, x: xp.diagonal(x, 1, 1, 2),
     lambda xp, x: xp.split(x, [1], 2)[1],
     lambda xp, x: xp.broadcast_to(x, (2, *x.shape)),
+    lambda xp, x: xp.real(x),
     lambda xp, x: xp.imag(x),
 ]
 
