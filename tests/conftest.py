@@ -35,6 +35,8 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="ferrum-cache-")
         config.add_cleanup(folder.cleanup)
         os.environ["FERRUM_CACHE_DIR"] = folder.name
+    # In several workers, the references' spinning threads would make them twenty times slower.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 def pytest_collection_finish():
