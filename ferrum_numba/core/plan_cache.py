@@ -35,6 +35,7 @@ class PlanCache:
         self._entries: dict[Hashable, Any] = {}
         self.get = self._entries.get
         self.shortcuts: dict[Hashable, Any] = {}
+        self._side_tables: list[dict[Hashable, Any]] = []
         self._new_lock()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._new_lock)
@@ -64,6 +65,11 @@ class PlanCache:
             if entry in self._entries.values():
                 self.shortcuts[key] = shortcut
 
+    def side_table(self) -> dict[Hashable, Any]:
+        """For what else is remembered about calls. Its owner bounds it, and `clear` empties it."""
+        self._side_tables.append(table := dict[Hashable, Any]())
+        return table
+
     def info(self) -> CacheInfo:
         """Tables that several plans share are counted once for each."""
         with self._lock:
@@ -72,8 +78,8 @@ class PlanCache:
 
     def clear(self) -> None:
         with self._lock:
-            self.shortcuts.clear()
-            self._entries.clear()
+            for table in (self.shortcuts, self._entries, *self._side_tables):
+                table.clear()
 
 
 plan_cache = PlanCache()

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from ferrum_numba.core.plan_cache import plan_cache
 from ferrum_numba.tensor.strided import Strided
 from ferrum_numba.tensor.windows import natives, strided
 
@@ -123,7 +124,7 @@ def _maker_of_all(x: Any, source: Strided, result: Any) -> Maker | None:
 
 def viewing(function: F) -> F:
     """As `any_kind`, for a function whose views depend only on the layout and on integers."""
-    known: dict[Hashable, Maker | None] = {}
+    known: dict[Hashable, Maker | None] = plan_cache.side_table()
 
     @functools.wraps(function)
     def public(x: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,5 +1,8 @@
 """Slices, strides and lifetimes. The table of operations has each function that gives a view."""
 
+import gc
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -100,6 +103,22 @@ def test_a_repeated_view_is_of_the_array_that_is_given(view, kind):
         result = view(fn, x)
         assert type(result) is type(x)
         np.testing.assert_array_equal(fn.asnumpy(result), view(np, expected))
+
+
+def test_remembered_views_are_bounded_and_go_with_the_plans(request):
+    def bytes_held():
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    x = fn.asarray(counting(1), device=CPU)
+    tracemalloc.start()
+    request.addfinalizer(tracemalloc.stop)
+    before = bytes_held()
+    for size in range(2, 5000):
+        fn.broadcast_to(x, (size,))
+    assert bytes_held() - before < 512 << 10
+    fn.plan_cache.clear()
+    assert bytes_held() - before < 16 << 10
 
 
 def test_a_repeated_view_is_still_checked():
