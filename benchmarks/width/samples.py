@@ -130,6 +130,8 @@ def _products(s: Size) -> dict[str, Sample]:
         "linalg.outer": Sample((s.rows,), vector),
         "linalg.cross": Sample(*[(s.count // 3, 3)] * 2),
         "linalg.lstsq": Sample((s.side, s.side // 4), (s.side, 2)),
+        "linalg.tensorsolve": Sample((s.side // 4, 4) * 2, (s.side // 4, 4)),
+        "linalg.tensorinv": Sample((s.side // 4, 4) * 2),
         "linalg.multi_dot": Sample([Array(square)] * 3),
         "linalg.inv:tiny": Sample(Array(tiny, domain=lambda a: a / 4 + 2 * np.eye(4))),
         "matmul:tiny": Sample(tiny, tiny),
