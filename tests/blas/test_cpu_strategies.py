@@ -54,13 +54,29 @@ def test_both_sides_of_every_block(axis, order):
         np.testing.assert_array_equal(fn.matmul(a, b), a @ b)
 
 
-@pytest.mark.parametrize("shape", [(3, 4163, 21), (35, 1, 4133), (3, 40, 40, 40)], ids=str)
+@pytest.mark.parametrize("shape", [(3, 1003, 61), (35, 1, 4133), (3, 40, 40, 40)], ids=str)
 def test_operands_too_large_for_the_cache(shape, replan):
     *batch, m, n, k = shape
     a, b = whole((*batch, m, k), "float32", 1), whole((*batch, k, n), "float32", 2)
     replan(methods, _UNCACHED_BYTES=0)
     assert all(kernel.prefetches for kernel in kernels_of(a, b))
     np.testing.assert_array_equal(fn.matmul(a, b), a @ b)
+
+
+@pytest.mark.parametrize("n", [4096, 4163])
+@pytest.mark.parametrize("m", [1, 7])
+def test_threads_stream_their_own_columns_from_memory(m, n, replan):
+    a, b = noise((m, 21), "float32", 1), noise((21, n), "float32", 2)
+    replan(methods, _UNCACHED_BYTES=0)
+    replan(planner, _CYCLES_PER_THREAD=100)
+    results = []
+    for threads in (1, 2, 4):
+        replan(pool, thread_count=lambda threads=threads: threads)
+        (stage,) = stages_of(fn.matmul, a, b)
+        assert stage.threads == threads <= stage.items <= threads + 1
+        results.append(fn.matmul(a, b))
+        np.testing.assert_array_equal(results[-1], results[0])
+    assert relative_error(results[0], in_double(a) @ in_double(b)) < 3e-7
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,11 @@ class Method:
     parts: int
     ahead: Ahead
 
+    def shares_a_stream(self, threads: int) -> bool:
+        """Whether each thread had better read its own columns of `b` from memory, in long runs."""
+        is_wide = self.product.n * self.product.b.dtype.itemsize >= threads * _PAGE
+        return self.name == "streamed tiles" and is_wide and _is_uncached(self.product)
+
     @property
     def is_unrolled(self) -> bool:
         """For many tiny matrices or short rows, whose loops cost more than their arithmetic."""
@@ -169,13 +174,19 @@ def _packing_of_a(product: Product, tile: Tiles) -> str:
     return "" if is_ready and not is_spread_out else "panels"
 
 
+def _most_streamed_rows(product: Product) -> int:
+    if vector_bytes() >= 64:
+        return _FEW_ROWS * (4 if _is_uncached(product) else 1)
+    # Narrow tiles read `b` more often, and rows that are whole pages apart evict each other.
+    return _FEW_ROWS if product.b.down % _PAGE else _FEW_ROWS // 2
+
+
 def _tiles(product: Product) -> Method:
     m, n, k, b = product.m, product.n, product.k, product.b
     itemsize, tile = product.accumulator.itemsize, _tile(product)
     row_bytes = max(abs(b.down), n * itemsize)
     is_small = k * row_bytes <= _UNPACKED_BYTES
-    few_rows = _FEW_ROWS * (4 if _is_uncached(product) else 1)
-    is_streamed = m <= few_rows and not is_small and _runs_across(b, k, n)
+    is_streamed = m <= _most_streamed_rows(product) and not is_small and _runs_across(b, k, n)
     packs_a = _packing_of_a(product, tile)
     packs_b = not (_is_ready(b, n, product.accumulator) and (is_small or is_streamed))
 
@@ -190,7 +201,9 @@ def _tiles(product: Product) -> Method:
         ahead = Ahead(product.a.batch[0], b.batch[0])
     has_large_items = is_small and min(ahead) > _PAGE
     has_more = k > depth if is_streamed else has_large_items
-    prefetches = _is_uncached(product) and not packs_b and has_more
+    # With AVX2, asking for long rows too was measured to halve the speed of the hardware's streams.
+    is_left_to_hardware = is_streamed and row_bytes >= _PAGE and vector_bytes() < 64
+    prefetches = _is_uncached(product) and not packs_b and has_more and not is_left_to_hardware
     tiles_down = max(_TILES_DOWN, _FIRST_LEVEL_BYTES // ((n + k) * itemsize * tile.rows))
     return Method(
         "packed tiles" if packs_b else "small tiles" if is_small else "streamed tiles",

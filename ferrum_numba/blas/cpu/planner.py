@@ -115,7 +115,8 @@ class _Blocks:
             return method.columns
         wanted = ceil_div(_CLAIMS_PER_THREAD * self.threads, product.count * method.parts)
         if not method.packs_b:  # whose rows are best read in long runs, and `a`'s are free to share
-            wanted = ceil_div(self.threads, product.count * method.parts * product.m)
+            shared_rows = 1 if method.shares_a_stream(self.threads) else product.m
+            wanted = ceil_div(self.threads, product.count * method.parts * shared_rows)
         return even_block(product.n, min(method.columns, product.n // wanted), method.kernel.width)
 
     def _row_shares(self) -> int:
@@ -125,7 +126,8 @@ class _Blocks:
         shares = 1
         if self.threads > 1:
             shares = ceil_div(_CLAIMS_PER_THREAD * self.threads, others)
-            if method.packs_b and not isinstance(method.kernel, Dots):
+            packs_tiles = method.packs_b and not isinstance(method.kernel, Dots)
+            if packs_tiles or method.shares_a_stream(self.threads):
                 affordable = max(product.m // _LEAST_SHARED_ROWS, ceil_div(self.threads, others))
                 shares = min(shares, affordable)
         if not self.is_direct and self.depth.turns.count > 1:
