@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import ferrum_numba as fn
+from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.pool import thread_count
 from ferrum_numba.core.disk import installed_version
 
@@ -31,7 +32,8 @@ def _processor() -> str:
     listing = Path("/proc/cpuinfo")
     models = re.findall(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else []
     cores = "1 core" if thread_count() == 1 else f"{thread_count()} cores"
-    return f"{(models or [platform.processor()])[0]}, {cores}"
+    vectors = {32: ["AVX2"], 64: ["AVX-512"]}.get(vector_bytes(), [])
+    return ", ".join([(models or [platform.processor()])[0], *vectors, cores])
 
 
 def describe_run(uses_gpu: bool) -> dict[str, Any]:
