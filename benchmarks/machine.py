@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import ferrum_numba as fn
-from ferrum_numba.backends.cpu.kernels import vector_bytes
 from ferrum_numba.backends.cpu.pool import thread_count
 from ferrum_numba.core.disk import installed_version
+from ferrum_numba.jit.loader import host_cpu
 
+_VECTORS = {"avx512f": "AVX-512", "avx2": "AVX2"}
 _DISTRIBUTIONS = (
     "numpy", "scipy", "numba", "numba-cuda", "torch", "cupy-cuda12x", "cupy-cuda13x", "jax",
     "pyfftw", "librosa", "nvidia-cufft",
@@ -32,7 +33,7 @@ def _processor() -> str:
     listing = Path("/proc/cpuinfo")
     models = re.findall(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else []
     cores = "1 core" if thread_count() == 1 else f"{thread_count()} cores"
-    vectors = {32: ["AVX2"], 64: ["AVX-512"]}.get(vector_bytes(), [])
+    vectors = [name for flag, name in _VECTORS.items() if flag in host_cpu()[1]][:1]
     return ", ".join([(models or [platform.processor()])[0], *vectors, cores])
 
 
