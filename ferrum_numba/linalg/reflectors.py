@@ -102,12 +102,13 @@ def _tiles(a: Any, packed: Any, tau: Any) -> tuple[Held, ...]:
 
 
 def _both_factors(width: int, x: Any, q: Any, r: Any) -> None:
-    """Of a tree's band, which has at most `width` columns."""
+    """Of a tree's band, which has at most `width` columns, and may be overwritten."""
     shape, columns = panel_shape(x, width), x.shape[-1]
     if shape is None:
         return orthogonalize_on_chip(x, q, r)
     with x.scope():
-        packed, tau = x.temporary(x.shape, x.dtype), x.temporary((*x.shape[:-2], columns), x.dtype)
+        packed = x.temporary(x.shape, x.dtype) if q is x else x
+        tau = x.temporary((*x.shape[:-2], columns), x.dtype)
         in_registers(QrPanel(shape), x, packed, as_column(tau))
         triu(block(packed, (0, columns)), out=r)
         form_q(packed, tau, q)
