@@ -67,7 +67,7 @@ def rescale(problem: Normalization, arrays: Mapping[str, Any], found: Sequence[A
     x, rule, working = arrays["input"], RULES[problem.rule], computed_as(problem.dtype)
     parameters = {name: arrays[name] for name in PARAMETERS if name in arrays}
     names = ["centre"] * bool(rule.centring) + [f"summary {i}" for i in range(rule.summaries)]
-    known = dict(zip(names, found, strict=True)) | {"eps": problem.eps}
+    known = dict(zip(names, found, strict=True)) | {"eps": working.type(problem.eps)}
     factoring = _Factors(problem.rule, working)
     result = _Result(problem.rule, problem.dtype, x.dtype != problem.dtype)
     if x.device.type == "cuda" and x.size <= _WORTH_A_LAUNCH:
