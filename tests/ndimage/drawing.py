@@ -53,7 +53,9 @@ class Draws:
 
     def edges(self, for_each=False):
         mode = [self.one_of(*MODES) for _ in range(self.count)] if for_each else self.one_of(*MODES)
-        return {"mode": mode, "cval": self.one_of(0.0, 3.0, -2.5)}
+        # SciPy wraps -2.5 to nearly 2**64, which its next pass rounds out of uint64's range.
+        fraction = 2.5 if self.dtype == np.uint64 else -2.5
+        return {"mode": mode, "cval": self.one_of(0.0, 3.0, fraction)}
 
     def footprint(self, sizes):
         present = self.random.random(sizes) < self.one_of(0.5, 0.8, 1.0)
