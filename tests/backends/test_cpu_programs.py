@@ -50,6 +50,29 @@ def test_any_number_of_addresses_and_wide_scalars(threads):
     np.testing.assert_array_equal(cells, [-5, 7] * 150)
 
 
+@pytest.mark.parametrize("threads", [2, 3, 7, 40])
+@pytest.mark.parametrize("count", [1, 2, 5, 39, 40, 41, 100_003])
+def test_each_item_runs_once_however_many_seats_stay_empty(count, threads):
+    cells, item = np.zeros(count + 2, np.int64), Counter(count)
+    cell = Linear(8, {Slot(0): 1, item: 8})
+    program = run([Stage((item,), (Add()(cell, cell, 1),), threads)], 2)
+    for _ in range(20):
+        program(0, cells.ctypes.data, 0)
+    np.testing.assert_array_equal(cells, [0, *[20] * count, 0])
+
+
+def test_a_crew_larger_than_the_machine_runs_each_item_once(monkeypatch):
+    cells, item = np.zeros(20_000, np.int64), Counter(20_000)
+    cell = Linear(0, {Slot(0): 1, item: 8})
+    programs = [run([Stage((item,), (Add()(cell, cell, 1),), n)], 2) for n in (6, 3, 4)]
+    monkeypatch.setattr(pool, "thread_count", lambda: 6)
+    with pool._pool.__wrapped__() as helpers:
+        monkeypatch.setattr(pool, "start", helpers.submit)
+        for program in programs * 30:
+            program(0, cells.ctypes.data, 0)
+    np.testing.assert_array_equal(cells, 90)
+
+
 def test_each_stage_ends_before_the_next_whoever_is_awake():
     """Each stage reads the one before it backwards. Pauses catch helpers as they go to sleep."""
     count, rounds = 512, 6

@@ -33,6 +33,9 @@ CACHE_LINE = 64
 WORDS_COPIED_AT_ONCE = 4
 STACK_WORK_BYTES = 20 << 10  # spares small transforms an allocation; any thread's stack has room
 
+# The words of a thread's seat in a stage. Seats lie in a row, a cache line apart.
+TAKEN, CLAIMED, NUMBER, SEAT_COUNT = range(4)
+
 MOST_ARGUMENTS = 264
 _MOST_VARIABLES = FIRST_COUNTER + 68  # NumPy allows 64 axes
 
@@ -55,10 +58,11 @@ HEADER_BYTES = 8 * len(Header._fields)
 
 @dataclass(frozen=True)
 class Executor:
-    """`run(stage, team, slots)`, where `slots` is the address of the runner's addresses.
+    """`run(stage, seat, slots)`, where `slots` is the address of the runner's addresses.
 
-    With `team` zero, the caller runs this stage and all that follow. Otherwise it is the address
-    of two zeros that several threads share, to number themselves and to claim this stage's items.
+    With `seat` zero, the caller runs this stage and all that follow. Otherwise each seat has a
+    stretch of this stage's items. A thread claims from its own, which its core's caches may still
+    hold from the last stage or call, and then from the others in turn.
     """
 
     def build(self) -> Callable[..., None]:
@@ -78,11 +82,11 @@ class Executor:
         def call(at: Value, slots: Value, variables: Value, arguments: Value) -> Value:
             return _call(at, slots, variables, arguments)
 
-        def run(stage: int, team: int, slots: int) -> None:
+        def run(stage: int, seat: int, slots: int) -> None:
             variables, arguments, stack = frame()
             for turn in range(FIRST_TURN, FIRST_COUNTER):
                 set_word(variables, turn, 0)
-            thread = fetch_add(team, 1) if team else 0
+            thread, seats = (word(seat, NUMBER), word(seat, SEAT_COUNT)) if seat else (0, 0)
             while True:
                 header = header_at(stage)
                 scratch = (word(slots, header.scratch_slot) + CACHE_LINE - 1) & -CACHE_LINE
@@ -90,12 +94,16 @@ class Executor:
                 work = scratch + header.work_offset + thread * header.work_bytes
                 set_word(variables, WORK, stack if header.work_offset < 0 else work)
                 counts = stage + HEADER_BYTES
-                item, claimed = 0, 0 if team else header.items
+                item, end, visited = 0, 0 if seat else header.items, 0
                 while True:
-                    if team and item == claimed:
-                        item = fetch_add(team + 8, header.items_per_claim)
-                        claimed = item + header.items_per_claim
-                    if item >= header.items:
+                    while item >= end and visited < seats:
+                        owner = (thread + visited) % seats
+                        claimed = seat + (owner - thread) * CACHE_LINE + 8 * CLAIMED
+                        first, last = header.items * owner, header.items * (owner + 1)
+                        item = first // seats + fetch_add(claimed, header.items_per_claim)
+                        end = min(item + header.items_per_claim, last // seats)
+                        visited += end == last // seats
+                    if item >= end:
                         break
                     rest, counter = item, 0
                     while counter < header.counters - 1:
@@ -114,7 +122,7 @@ class Executor:
                             set_word(variables, word(at, 3), 0)
                             at += 32
                     item += 1
-                if team or header.is_last:
+                if seat or header.is_last:
                     fence()
                     return
                 stage += header.stage_bytes

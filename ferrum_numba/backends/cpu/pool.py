@@ -7,9 +7,13 @@ workers or aborts when two Python threads call it at once.
 from __future__ import annotations
 
 import functools
+import itertools
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+
+_own = threading.local()
 
 
 @functools.cache
@@ -28,7 +32,17 @@ def threads_for(work: int, each: int = 1 << 20) -> int:
 
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(max(1, thread_count() - 1), "ferrum-numba")
+    numbers = itertools.count()
+
+    def take_number() -> None:
+        _own.number = next(numbers)
+
+    return ThreadPoolExecutor(max(1, thread_count() - 1), "ferrum-numba", take_number)
+
+
+def own_number() -> int:
+    """Which of the pool's threads this is."""
+    return _own.number
 
 
 if hasattr(os, "register_at_fork"):  # a forked child has the pool but none of its threads
