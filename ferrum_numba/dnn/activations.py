@@ -15,6 +15,7 @@ from ferrum_numba.core.plans import Operation
 from ferrum_numba.core.promotion import is_half
 from ferrum_numba.dnn.operands import require_floating
 from ferrum_numba.dnn.rough import QUICK_FUNCTIONS, ROUGH_FUNCTIONS
+from ferrum_numba.jit.simd import has_mask_registers
 from ferrum_numba.jit.trace import on_gpu
 from ferrum_numba.tensor.elementwise.fusion import check_fused
 from ferrum_numba.tensor.elementwise.walk import Mapped, mapping
@@ -25,8 +26,8 @@ _FLOAT32 = np.dtype(np.float32)
 
 
 @dataclass(frozen=True)
-class _QuickOnGpu:
-    """With exact functions, a GPU would take longer to compute a result than to move it."""
+class _Quick:
+    """With exact functions, computing a result would take longer than moving it."""
 
     exact: Any
     rough: bool
@@ -38,9 +39,9 @@ class _QuickOnGpu:
     def __call__(self, *numbers: Any) -> Sequence[Any]:
         from ferrum_numba.jit.tracing.replay import replay
 
-        if not on_gpu():
+        if not on_gpu() and has_mask_registers():  # AVX-512's erfc is a quick lookup already
             return self.exact(*numbers)
-        functions = ROUGH_FUNCTIONS if self.rough else QUICK_FUNCTIONS
+        functions = ROUGH_FUNCTIONS if self.rough and on_gpu() else QUICK_FUNCTIONS
         return replay(self.exact.graph, numbers, True, functions)
 
 
@@ -57,7 +58,7 @@ def _activation(name: str, meaning: Callable[..., Any], *inputs: str) -> Operati
         step = check_fused(inputs, *operands, traces_of(meaning))
         if name != "gelu" and not is_half(step.dtype):
             return step
-        return replace(step, formula=_QuickOnGpu(step.formula, is_half(step.dtype)))
+        return replace(step, formula=_Quick(step.formula, is_half(step.dtype)))
 
     return mapping(check, *inputs)
 

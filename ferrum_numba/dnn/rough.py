@@ -1,6 +1,6 @@
-"""A GPU's quick functions, with which an activation takes no longer than moving its numbers.
+"""Quick functions, with which an activation takes a GPU no longer than moving its numbers.
 
-The rough ones are float32's, good to about 1e-5, for results in half precision.
+The rough ones are for GPUs alone: float32's, good to about 1e-5, for results in half precision.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from ferrum_numba.backends.cuda import ptx
 from ferrum_numba.jit.functions import FUNCTIONS, absolute
 from ferrum_numba.jit.series.gaussian import without_its_decay
 from ferrum_numba.jit.series.pieces import polynomial
+from ferrum_numba.jit.trace import on_gpu
 from ferrum_numba.jit.values import Value, select
 
 _REACH, _MIDDLE = 2, 0.5  # erfc's polynomial is in 1 / (1 + x / _REACH) - _MIDDLE
@@ -31,9 +32,10 @@ def _erfc_over_its_bound(u: Decimal) -> Decimal:
 def _erfc(x: Value, weight: float) -> Value:
     """Its error grows with x * x, as does that which rounding x has already caused."""
     is_single, size = x.dtype.itemsize == 4, absolute(x) * (1 / _REACH) + 1
-    t = ptx.reciprocal(size) if is_single else 1 / size
+    has_instructions = is_single and on_gpu()
+    t = ptx.reciprocal(size) if has_instructions else 1 / size
     least = 1 / (1 + (10.5 if is_single else 27.5) / _REACH)  # beyond which it underflows
-    bound = t * (_exp if is_single else FUNCTIONS["exp"])(-(x * x))
+    bound = t * (_exp if has_instructions else FUNCTIONS["exp"])(-(x * x))
     ends = least - _MIDDLE, 1 - _MIDDLE
     tail = polynomial(t - _MIDDLE, _erfc_over_its_bound, *ends, weight) * bound
     return select(x < 0, 2 - tail, tail)

@@ -74,12 +74,12 @@ def test_activation(device, name, dtype):
 
 
 @pytest.mark.parametrize("name", ["gelu", "silu"])
-def test_every_float16_is_rounded_all_but_exactly(gpu, name):
+def test_every_float16_is_rounded_all_but_exactly(device, name):
     x = np.arange(2**16, dtype=np.uint16).view(np.float16)
     x = x[np.isfinite(x)]
     wide = x.astype(np.float64)
     exact = wide * (scipy.special.ndtr if name == "gelu" else scipy.special.expit)(wide)
-    errors = abs(on_host(ours(gpu, name, x)) - exact)
+    errors = abs(on_host(ours(device, name, x)) - exact)
     assert (errors <= np.maximum(abs(exact) * 2.0**-11, 2.0**-25) * 1.1).all()
 
 
