@@ -231,7 +231,8 @@ class _Blocks:
             Operand(x.dtype, _order(x, product.n)) for x in (product.out, *product.terms.values())
         )
         named = tuple(zip(product.terms, terms, strict=True))
-        kernel = Write(product.finish, product.accumulator, out, named, vector_bytes() // widest)
+        lanes = vector_bytes() // widest
+        kernel = Write(product.finish, product.accumulator, out, named, lanes, parts.count > 1)
         places = [self._place(x, rows, columns) for x in (product.out, *product.terms.values())]
         spans = self.items.span(), rows.span(), columns.span()
         band = _band(rows, columns, product.triangle)

@@ -41,6 +41,7 @@ class Write(RecordKernel):
     out: Operand
     terms: tuple[tuple[str, Operand], ...]
     lanes: int
+    has_parts: bool = False
 
     @property
     def records(self) -> tuple[Any, ...]:
@@ -48,8 +49,13 @@ class Write(RecordKernel):
 
     def run(self, *records: Any) -> None:
         (items, rows, columns), (band, parts, *places) = records[:3], records[3:]
+        operands = Operand(self.accumulator, "dense"), self.out, *dict(self.terms).values()
+        steps = [
+            x.dtype.itemsize if x.order == "dense" else place.across
+            for x, place in zip(operands, places, strict=True)
+        ]
         for item in loop(0, items.size):
-            for row in loop(0, rows.size):
+            for row in loop(0, rows.size, rolled=True):
                 starts = [x.address + item * x.item + row * x.down for x in places]
                 constants = {
                     name: memory.from_bits(place[: 1 + (term.dtype.itemsize > 8)], term.dtype)
@@ -63,8 +69,8 @@ class Write(RecordKernel):
                 first, stop = band.columns(row, row, columns.size)
                 for column in loop(first, stop, self.lanes):
                     here = [
-                        x._replace(address=start + column * x.across)
-                        for x, start in zip(places, starts, strict=True)
+                        x._replace(address=start + column * step)
+                        for x, start, step in zip(places, starts, steps, strict=True)
                     ]
                     self._vector(here, parts, constants, stop - column)
 
@@ -91,6 +97,6 @@ class Write(RecordKernel):
             return simd.load_run(address + i * parts.step, part, each * self.lanes, each * left)
 
         total = Variable(read_part(0))
-        for i in loop(1, parts.count):
+        for i in loop(1, parts.count, rolled=True) if self.has_parts else ():
             total.set(total.get() + read_part(i))
         return Complex(*simd.deinterleave(total.get())) if each > 1 else total.get()
