@@ -88,6 +88,30 @@ def test_isin_of_many_values_among_few(dtype):
     assert_equal(fn.isin(x, tests), np.isin(comparable(x), comparable(tests)))
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i2", "i4", "u8", "f2", "bfloat16", "f4", "f8"])
+@pytest.mark.parametrize(("count", "entries"), [(0, 20), (1, 2), (65, 64), (40_001, 3000)])
+def test_isin_through_a_hash_table(dtype, count, entries):
+    dtype = np.dtype(dtype).name
+    x, tests = awkward((2 * count,), dtype)[::-2], awkward((3 * entries,), dtype, seed=1)[::3]
+    x[::3] = np.resize(tests, x[::3].shape)
+    assert not count or "hash table" in fn.explain(fn.isin, x, tests).algorithm
+    assert_equal(fn.isin(x, tests), np.isin(comparable(x), comparable(tests)))
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+@pytest.mark.parametrize("first", [np.nan, -np.nan, 0.0, -0.0, np.inf, -np.inf])
+def test_isin_whichever_entry_marks_the_empty_slots(first, dtype):
+    x = np.array([np.nan, -np.nan, 0.0, -0.0, np.inf, -np.inf, 1, 2], dtype)
+    tests = np.array([first, 2, 3], dtype)
+    assert_equal(fn.isin(x, tests), (x[:, None] == tests).any(1))
+
+
+@pytest.mark.parametrize("entries", [1 << 17, (1 << 17) + 1])
+def test_isin_at_the_largest_table_that_few_values_allow(entries):
+    tests, x = np.arange(entries) << 40, np.arange(-500, 500) << 39
+    assert_equal(fn.isin(x, tests), np.isin(x, tests))
+
+
 @pytest.mark.parametrize("tests", [[], 2.0, [0.5, 2], [1e300, 1]])
 def test_isin_a_list(tests, device):
     x = np.array([0.5, 1, 2, np.nan], np.float32)

@@ -19,7 +19,8 @@ from ferrum_numba.tensor.elementwise.fusion import fuse
 from ferrum_numba.tensor.indexing.functions import put_along_unchecked, take_unchecked
 from ferrum_numba.tensor.inspection import ndim
 from ferrum_numba.tensor.sorting.functions import argsort, sort
-from ferrum_numba.tensor.sorting.problems import INDEX, SEARCH
+from ferrum_numba.tensor.sorting.keys import has_keys
+from ferrum_numba.tensor.sorting.problems import INDEX, LOOK_UP, SEARCH, most_scratch
 from ferrum_numba.tensor.strided import Strided
 from ferrum_numba.tensor.views import narrow, reshape
 from ferrum_numba.tensor.windows import new_like, strided
@@ -27,6 +28,7 @@ from ferrum_numba.tensor.windows import new_like, strided
 __all__ = ["isin", "searchsorted"]
 
 _FEW_ON_CPU = 16  # entries, for which a pass each over many values is quicker than a search
+_CACHED_TABLE_BYTES = 256 << 10
 
 
 def scattered(values: Any, order: Any) -> Strided:
@@ -144,6 +146,26 @@ def _compare_with_nearest(values: Strided, entries: Strided, found: Strided) -> 
     xp.equal(take_unchecked(table, places, 0), values, out=found)
 
 
+def _table_bits(values: Strided, entries: Strided) -> int:
+    """Of a hash table that is at most half full, or 0. An emptier one mispredicts less."""
+    size, half_full = values.dtype.itemsize, (2 * entries.size - 1).bit_length()
+    room = most_scratch((values.size + entries.size) * size)
+    wanted = half_full + (4 if size << half_full + 4 <= _CACHED_TABLE_BYTES else 2)
+    bits = min(wanted, (room // size).bit_length() - 1)
+    suits = has_keys(values.dtype) and values.dtype.kind != "b" and bits >= half_full
+    return bits if suits else 0
+
+
+def _compare(values: Strided, entries: Strided, found: Strided) -> None:
+    on_cpu = entries.device.type == "cpu"
+    if on_cpu and entries.size <= min(_FEW_ON_CPU, 1 + values.size // 256):
+        _compare_with_each(values, entries, found)
+    elif on_cpu and (bits := _table_bits(values, entries)):
+        call(LOOK_UP, (bits,), values, found, entries)
+    else:
+        _compare_with_nearest(values, entries, found)
+
+
 def _find_members(invert: bool, elements: Strided, tests: Strided, found: Strided) -> None:
     if not tests.size:
         return assign(found, invert)
@@ -152,8 +174,7 @@ def _find_members(invert: bool, elements: Strided, tests: Strided, found: Stride
     mixed_signs = dtype.kind == "f" and {elements.dtype.kind, tests.dtype.kind} == {"i", "u"}
     values, entries = (_flat(x, INDEX if mixed_signs else dtype) for x in (elements, tests))
     flat = reshape(found, -1)
-    is_few = tests.device.type == "cpu" and tests.size <= min(_FEW_ON_CPU, 1 + values.size // 256)
-    (_compare_with_each if is_few else _compare_with_nearest)(values, entries, flat)
+    _compare(values, entries, flat)
     if mixed_signs:
         xp.logical_and(flat, xp.greater_equal(values, 0), out=flat)
     if invert:

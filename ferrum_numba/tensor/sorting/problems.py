@@ -15,7 +15,7 @@ from ferrum_numba.core.layout import Layout
 from ferrum_numba.core.plans import Operation, Plan, Task
 from ferrum_numba.tensor.sorting.keys import has_keys
 
-INDEX = np.dtype(np.int64)
+INDEX, _ANSWER = np.dtype(np.int64), np.dtype(bool)
 _NEGLIGIBLE_BYTES = 1 << 20  # of scratch
 
 
@@ -48,10 +48,23 @@ class Search:
     batch_axes: tuple[int, ...] = ()
 
 
+@dataclass(frozen=True)
+class Membership:
+    """Found through a hash table of `2**table_bits` slots, which is more than there are entries."""
+
+    shape: tuple[int, ...]
+    table_bits: int
+    dtype: DType = _ANSWER
+    batch_axes: tuple[int, ...] = ()
+
+
+def most_scratch(operand_bytes: int) -> int:
+    return max(2 * operand_bytes, _NEGLIGIBLE_BYTES)
+
+
 def has_little_scratch(task: Task[Sorting], plan: Plan) -> bool:
-    """At most twice the operands."""
     operands = sum(layout.nbytes for layout in (*task.inputs, *task.results))
-    return plan.scratch_bytes <= max(2 * operands, _NEGLIGIBLE_BYTES)
+    return plan.scratch_bytes <= most_scratch(operands)
 
 
 def within_scratch_limit(task: Task[Sorting], plan_in: Callable[[int], Plan]) -> Plan:
@@ -94,6 +107,7 @@ SORT = Operation("sort", partial(_check_sort, indices=False))
 ARGSORT = Operation("argsort", partial(_check_sort, indices=True))
 TOP_K = Operation("top_k", _check_top_k)
 SEARCH = Operation("searchsorted", _check_search, inputs=("x1", "x2"))
+LOOK_UP = Operation("isin", lambda x1, x2, bits: Membership(x1.shape, bits), inputs=("x1", "x2"))
 
 for _operation in (SORT, ARGSORT, TOP_K):
     registry.implement(
@@ -106,3 +120,4 @@ registry.implement(
     cpu="ferrum_numba.tensor.sorting.search:plan_on_cpu",
     cuda="ferrum_numba.tensor.sorting.search:plan_on_gpu",
 )
+registry.implement(LOOK_UP, cpu="ferrum_numba.tensor.sorting.hash_set:plan")
