@@ -35,7 +35,8 @@ from ferrum_numba.dnn.taps.problem import (
 from ferrum_numba.jit import simd
 from ferrum_numba.jit.bundles import leaves, shaped_like
 from ferrum_numba.jit.control import Condition, both, loop, minimum, where
-from ferrum_numba.jit.memory import decode, encode, load, stored_as
+from ferrum_numba.jit.memory import decode, encode, load, store, stored_as
+from ferrum_numba.jit.native import stack_memory
 from ferrum_numba.jit.values import Value, constant, select, shuffle
 
 _TAPS_PER_CALL, _TAPS_PER_THREAD = 1 << 16, 1 << 18
@@ -120,6 +121,8 @@ class TapsKernel(Kernel):
     def _row(self, given: Rows, source: Value, offset: Value, outer: Sequence[Taps]) -> None:
         form, axis, lanes = self.form, given.axes[len(outer)], self.lanes
         columns, step = axis.outputs.astype(form.counter), 1 if self.across_channels else lanes
+        zeros = stack_memory(lanes * form.dtype.itemsize)
+        store(zeros, constant(0, stored_as(form.dtype), lanes))
         for column in loop(0, columns, step):
             position = column if self.across_channels else column + self._numbers(lanes)
             taps = [*outer, Taps(form, form.axes[-1], axis, position, _entry)]
@@ -132,17 +135,18 @@ class TapsKernel(Kernel):
             for channel in loop(0, given.channels, lanes):
                 wanted = simd.first_lanes(given.channels - channel, lanes)
                 skipped = channel * form.dtype.itemsize
-                read = self._across(source + skipped, axis, wanted)
+                read = self._across(source + skipped, axis, wanted, zeros)
                 at = offset + column * axis.out_step + skipped
                 self._write(given, at, Window(form, taps, read, (1, lanes)), wanted)
 
-    def _across(self, first: Value, axis: AxisConstants, wanted: Value) -> Read:
-        return lambda row, tap, present: [
-            decode(
-                self._load(first + row + tap.place * axis.step, both(wanted, present)),
-                self.form.dtype,
-            )
-        ]
+    def _across(self, first: Value, axis: AxisConstants, wanted: Value, zeros: Value) -> Read:
+        """A tap that is not there reads `zeros`, which is quicker than a mask for each."""
+
+        def read(row: Any, tap: Tap, present: Condition) -> list[Value]:
+            address = where(present, first + row + tap.place * axis.step, zeros)
+            return [decode(self._load(address, wanted), self.form.dtype)]
+
+        return read
 
     def emit(self, words: Any) -> None:
         given, form = shaped_like(Rows(), words), self.form
