@@ -161,6 +161,14 @@ def test_the_cpu_s_gather_finds_a_bad_index_on_any_thread(far, monkeypatch):
             fn.take(x, np.where(np.arange(100) == place, bad, index))
 
 
+@pytest.mark.parametrize("width", [3, 7, 9])
+@pytest.mark.parametrize("picked", [[4, -1], [0, 3, 3, -5, 1, 2, 4]])
+def test_short_rows_with_more_threads_than_rows(width, picked, monkeypatch):
+    monkeypatch.setattr(pool, "thread_count", lambda: 5)
+    monkeypatch.setattr(cpu, "_WORDS_PER_THREAD", 1)
+    check_key(counting(5, width), np.array(picked), CPU, LAYOUTS["contiguous"])
+
+
 def test_long_rows_on_the_cpu():
     check_key(counting(7, 101), np.array([6, -7, 3]), CPU, LAYOUTS["contiguous"])
 

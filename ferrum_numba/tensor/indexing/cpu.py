@@ -35,6 +35,7 @@ from ferrum_numba.tensor.indexing.moves import (
 _WORDS_PER_THREAD = 1 << 16  # so many scattered accesses outlast waking a thread
 _CACHED_BYTES = 8 << 20  # over a smaller range, prefetching costs more than the misses
 _AHEAD = 24  # elements
+_SHORT_RUN = 7  # words, which threads never share
 _LONG_RUN_BYTES = 256  # from which the C library copies faster
 
 
@@ -55,6 +56,7 @@ class MoveKernel:
     The constants: a size and a stride for each index, the number of planes and of dimensions, and a
     size and each array's stride for each dimension. The first two dimensions make up a plane.
     With `in_runs`, the first is contiguous on both sides, and one look at the indices serves it.
+    A `short_run`, such as a point's coordinates, has its length compiled in.
     """
 
     gathers: bool
@@ -63,6 +65,7 @@ class MoveKernel:
     index_dtypes: tuple[str, ...]
     in_runs: bool
     prefetches: bool
+    short_run: int = 0
 
     def _ends(self, dense: Value, indexed: Value) -> tuple[Value, Value]:
         return (indexed, dense) if self.gathers else (dense, indexed)
@@ -136,7 +139,7 @@ class MoveKernel:
                     variable.set(variable.get() + coordinate * stride)
             first = [variable.get() for variable in corner]
             if self.in_runs:
-                self._walk(first, height, down, lookups, width, verdict)
+                self._walk(first, height, down, lookups, self.short_run or width, verdict)
             else:
                 for row in loop(0, height):
                     self._walk(_moved(first, row, down), width, across, lookups, 1, verdict)
@@ -166,6 +169,7 @@ def _parts(move: Move, walk: Walk) -> list[tuple[list[int], array.array[int]]]:
         (min(axis.size, threads), at)
         for at, axis in enumerate(dimensions)
         if anywhere or (not picks(axis) and axis.size * abs(axis.strides[1]) >= 256 * threads)
+        if at or axis.size > _SHORT_RUN
     ]
     threads, shared = max(free, default=(1, 0))
     whole, parts = dimensions[shared], []
@@ -185,7 +189,9 @@ def plan(task: Task[Move]) -> Plan:
     word, (dense_step, indexed_step, *others) = walk.word_bytes, walk.dimensions[0].strides
     in_runs = dense_step == indexed_step == word and not any(others)
     far = sum(size * abs(stride) for size, stride in walk.lookups) > _CACHED_BYTES
-    kernel = MoveKernel(gathers, word, summed_as(move), walk.index_dtypes, in_runs, far)
+    width = walk.dimensions[0].size
+    short_run = width if in_runs and width <= _SHORT_RUN else 0
+    kernel = MoveKernel(gathers, word, summed_as(move), walk.index_dtypes, in_runs, far, short_run)
 
     def load_runner() -> Runner:
         function = as_callable(load_kernel(kernel), 2)
