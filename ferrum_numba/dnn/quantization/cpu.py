@@ -22,7 +22,7 @@ from ferrum_numba.dnn.quantization.linear import Layer, Sizes, sizes_of, through
 from ferrum_numba.jit import simd
 from ferrum_numba.jit.bundles import Carried, each
 from ferrum_numba.jit.control import loop, minimum, where
-from ferrum_numba.jit.memory import decode, load
+from ferrum_numba.jit.memory import decode, gather, load
 from ferrum_numba.jit.values import Value, constant, shuffle
 
 _LINES, _ROWS = 4, 4  # whose sums are in registers together
@@ -55,14 +55,23 @@ class DotsKernel(Kernel):
             return decode(stored, dtype_named(self.format.data))
         if element.bits == 8:
             return element.decode(stored.astype(np.int32))
-        doubled = shuffle([lane // 2 for lane in range(lanes)], stored).astype(np.int32)
-        codes = doubled >> simd.constants([0, 4] * (lanes // 2), np.int32)
-        if lanes < 16:
+        if lanes == 16:
+            doubled = shuffle([lane // 2 for lane in range(lanes)], stored).astype(np.int32)
+            codes = doubled >> simd.constants([0, 4] * (lanes // 2), np.int32)
+            return simd.permuted(element.decode(simd.constants(range(16), np.int32)), codes & 15)
+        word = load(address, f"u{lanes // 2}").astype(np.int32).broadcast(lanes)
+        codes = word >> simd.constants(range(0, 4 * lanes, 4), np.int32)
+        if lanes < 8 or not isinstance(element, Minifloat):
             return element.decode(codes)
-        return simd.permuted(element.decode(simd.constants(range(16), np.int32)), codes & 15)
+        sizes = simd.permuted(element.decode(simd.constants(range(8), np.int32)), codes & 7)
+        return (sizes.view(np.int32) | codes >> 3 << 31).view(np.float32)
 
     def _scale(self, address: Value) -> Value:
-        return self.format.decode_scale(simd.load_elements(address, self.scale_dtype))
+        stored = simd.load_elements(address, self.scale_dtype)
+        if not self.format.has_tensor_scale:
+            return self.format.decode_scale(stored)
+        every_code = np.arange(256, dtype=np.uint8).view(dtype_named(self.format.scale))
+        return gather(every_code.astype(np.float32), self.format.scale, stored.astype(np.int64))
 
     def _zeros(self) -> Carried:
         return Carried(((constant(0, np.float32, self.lanes),) * self.rows,) * _LINES)
