@@ -25,7 +25,8 @@ from ferrum_numba.jit.memory import load
 from ferrum_numba.jit.values import Value
 
 # The board's words. `PRESENT` counts the helpers that may be in the stage, plus `OPEN` while more
-# may join. `SEATS` is the address of the first seat, which is the caller's.
+# may join. `SEATS` is the address of the first seat, which is the caller's. `VACANT` spares helpers
+# that come too late a search of them all.
 POSTED, PRESENT, RETIRED, YIELD, VACANT, HELPERS, SEATS, ENTRY, STAGE, SLOTS, WORDS = range(11)
 OPEN = 1 << 32
 POST, LEAD, HELP = range(3)

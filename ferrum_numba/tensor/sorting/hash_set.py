@@ -16,12 +16,13 @@ from ferrum_numba.backends.cpu.linking import cpu_plan
 from ferrum_numba.backends.cpu.pool import threads_for
 from ferrum_numba.backends.cpu.program import Buffer, Counter, Linear, Slot, Stage
 from ferrum_numba.backends.cpu.records import RecordKernel, Span
+from ferrum_numba.core.dtypes import DType
 from ferrum_numba.core.plans import Plan, Task
 from ferrum_numba.jit.control import loop, minimum, while_loop
-from ferrum_numba.jit.memory import load, store
+from ferrum_numba.jit.memory import decode, load, store, stored_as
 from ferrum_numba.jit.native import Variable, prefetch, stack_memory
 from ferrum_numba.jit.values import Value, select
-from ferrum_numba.tensor.sorting.keys import Keys, Order
+from ferrum_numba.tensor.sorting.keys import unsigned
 from ferrum_numba.tensor.sorting.problems import Membership
 
 _PART = 1 << 14  # searches that outlast waking a thread
@@ -42,23 +43,22 @@ class _Table(NamedTuple):
 
 class _Answers(NamedTuple):
     address: Any
-    infinity: Any  # as an Order has it
 
 
 @dataclass(frozen=True)
 class _Hashing(RecordKernel):
-    keys: Keys
+    dtype: DType
 
     def _read(self, address: Value) -> Value:
         """A number's bits, which are the same for both zeros."""
-        bits = load(address, f"u{self.keys.size}")
-        return select(bits << 1 == 0, 0, bits) if self.keys.floating else bits
+        bits = load(address, unsigned(self.dtype.itemsize))
+        return bits if self.dtype.kind in "iu" else select(bits << 1 == 0, 0, bits)
 
     def _searches(
         self, span: Span, numbers: _Numbers, table: _Table
     ) -> Iterator[tuple[Value, Value, Value]]:
         """Loops over each number's position, its bits, and the address where it is or belongs."""
-        size, empty = self.keys.size, self._read(table.first_entry)
+        size, empty = self.dtype.itemsize, self._read(table.first_entry)
         starts, last = stack_memory(8 * _BATCH), (size << table.bits) - size
         for first in loop(0, span.size, _BATCH):
             count, source = minimum(span.size - first, _BATCH), numbers.address
@@ -90,7 +90,7 @@ class Insert(_Hashing):
         table = records[-1]
         empty = self._read(table.first_entry)
         for slot in loop(0, 1 << table.bits):
-            store(table.address + slot * self.keys.size, empty)
+            store(table.address + slot * self.dtype.itemsize, empty)
         for _, key, address in self._searches(*records):
             store(address, key)
 
@@ -102,29 +102,25 @@ class Find(_Hashing):
     def run(self, *records: Any) -> None:
         answers = records[-1]
         for position, key, address in self._searches(*records[:-1]):
-            found = load(address, key.dtype) == key
-            if self.keys.floating:
-                found &= (
-                    key.astype(np.uint64) << 65 - 8 * self.keys.size
-                    <= answers.infinity.view(np.uint64) << 1
-                )
+            number = decode(key.view(stored_as(self.dtype)), self.dtype)
+            found = (load(address, key.dtype) == key) & (number == number)  # no NaN is a member
             store(answers.address + position, found.astype(np.uint8))
 
 
 def plan(task: Task[Membership]) -> Plan:
     (values, entries), bits = task.inputs, task.problem.table_bits
-    keys, parts = Keys.of(values.dtype), Counter(-(-values.size // _PART))
+    dtype, parts = values.dtype, Counter(-(-values.size // _PART))
     first_value, first_entry, result = (Linear.of(Slot(position)) for position in range(3))
-    table = _Table(Buffer(shared=True).holding(keys.size << bits), bits, first_entry)
-    insert = Insert(keys).on(
+    table = _Table(Buffer(shared=True).holding(dtype.itemsize << bits), bits, first_entry)
+    insert = Insert(dtype).on(
         Span(entries.size, entries.size), _Numbers(first_entry, *entries.strides), table
     )
     start, (stride,) = Linear.of(parts) * _PART, values.strides
-    find = Find(keys).on(
+    find = Find(dtype).on(
         Span(values.size - start, _PART),
         _Numbers(first_value + start * stride, stride),
         table,
-        _Answers(result + start, Order.of(values.dtype).infinity),
+        _Answers(result + start),
     )
     stages = [Stage((), (insert,)), Stage((parts,), (find,), threads_for(values.size, _PART))]
     return cpu_plan("hash table", [stages], 3)
