@@ -102,20 +102,28 @@ def relative_error(result: Any, expected: Any) -> float:
 
 
 def peak_bytes(call: Call, kind: ArrayKind) -> int:
-    """What one call makes its library's allocator take from the GPU, with none to spare."""
+    """What one call makes its library's allocator take from the GPU, with none to spare.
+
+    A peer gets a new pool, since the call could hide in the gaps between its old pool's arrays.
+    Ours cannot be replaced, so its gaps count as taken.
+    """
     if kind == "cupy":
-        pool = sys.modules["cupy"].get_default_memory_pool()
-        release, reserved = pool.free_all_blocks, pool.total_bytes
-    elif kind == "torch":
+        cuda = sys.modules["cupy"].cuda
+        pool = cuda.MemoryPool()
+        with cuda.using_allocator(pool.malloc):
+            call()
+        return pool.total_bytes()
+    if kind == "torch":
         cuda = sys.modules["torch"].cuda
-        release, reserved = cuda.empty_cache, cuda.memory_reserved
-    else:
-        gpu = fn.cuda.Device(0)
-        release, reserved = gpu.release_memory, lambda: gpu.memory_usage().reserved
-    release()
-    before = reserved()
+        pool = cuda.MemPool()
+        with cuda.use_mem_pool(pool):
+            call()
+        return sum(segment["total_size"] for segment in pool.snapshot())
+    gpu = fn.cuda.Device(0)
+    gpu.release_memory()
+    before = gpu.memory_usage().used
     call()
-    return reserved() - before
+    return gpu.memory_usage().reserved - before
 
 
 def release_memory(device: str) -> None:
