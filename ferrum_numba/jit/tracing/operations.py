@@ -145,7 +145,10 @@ def _round(a: Any, decimals: int = 0) -> Any:
 
 
 def _angle(z: Any, deg: bool = False) -> Any:
-    radians = np.arctan2(z.imag, z.real)
+    if kind_of(z) == "f":
+        radians = where(z != z, z, where(np.signbit(z), math.pi, 0.0))
+    else:
+        radians = np.arctan2(z.imag, z.real)
     return np.rad2deg(radians) if deg else radians
 
 

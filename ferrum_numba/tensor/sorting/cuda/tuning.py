@@ -46,7 +46,9 @@ def network(
     threads = max(_LEAST_THREADS, slots // kernel.per_thread)
     registers = 64 if kernel.per_thread * kernel.item_bytes <= 128 else 128
     blocks = REGISTERS_PER_SM // (registers * threads)
-    if threads == _LEAST_THREADS:
+    if kernel.abridges:
+        blocks //= 2  # more would spill, and be no quicker
+    elif threads == _LEAST_THREADS:
         blocks = blocks * 3 // 4  # small blocks fill an SM well enough to afford more registers
     kernel = replace(kernel, threads=threads, blocks_per_sm=blocks)
     return kernel if blocks and kernel.resources.shared_bytes <= limits.shared_per_block else None
