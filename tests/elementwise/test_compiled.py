@@ -23,7 +23,7 @@ def test_half_precision_assembles_and_moves_16_bytes_at_a_time(architecture):
     image = compiled(chain, limits, (SQUARE, "float16"), (SQUARE[:1], "float16"))
     assert checks.local_bytes(checks.assemble(image, architecture)) == 0
     assert not checks.float64_instructions(image)
-    assert (image.count(b"ld.global.v4"), image.count(b"st.global.v4")) == (2, 1)
+    assert (image.count(b"ld.global.v4"), image.count(b"st.global.v4")) == (4, 2)
 
 
 def test_a_product_and_a_sum_stay_apart():

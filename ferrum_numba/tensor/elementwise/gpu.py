@@ -17,6 +17,7 @@ from ferrum_numba.tensor.elementwise.walk import Formula, Mapped, Walk
 
 _LEAST_TILED_SIZE = 16  # along a shorter axis, a warp spans the next one too
 _SHARED_BYTES = 48 << 10  # what every card gives a block
+_CHEAP = 20  # instructions an element, which is what a call such as `sin` counts as
 _COSTLY = 100  # instructions an element, past which unrolling only lengthens the compile
 
 
@@ -145,7 +146,8 @@ def _direct(walk: Walk) -> MapKernel:
     if walk.formula.cost > _COSTLY:
         groups = max(1, 2 // width)
     elif all(walk.ports[p].dtype.itemsize * width == WIDEST_ACCESS for p in walk.arrays):
-        threads, groups = 512, 1  # the quickest on an H100 by 1%, with half the code
+        # One group is quickest by 1%, but leaves the memory idle during arithmetic.
+        threads, groups = (512, 1) if walk.formula.cost < _CHEAP else (128, 2)
     accesses = tuple(_access(walk, position, width) for position in range(len(walk.ports)))
     needs_coordinates = any(access.mode in ("each", "index") for access in accesses)
     ragged = needs_coordinates and not _whole_groups(walk, 0, width)
