@@ -49,6 +49,7 @@ MODEL = Model()
 LAUNCH_TIME = 1e7  # in the model's unit: the 3 to 4 us in which an H100 moves this many bytes
 _FEW_ELEMENTS = 1024  # what each SM is taken to get from a pass that does not fill the GPU
 _COLD_STAGE = 2000.0  # a stage's wait for its twiddles, when no other block has fetched them
+_BLOCK_START = 2600.0  # an SM starts a block every 80 ns, in which an H200's share moves this much
 _CANDIDATES_FOR_A_PLANE = 16
 _CHAIN_THREADS, _CHAIN_BLOCKS = (256, 512, 1024), (1, 2, 3, 4)
 
@@ -96,7 +97,7 @@ def block_time(parts: tuple[Option, ...], cluster: int = 1, model: Model = MODEL
     # The more blocks share an SM, the better the arithmetic of one hides behind another's loads.
     power = 1 + model.overlap * blocks**model.overlap_growth
     terms = memory, issue, on_chip, (serial + (issue + on_chip) / 2) / blocks
-    return float(sum(term**power for term in terms) ** (1 / power))
+    return max(_BLOCK_START, float(sum(term**power for term in terms) ** (1 / power)))
 
 
 class Choice(NamedTuple):
