@@ -70,6 +70,8 @@ def test_each_architecture_multiplies(any_gpu, dtype, layout):
         ("float16", (33, 35, 71), "nt", tiled("f16", 32, packs=False)),  # through registers
         ("float16", (34, 38, 70), "tn", tiled("f16", 32, packs=False)),  # 4-byte copies
         ("float16", (33, 35, 71), "tn", tiled("f16", 32, packs=True)),
+        ("bfloat16", (33, 24, 136), "nn", tiled("bf16", 16)),
+        ("complex128", (40, 6, 70), "nn", lambda method: method.tile.n == 8),
         ("float32", (20, 19, 333), "nn", tiled("wide", split=True)),
         ("float32", (70, 40, 100), "tn", tiled("split", 64)),
         ("complex64", (33, 20, 50), "tt", tiled("wide")),
@@ -86,6 +88,7 @@ def test_tiles(sm_90, dtype, sizes, layout, method):
     [
         ("bfloat16", (264, 136, 200), "nt", hopper(128, 128, (2, 1)), "bf16, 128 x 128 tiles"),
         ("float16", (136, 200, 600), "tn", hopper(64, 128, (2, 2)), "f16, 64 x 128 tiles"),
+        ("bfloat16", (200, 136, 72), "tn", hopper(192, 128, (1, 2)), "bf16, 192 x 128 tiles"),
         ("float16", (9, 200, 144), "nn", hopper(128, 32, swapped=True), "f16, 128 x 32 tiles"),
         ("float16", (9, 40, 400), "nt", hopper(64, 32, split=True, swapped=True), "f16, 64 x 32"),
         ("float16", (65, 67, 131), "tt", hopper(64, 64), "f16, 64 x 64 tiles, a and b packed"),

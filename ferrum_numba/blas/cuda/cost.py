@@ -4,51 +4,23 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from math import gcd
 
-from ferrum_numba.backends.cuda.limits import REGISTERS_PER_SM, Limits
+from ferrum_numba.backends.cuda.limits import CACHE_LINE, REGISTERS_PER_SM, SECTOR, Limits
 from ferrum_numba.backends.cuda.tensor_maps import MOST_STAGES
 from ferrum_numba.blas.cuda import hopper, tiled
 from ferrum_numba.blas.cuda.hopper import HopperTile
 from ferrum_numba.blas.cuda.methods import Method
 from ferrum_numba.blas.cuda.operands import Access, is_deep
 from ferrum_numba.blas.cuda.tiled import Tile
+from ferrum_numba.blas.cuda.tiles import is_plain_half
+from ferrum_numba.blas.cuda.weights import microseconds_of
 from ferrum_numba.blas.product import Matrix, Product
 from ferrum_numba.core.integers import ceil_div
 from ferrum_numba.core.layout import WIDEST_ACCESS
 
-# Microseconds for each count, fitted to an H100. Counts are totals within a group. The groups
-# overlap in time, but for "serial", so the largest of them all but decides.
-WEIGHTS: dict[str, dict[str, float]] = {
-    "serial": {
-        "tiled": 1.29, "tiled in turn": 1.59, "hopper": 1.64, "cluster": 0.0177, "fill": 0.00448,
-        "box sums": 1.89e-05, "run sums": 5.78e-05, "single sums": 0.000103, "pack": 1.14,
-        "packed bytes": 3.03e-07, "narrow reads": 8.65e-08, "two planes": 8.95, "parts": 1.23,
-        "part bytes": 3.51e-07, "single parts": 1.36e-06, "tiled runs": 9e-05,
-        "tiled singles": 0.000122,
-    },
-    "tensor cores": {
-        "words": 2.92e-07, "split": 1.58e-06, "wide": 1.11e-06, "f64": 5.53e-07, "fma": 1.12e-06,
-        "wgmma": 1.9e-05, "lone wgmma": 3.67e-06, "promotions": 1.41e-05, "wgmma rows": 0.000263,
-    },
-    "issue": {
-        "copies": 0.0001, "narrow copies": 6.8e-05, "loads": 6.25e-05, "fragments": 4.63e-06,
-        "conversions": 1.18e-05, "rows": 0.000589, "odd rows": 0.000189, "outside rows": 0.0005,
-        "ragged panels": 0.000688, "hopper steps": 0.0415,
-    },
-    "latency": {
-        "rounds": 0.000556, "copy steps": 0.0995, "load steps": 0.218, "thread accesses": 0.00303,
-        "warp work": 9.42e-06, "warp words": 2.34e-06, "stage steps": 1.11,
-    },
-    "cache": {
-        "tile bytes": 1.05e-07, "box bytes": 9.39e-08, "odd box bytes": 8.5e-08,
-    },
-    "memory": {
-        "cached bytes": 3.24e-07, "uncached bytes": 3.34e-07,
-    },
-}  # fmt: skip
-SHARPNESS = 4
 _LATER_LAUNCHES = {"pack": 1, "parts": 1, "two planes": 3}
 _CALL_MICROSECONDS, LAUNCH_MICROSECONDS, _SHARE_OF_WAITING = 11, 4.5, 0.15
 _MATHS = {"f16": "words", "bf16": "words", "s8": "words", "tf32": "words"}
@@ -57,11 +29,17 @@ Counts = dict[str, float]
 
 
 def _pitch(x: Matrix) -> int:
-    """What the starts of its rows in memory are multiples of, up to a sector."""
+    """What the starts of its rows in memory are multiples of, up to a cache line."""
     rows = x if is_deep(x) else x.transposed
     if not rows.has_dense_rows:
         return 1
-    return 32 if rows.row_alignment == WIDEST_ACCESS and rows.down % 32 == 0 else rows.row_alignment
+    is_aligned = rows.row_alignment == WIDEST_ACCESS
+    return gcd(rows.down, CACHE_LINE) if is_aligned else rows.row_alignment
+
+
+def _straddling(rows: Sequence[float], pitches: Sequence[int]) -> float:
+    """How many of the operands' rows start within a cache line, and so touch one more."""
+    return sum(count * (1 - pitch / CACHE_LINE) for count, pitch in zip(rows, pitches, strict=True))
 
 
 class Estimate:
@@ -86,7 +64,9 @@ class Estimate:
 
     def _pitches(self, method: Method) -> list[int]:
         own = self.pitches[::-1] if method.swapped else self.pitches
-        return [32 if packs else pitch for pitch, packs in zip(own, method.packs, strict=True)]
+        return [
+            CACHE_LINE if packs else pitch for pitch, packs in zip(own, method.packs, strict=True)
+        ]
 
     def _tiled(self, method: Method, tile: Tile, steps: int) -> Counts:
         (m, n, _), limits, dtype = method.sizes(self.product), self.limits, self.product.accumulator
@@ -101,7 +81,9 @@ class Estimate:
         )
         rounds, work = max(1.0, each / max(1, resident)), each * steps
         counts = dict.fromkeys(("copies", "narrow copies", "loads"), 0.0)
-        for lines, pitch in zip((tile.m, tile.n), self._pitches(method), strict=True):
+        pitches, is_across = self._pitches(method), not (self.b_is_deep or method.packs[1])
+        unused = is_across * max(0, CACHE_LINE - tile.n * size)  # of each of b's cache lines
+        for lines, pitch in zip((tile.m, tile.n), pitches, strict=True):
             width = WIDEST_ACCESS if pitch >= WIDEST_ACCESS else max(size, min(4, pitch))
             name = (
                 "copies" if width == WIDEST_ACCESS else "narrow copies" if width >= 4 else "loads"
@@ -126,18 +108,24 @@ class Estimate:
             * rows
             * columns
             * depth,
+            "straddling copies": work * tile.k * size * _straddling((tile.m, tile.n), pitches),
             "tile bytes": blocks * steps * stage,
+            "unused bytes": blocks * steps * tile.k * unused,
         }
 
     def _hopper(self, method: Method, tile: HopperTile, m: int, steps: int) -> Counts:
         assert method.forms is not None
-        n, form, pitches = method.sizes(self.product)[1], method.forms[0], self._pitches(method)
+        (_, n, k), form, pitches = (
+            method.sizes(self.product),
+            method.forms[0],
+            self._pitches(method),
+        )
         grid = ceil_div(m, tile.m * tile.down), ceil_div(n, tile.n * tile.across)
         clusters = grid[0] * grid[1] * self.count * method.parts
         each, area = ceil_div(clusters, tile.clusters(self.limits)), tile.m * tile.n
         work, products = each * steps, form.planes * (form.planes + 1) // 2
         shares = tile.m * form.planes / tile.across, tile.n * form.planes / tile.down
-        odd = sum(share for share, pitch in zip(shares, pitches, strict=True) if pitch < 32)
+        odd = sum(share for share, pitch in zip(shares, pitches, strict=True) if pitch < SECTOR)
         rows = (tile.m + tile.n) * form.planes
         outside = min(tile.m, -m % (tile.m * tile.down)) + min(tile.n, -n % (tile.n * tile.across))
         sums = "run sums" if self.writes_runs and not method.swapped else "single sums"
@@ -153,18 +141,22 @@ class Estimate:
             "hopper": 1,
             "cluster": tile.cluster - 1,
             sums: each * area / tile.groups * 2,
+            "last sums": area,
             "wgmma": work * area * products,
+            "power": everywhere * area * products,
             "lone wgmma": work * area * products * (tile.groups == 1),
             "promotions": work * area * (form.planes > 1 or form.kind[0] == "e") / tile.groups,
             "wgmma rows": work * products * tile.m,
             "rows": work * rows,
             "odd rows": work * odd,
+            "shallow rows": sum(shares) * (k % form.depth > 0),
             "outside rows": steps * outside * form.planes * max(1.0, each / min(grid)),
             "ragged panels": steps * ragged * max(1.0, each / grid[1]),
             "hopper steps": work,
             "stage steps": work / min(MOST_STAGES, 1664 // rows),
             "box bytes": everywhere * sum(shares),
             "odd box bytes": everywhere * odd,
+            "straddling box bytes": everywhere * _straddling(shares, pitches),
         }
 
     def counts(self, method: Method) -> Counts:
@@ -194,21 +186,13 @@ class Estimate:
 
     def microseconds(self, method: Method) -> float:
         """A second launch and its scratch also cost the host, which small calls often wait for."""
-        on_gpu = microseconds_of(counts := self.counts(method))
+        counts = self.counts(method)
+        on_gpu = microseconds_of(
+            counts, method.forms is not None and is_plain_half(method.forms[0])
+        )
         later = sum(counts.get(name, 0) * launches for name, launches in _LATER_LAUNCHES.items())
         on_host = _CALL_MICROSECONDS + LAUNCH_MICROSECONDS * (later + (later > 0))
         return on_gpu + _SHARE_OF_WAITING * max(0, on_host - max(on_gpu, _CALL_MICROSECONDS))
-
-
-_GROUPS = {name: (i, x) for i, group in enumerate(WEIGHTS.values()) for name, x in group.items()}
-
-
-def microseconds_of(counts: Mapping[str, float]) -> float:
-    totals = [0.0] * len(WEIGHTS)
-    for name, count in counts.items():
-        group, weight = _GROUPS[name]
-        totals[group] += weight * count
-    return totals[0] + sum(total**SHARPNESS for total in totals[1:]) ** (1 / SHARPNESS)
 
 
 def microseconds(method: Method, product: Product, limits: Limits) -> float:

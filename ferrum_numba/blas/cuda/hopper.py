@@ -53,7 +53,9 @@ class HopperTile:
 
     @property
     def groups(self) -> int:
-        return min(2, self.m // GROUP_ROWS)
+        """Of warps, which multiply. Three have no registers to borrow, so they take one plane."""
+        bands = self.m // GROUP_ROWS
+        return bands if bands % 2 else 2
 
 
 class Constants(NamedTuple):

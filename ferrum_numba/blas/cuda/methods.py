@@ -13,7 +13,7 @@ from ferrum_numba.blas.cuda.hopper import HopperTile
 from ferrum_numba.blas.cuda.operands import is_deep
 from ferrum_numba.blas.cuda.packing import Form
 from ferrum_numba.blas.cuda.tiled import Tile
-from ferrum_numba.blas.cuda.tiles import HOPPER_TILES, TAILS, tiles_for
+from ferrum_numba.blas.cuda.tiles import TAILS, hopper_tiles_for, tiles_for
 from ferrum_numba.blas.product import Matrix, Product
 from ferrum_numba.core.integers import ceil_div
 from ferrum_numba.core.layout import WIDEST_ACCESS
@@ -171,7 +171,7 @@ def _on_hopper(product: Product, kinds: tuple[str, str], limits: Limits) -> Iter
             _packings(x, is_real and hopper.can_read(x, lines, product.k, form), SECTOR)
             for (x, lines), form in zip(operands, forms, strict=True)
         )
-        for tile, packs in itertools.product(HOPPER_TILES, itertools.product(a, b)):
+        for tile, packs in itertools.product(hopper_tiles_for(forms[0]), itertools.product(a, b)):
             b_is_deep = packs[1] or is_deep(operands[1][0])
             fills = product.m > tile.m * (tile.down - 1) and product.n > tile.n * (tile.across - 1)
             if fills and hopper.fits(tile, forms[0], b_is_deep, limits):

@@ -6,7 +6,10 @@ from collections.abc import Iterator
 
 from ferrum_numba.backends.cuda.limits import Limits
 from ferrum_numba.blas.cuda.hopper import HopperTile
-from ferrum_numba.blas.cuda.tiled import PACKED_MATHS, Tile
+from ferrum_numba.blas.cuda.packing import Form
+from ferrum_numba.blas.cuda.tiled import Tile
+
+_HALVES = "f16", "bf16"
 
 # For each way to multiply: m, n, bytes of depth, the warps along each, and the stages.
 _WORD_TILES = (
@@ -18,6 +21,13 @@ _WORD_TILES = (
     (32, 64, 256, (1, 2, 4), 3),
     (32, 32, 128, (2, 2, 1), 4),
     (32, 32, 256, (1, 1, 4), 4),
+)
+_MORE_FOR_HALVES = (
+    (64, 128, 64, (2, 2, 1), 3),
+    (64, 32, 256, (2, 1, 4), 4),
+    (64, 16, 256, (2, 1, 4), 4),
+    (32, 16, 256, (1, 1, 4), 4),
+    (16, 16, 256, (1, 1, 4), 4),
 )
 _SINGLE_TILES = (
     (128, 128, 128, (2, 4, 1), 3),
@@ -31,6 +41,8 @@ _DOUBLE_TILES = (
     (64, 64, 128, (2, 2, 1), 3),
     (32, 64, 128, (1, 2, 2), 4),
     (32, 32, 256, (1, 1, 4), 3),
+    (32, 16, 256, (1, 1, 4), 4),
+    (32, 8, 256, (1, 1, 4), 4),
     (16, 16, 512, (1, 1, 8), 3),
 )
 _WIDE_TILES = (
@@ -52,14 +64,14 @@ _PLAIN_TILES = (
     (16, 16, 256, (1, 1, 8), 3),
 )
 _TILES = {
-    **dict.fromkeys(PACKED_MATHS, _WORD_TILES),
+    **dict.fromkeys(_HALVES, _WORD_TILES + _MORE_FOR_HALVES), "s8": _WORD_TILES,
     "split": _SINGLE_TILES, "tf32": _SINGLE_TILES, "f64": _DOUBLE_TILES,
     "wide": _WIDE_TILES, "fma": _PLAIN_TILES,
 }  # fmt: skip
 _MOST_SUM_BYTES = {"fma": 256, "split": 128}  # for a thread
 
 # m, n, and the tiles down and across a cluster.
-HOPPER_TILES = tuple(
+_HOPPER_TILES = tuple(
     HopperTile(*sizes)
     for sizes in (
         (128, 256), (128, 256, 2, 1), (128, 256, 2, 2), (256, 128), (128, 192),
@@ -68,7 +80,22 @@ HOPPER_TILES = tuple(
         (64, 256), (64, 256, 2, 2), (64, 128), (64, 128, 2, 2), (64, 64), (64, 32),
     )
 )  # fmt: skip
+_MORE_HOPPER_FOR_HALVES = tuple(
+    HopperTile(*sizes)
+    for sizes in (
+        (192, 192), (192, 192, 2, 1), (192, 128), (192, 128, 1, 2), (64, 192),
+        (64, 64, 2, 1), (64, 64, 2, 2),
+    )
+)  # fmt: skip
 TAILS = HopperTile(128, 128), HopperTile(64, 128), HopperTile(64, 64)
+
+
+def is_plain_half(form: Form) -> bool:
+    return form.kind in _HALVES and form.planes == 1
+
+
+def hopper_tiles_for(form: Form) -> tuple[HopperTile, ...]:
+    return _HOPPER_TILES + _MORE_HOPPER_FOR_HALVES * is_plain_half(form)
 
 
 def tiles_for(kind: str, itemsize: int, limits: Limits) -> Iterator[Tile]:
