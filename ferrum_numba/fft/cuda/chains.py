@@ -38,7 +38,7 @@ _MOST_PASSES = 3
 _SEATS = 16  # the fewest tiles in a slice
 _SLACK = 0.75  # of the resident blocks, how many start between a tile and one that waits for it
 _RING_ALIGNMENT = 256
-_SLOWDOWN = 1.27  # of a chain on an H100, against the model's times for its passes
+_SLOWDOWN = 1.41  # the model must promise this much before a chain gains on an H100
 
 
 class _Pace(NamedTuple):
