@@ -38,7 +38,8 @@ _MOST_PASSES = 3
 _SEATS = 16  # the fewest tiles in a slice
 _SLACK = 0.75  # of the resident blocks, how many start between a tile and one that waits for it
 _RING_ALIGNMENT = 256
-_SLOWDOWN = 1.41  # the model must promise this much before a chain gains on an H100
+_SLOWDOWN = 1.27  # of a chain on an H100, against the model's times for its passes
+_CONVOLVING = 1.11  # a further factor, if one of them is a convolution
 
 
 class _Pace(NamedTuple):
@@ -149,10 +150,11 @@ def _chain(passes: Sequence[Pass], target: Target, reserved: int | None) -> Sche
         as_tuple=True,
     )
     time = sum(p.lines * p.size * each for p, each in zip(passes, choice.times, strict=True))
+    convolves = any(x.core.method != "stockham" or x.demand.transforms > 1 for x in choice.parts)
     return Schedule(
         (fill(counters, counter_bytes), launch),
         f"a chain of {', '.join(kernel.description for kernel in kernels)}",
-        _SLOWDOWN * time + 2 * cost.LAUNCH_TIME,
+        _SLOWDOWN * (_CONVOLVING if convolves else 1) * time + 2 * cost.LAUNCH_TIME,
         used + counter_bytes,
     )
 
