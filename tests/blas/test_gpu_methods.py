@@ -89,6 +89,7 @@ def test_tiles(sm_90, dtype, sizes, layout, method):
         ("bfloat16", (264, 136, 200), "nt", hopper(128, 128, (2, 1)), "bf16, 128 x 128 tiles"),
         ("float16", (136, 200, 600), "tn", hopper(64, 128, (2, 2)), "f16, 64 x 128 tiles"),
         ("bfloat16", (200, 136, 72), "tn", hopper(192, 128, (1, 2)), "bf16, 192 x 128 tiles"),
+        ("float16", (200, 24, 72), "nn", hopper(64, 64, (4, 1)), "f16, 64 x 64 tiles"),
         ("float16", (9, 200, 144), "nn", hopper(128, 32, swapped=True), "f16, 128 x 32 tiles"),
         ("float16", (9, 40, 400), "nt", hopper(64, 32, split=True, swapped=True), "f16, 64 x 32"),
         ("float16", (65, 67, 131), "tt", hopper(64, 64), "f16, 64 x 64 tiles, a and b packed"),

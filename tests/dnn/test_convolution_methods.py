@@ -64,7 +64,7 @@ def case(method, problem, dtype, layout, *marks):
         case(tiled("f16", 64, packs=False), PATCHES, "float16", arranged),
         case(hopper(192, 128, (1, 2)), WIDE, "float16", channels_last),
         case(tiled("f16", 16, packs=False), VOLUME, "float16", channels_last),
-        case(hopper(256, 64, (2, 1)), WIDE, "float16", channels_last, exhaustive),
+        case(hopper(256, 64), WIDE, "float16", channels_last, exhaustive),
         case(hopper(128, 64, (2, 2)), WIDE, "bfloat16", channels_last, exhaustive),
         case(hopper(64, 64), RAGGED, "float16", channels_last, exhaustive),
         case(hopper(64, 32), VOLUME, "float16", channels_last, exhaustive),

@@ -89,6 +89,8 @@ _HOPPER_CASES = [
     (HopperTile(64, 128, 2, 2), "gate up", 2),
     (HopperTile(64, 128), "up", 3),
     (HopperTile(64, 32), "", 3),
+    (HopperTile(64, 192), "", 2),
+    (HopperTile(64, 64, 4, 1), "", 2),
 ]
 
 

@@ -126,7 +126,14 @@ def best_tile(matrices: Sequence[Layout], slots: int, limits: Limits) -> int:
     if 1 <= slots / matrices[0].shape[0] <= _STREAMED_ROWS:
         return _TILES[0]
     products = _products(matrices, slots + _TILES[-1], Scratch(_SCRATCH))
-    return min(_TILES, key=lambda tile: sum(_best(x, tile, slots, limits)[0] for x in products))
+
+    def microseconds(tile: int) -> float:
+        """Only Hopper's kernel can take the first two products in one launch."""
+        times, ways = zip(*(_best(x, tile, slots, limits) for x in products), strict=True)
+        is_gated = ways[0] is not None and isinstance(ways[0].tile, HopperTile)
+        return sum(times) + cost.LAUNCH_MICROSECONDS * (not is_gated)
+
+    return min(_TILES, key=microseconds)
 
 
 def _launch(product: Product, method: Method, tile_rows: int, limits: Limits) -> Launch:

@@ -15,6 +15,7 @@ from ferrum_numba.blas.cuda.cost import Estimate
 from ferrum_numba.blas.cuda.hopper import HopperTile
 from ferrum_numba.blas.cuda.methods import methods
 from ferrum_numba.blas.cuda.packing import STEP_BYTES, Form
+from ferrum_numba.blas.cuda.tiles import is_plain_half
 from ferrum_numba.blas.product import Product
 from ferrum_numba.core.integers import round_up
 from ferrum_numba.dnn.convolution.correlation import Correlation
@@ -103,6 +104,11 @@ def _by_pixels(problem: Correlation, limits: Limits) -> Iterator[tuple[float, Wa
             yield estimate.microseconds(replace(method, packs=(True, True))), way
 
 
+def _gains_from_its_cluster(tile: HopperTile, form: Form) -> bool:
+    """In half precision, sharing a narrow panel of weights saves less than the waiting costs."""
+    return tile.down == 1 or tile.across > 1 or tile.n > 128 or not is_plain_half(form)
+
+
 def _stepped(problem: Correlation, depth: int, limits: Limits) -> Iterator[tuple[float, Way]]:
     """Tensor cores whose steps are so deep, with whole ones for each tap."""
     order = Order(True, round_up(problem.channels, depth))
@@ -116,7 +122,8 @@ def _stepped(problem: Correlation, depth: int, limits: Limits) -> Iterator[tuple
         tiles: list[Any] = [tile] * any(method.packs)
         if isinstance(tile, HopperTile):
             taller = (x for x in _TALLER.get(tile, ()) if product.m > x.m * (x.down - 1))
-            tiles = [x for x in (tile, *taller) if can_walk and hopper.fits(x, form, True, limits)]
+            fitting = (x for x in (tile, *taller) if hopper.fits(x, form, True, limits))
+            tiles = [x for x in fitting if can_walk and _gains_from_its_cluster(x, form)]
         for each in (replace(method, tile=own) for own in tiles):
             yield estimate.microseconds(each), Way(each, order)
 
