@@ -217,5 +217,5 @@ def rows() -> Iterator[Row]:
     for group, bits in ((NEIGHBOURS, 20), (OTHERS_ON_CPU, 16)):
         yield from (_row(group, task, "poisson", bits) for task in _METHODS)
         yield _row(group, "bicgstab", "poisson", bits, "float64")
-        # Poisson's conditioning would put any float64 GMRES up to 60 epsilons off, past the check.
+        # On Poisson's matrix, rounding puts both SciPy's result and ours past the check.
         yield _row(group, "gmres", "heat", bits, "float64")

@@ -15,7 +15,6 @@ from ferrum_numba.blas.cuda.hopper import HopperTile
 from ferrum_numba.blas.cuda.methods import Method
 from ferrum_numba.blas.cuda.operands import Access, is_deep
 from ferrum_numba.blas.cuda.tiled import Tile
-from ferrum_numba.blas.cuda.tiles import is_plain_half
 from ferrum_numba.blas.cuda.weights import microseconds_of
 from ferrum_numba.blas.product import Matrix, Product
 from ferrum_numba.core.integers import ceil_div
@@ -115,11 +114,8 @@ class Estimate:
 
     def _hopper(self, method: Method, tile: HopperTile, m: int, steps: int) -> Counts:
         assert method.forms is not None
-        (_, n, k), form, pitches = (
-            method.sizes(self.product),
-            method.forms[0],
-            self._pitches(method),
-        )
+        _, n, k = method.sizes(self.product)
+        form, pitches = method.forms[0], self._pitches(method)
         grid = ceil_div(m, tile.m * tile.down), ceil_div(n, tile.n * tile.across)
         clusters = grid[0] * grid[1] * self.count * method.parts
         each, area = ceil_div(clusters, tile.clusters(self.limits)), tile.m * tile.n
@@ -186,10 +182,8 @@ class Estimate:
 
     def microseconds(self, method: Method) -> float:
         """A second launch and its scratch also cost the host, which small calls often wait for."""
-        counts = self.counts(method)
-        on_gpu = microseconds_of(
-            counts, method.forms is not None and is_plain_half(method.forms[0])
-        )
+        counts, forms = self.counts(method), method.forms
+        on_gpu = microseconds_of(counts, forms is not None and forms[0].is_plain_half)
         later = sum(counts.get(name, 0) * launches for name, launches in _LATER_LAUNCHES.items())
         on_host = _CALL_MICROSECONDS + LAUNCH_MICROSECONDS * (later + (later > 0))
         return on_gpu + _SHARE_OF_WAITING * max(0, on_host - max(on_gpu, _CALL_MICROSECONDS))

@@ -49,6 +49,10 @@ class Form(NamedTuple):
         """Of a step."""
         return STEP_BYTES // self.dtype.itemsize
 
+    @property
+    def is_plain_half(self) -> bool:
+        return self.kind in ("f16", "bf16") and self.planes == 1
+
 
 @dataclass(frozen=True)
 class Source:

@@ -9,8 +9,6 @@ from ferrum_numba.blas.cuda.hopper import HopperTile
 from ferrum_numba.blas.cuda.packing import Form
 from ferrum_numba.blas.cuda.tiled import Tile
 
-_HALVES = "f16", "bf16"
-
 # For each way to multiply: m, n, bytes of depth, the warps along each, and the stages.
 _WORD_TILES = (
     (128, 256, 128, (2, 4, 1), 3),
@@ -64,7 +62,7 @@ _PLAIN_TILES = (
     (16, 16, 256, (1, 1, 8), 3),
 )
 _TILES = {
-    **dict.fromkeys(_HALVES, _WORD_TILES + _MORE_FOR_HALVES), "s8": _WORD_TILES,
+    **dict.fromkeys(("f16", "bf16"), _WORD_TILES + _MORE_FOR_HALVES), "s8": _WORD_TILES,
     "split": _SINGLE_TILES, "tf32": _SINGLE_TILES, "f64": _DOUBLE_TILES,
     "wide": _WIDE_TILES, "fma": _PLAIN_TILES,
 }  # fmt: skip
@@ -91,12 +89,8 @@ _MORE_HOPPER_FOR_HALVES = tuple(
 TAILS = HopperTile(128, 128), HopperTile(64, 128), HopperTile(64, 64)
 
 
-def is_plain_half(form: Form) -> bool:
-    return form.kind in _HALVES and form.planes == 1
-
-
 def hopper_tiles_for(form: Form) -> tuple[HopperTile, ...]:
-    return _HOPPER_TILES + _MORE_HOPPER_FOR_HALVES * is_plain_half(form)
+    return _HOPPER_TILES + _MORE_HOPPER_FOR_HALVES * form.is_plain_half
 
 
 def tiles_for(kind: str, itemsize: int, limits: Limits) -> Iterator[Tile]:

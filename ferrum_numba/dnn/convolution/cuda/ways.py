@@ -15,7 +15,6 @@ from ferrum_numba.blas.cuda.cost import Estimate
 from ferrum_numba.blas.cuda.hopper import HopperTile
 from ferrum_numba.blas.cuda.methods import methods
 from ferrum_numba.blas.cuda.packing import STEP_BYTES, Form
-from ferrum_numba.blas.cuda.tiles import is_plain_half
 from ferrum_numba.blas.product import Product
 from ferrum_numba.core.integers import round_up
 from ferrum_numba.dnn.convolution.correlation import Correlation
@@ -35,11 +34,7 @@ from ferrum_numba.dnn.convolution.cuda.windows import (
 
 # Convolutions have far more rows than columns, so they also try these in place of a product's tile.
 _TALLER = {
-    HopperTile(256, 128): (
-        HopperTile(256, 128, 2, 1),
-        HopperTile(256, 64),
-        HopperTile(256, 64, 2, 1),
-    ),
+    HopperTile(256, 128): (HopperTile(256, 64),),
     HopperTile(128, 64): (HopperTile(128, 64, 2, 1),),
 }
 
@@ -106,7 +101,7 @@ def _by_pixels(problem: Correlation, limits: Limits) -> Iterator[tuple[float, Wa
 
 def _gains_from_its_cluster(tile: HopperTile, form: Form) -> bool:
     """In half precision, sharing a narrow panel of weights saves less than the waiting costs."""
-    return tile.down == 1 or tile.across > 1 or tile.n > 128 or not is_plain_half(form)
+    return tile.down == 1 or tile.across > 1 or tile.n > 128 or not form.is_plain_half
 
 
 def _stepped(problem: Correlation, depth: int, limits: Limits) -> Iterator[tuple[float, Way]]:
